@@ -1,0 +1,1 @@
+//! Load generator and drain verifier for game servers.
