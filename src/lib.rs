@@ -1,1 +1,9 @@
 //! Load generator and drain verifier for game servers.
+
+pub mod bot;
+pub mod cli;
+pub mod fleet;
+pub mod history;
+pub mod protocol;
+pub mod scenario;
+pub mod verdict;

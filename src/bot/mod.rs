@@ -1,0 +1,119 @@
+//! What one player does, as a state machine that never touches a socket or a clock.
+//!
+//! The swarm feeds a [`Bot`] each [`Input`] and carries out the [`Action`]s that it asks for. The
+//! swarm alone keeps the deadlines, paces the inputs, pairs them with their acknowledgements and
+//! writes the history, so every kind of bot is held to the same rules.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio_tungstenite::tungstenite::Message;
+
+use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
+
+/// A bot's own number for one of its sockets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SocketId(pub u32);
+
+/// A fault in the bot itself, never the server's. It stops the run.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+/// All that a worker needs to make bots. It travels over the worker link, files included.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    pub seats: u32,
+    pub length: Duration,
+    pub input_hz: f64,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Kind {
+    Reference { join_delay: Duration },
+}
+
+/// Makes the bots of one shard.
+pub trait Factory {
+    /// A bot for one try at one match, which begins at `url`.
+    fn bot(&self, player: PlayerId, url: &str) -> Result<Box<dyn Bot>, Error>;
+}
+
+pub trait Bot {
+    fn handle(&mut self, now: Time, input: Input, actions: &mut Vec<Action>) -> Result<(), Error>;
+}
+
+#[derive(Debug)]
+pub enum Input {
+    /// Always the first.
+    Begin,
+    /// A `Connect` succeeded, with these response headers.
+    Opened(SocketId, Box<http::HeaderMap>),
+    /// A text or binary message. Pings are answered without the bot.
+    Message(SocketId, Message),
+    /// A socket ended, or never opened. One that the bot closed itself is not reported.
+    Closed(SocketId, Disconnect),
+    /// The answer to `Request`, whatever its status.
+    Response(Result<Box<http::Response<Bytes>>, Disconnect>),
+    /// The time given to `WakeAt` has come.
+    Woke,
+    /// Input number `seq` is due, counting from 1. The bot answers with one `Send`.
+    InputDue { seq: u64 },
+    /// The player is to go home, and has no match yet. The bot answers, at once or after a word
+    /// with the server, with `Left` or `Done`; if a match has formed after all, it plays that.
+    Leave,
+}
+
+/// `Result`, `Failed`, `Left` and `Done` end the try: its sockets are closed and the bot dropped.
+#[derive(Debug)]
+pub enum Action {
+    /// Opens a WebSocket. One `Connect` or `Request` is under way at a time.
+    Connect(SocketId, Box<Dial>),
+    Request(Box<http::Request<Bytes>>),
+    Send(SocketId, Message),
+    Close(SocketId),
+    /// Sets the bot's one timer; `Time::NEVER` clears it.
+    WakeAt(Time),
+    /// Starts `InputDue` at the scenario's rate.
+    Pace,
+    /// The server acknowledged input `seq`.
+    Acked {
+        seq: u64,
+    },
+    /// The server has taken the player into a queue or a lobby.
+    Queued,
+    /// A match has formed with a seat for this player.
+    Assigned {
+        id: MatchId,
+        pod: Option<PodName>,
+    },
+    /// The match has begun, and is played on `socket`.
+    Started {
+        id: MatchId,
+        pod: Option<PodName>,
+        socket: SocketId,
+    },
+    /// The player is back in its match, on `socket`, after losing the one that it played on.
+    Rejoined {
+        socket: SocketId,
+    },
+    /// The match's result came.
+    Result {
+        aborted: bool,
+    },
+    /// The try cannot go on: a refusal before a match has formed, a lost seat after.
+    Failed(Disconnect),
+    /// The server confirmed that the player left its queue with no match.
+    Left,
+    /// The bot has nothing more to do, and has no result.
+    Done,
+}
+
+#[derive(Debug, Default)]
+pub struct Dial {
+    pub url: String,
+    /// Sent with the upgrade. Subprotocols go in `Sec-WebSocket-Protocol`.
+    pub headers: http::HeaderMap,
+}

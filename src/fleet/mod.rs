@@ -1,0 +1,38 @@
+//! The pods under test. A fleet takes actions and records what its pods do; it never judges.
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+
+use crate::scenario::Disruption;
+
+/// A failure of the tool or its set-up. It says what was attempted, on what, and what to do next.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// Every future here may be dropped at any point, after which `stop` still puts things right.
+pub trait Fleet: Send + Sync {
+    /// Returns, within a deadline of its own, once the pods are recorded and ready for players.
+    fn start(&self) -> BoxFuture<'_, Result<(), Error>>;
+
+    /// The URLs at which a new player may begin when the scenario gives none: the reference
+    /// matchmaker's, or those of the pods that a Service would route to at this moment.
+    fn front_door(&self) -> watch::Receiver<Vec<String>>;
+
+    /// The replica count that the workload is asked to have.
+    fn replicas(&self) -> u32;
+
+    /// Carries out a step. Returns when the last pod that it removes is gone and every pod that
+    /// it adds is ready. Several may run at once. The caller enforces the deadline.
+    fn disrupt<'a>(&'a self, step: &'a Disruption) -> BoxFuture<'a, Result<(), Error>>;
+
+    /// The longest that a step should take if every pod uses its whole grace period.
+    fn patience(&self, step: &Disruption) -> Duration;
+
+    /// What keeps the fleet from being settled, such as "session-4 is not ready: ImagePullBackOff".
+    fn waiting_for(&self) -> String;
+
+    /// Stops recording, then ends what was started and puts back what was changed. It is called
+    /// once on every path, after the players have gone, and returns promptly.
+    fn stop(&self) -> BoxFuture<'_, Result<(), Error>>;
+}

@@ -1,0 +1,202 @@
+//! The events of a run.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Disconnect, Latencies, MatchId, Place, Plan, PlayerId, PodEvent, PodName, SeatEnd, Time,
+};
+
+/// One thread of one worker, unique within a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ShardId(pub u32);
+
+/// A step's position in the scenario, from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct StepId(pub usize);
+
+/// One line of a history.
+///
+/// A shard's records are in time order. Those of different shards interleave in any way, and the
+/// coordinator may date a pod's event in the past.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(rename = "at_us")]
+    pub at: Time,
+    /// The shard that saw it; none for the coordinator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<ShardId>,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// Always the first record.
+    RunStarted(Box<Plan>),
+    /// The last record of a history that was not cut off.
+    RunEnded(RunEnd),
+    /// These shards will report. It comes before any record of theirs.
+    WorkerStarted {
+        name: String,
+        shards: Vec<ShardId>,
+    },
+    /// A worker's shards will say no more, though they had not finished.
+    WorkerLost {
+        name: String,
+        shards: Vec<ShardId>,
+        why: String,
+    },
+    /// From here the asked load moves to `players` held at once, or to `arrivals_per_s`.
+    LoadAsked {
+        players: u64,
+        arrivals_per_s: f64,
+    },
+    /// The ramp is over, and steps may begin.
+    RampEnded,
+    /// The steps are over, and players go home as their matches end.
+    WindDown,
+    StepStarted {
+        step: StepId,
+        kind: StepKind,
+        label: String,
+    },
+    /// `unfinished` says what the step was still waiting for when it was given up.
+    StepEnded {
+        step: StepId,
+        unfinished: Option<String>,
+    },
+    Pod {
+        pod: PodName,
+        change: PodEvent,
+    },
+    /// An autoscaler chose a replica count.
+    Scaled {
+        from: u32,
+        to: u32,
+        reason: String,
+    },
+    /// The fleet could not see its pods from `from_us` until now.
+    FleetUnseen {
+        #[serde(rename = "from_us")]
+        from: Time,
+    },
+
+    /// A matchmaker gave the player a seat in a match that has formed.
+    Assigned {
+        player: PlayerId,
+        id: MatchId,
+        place: Place,
+    },
+    /// The player's match began. Without `Assigned`, this is also when it formed.
+    Started {
+        player: PlayerId,
+        id: MatchId,
+        place: Place,
+        /// When the player dialled the socket that it plays on.
+        #[serde(rename = "dialled_us")]
+        dialled: Time,
+    },
+    SeatEnded {
+        player: PlayerId,
+        end: SeatEnd,
+        /// When the server was last heard from.
+        #[serde(rename = "heard_us")]
+        heard: Time,
+        /// The beginnings of the last frames received, for a sample of the seats that ended badly.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        frames: Vec<String>,
+    },
+    /// The player lost its socket at `from_us` and, as its script asked, is back in its match.
+    Reconnected {
+        player: PlayerId,
+        why: Disconnect,
+        #[serde(rename = "from_us")]
+        from: Time,
+    },
+    /// The player was turned away before a match had formed.
+    Refused {
+        player: PlayerId,
+        why: Disconnect,
+    },
+    /// The player left a queue of our own accord, without the server's word that it had no match.
+    Withdrew {
+        player: PlayerId,
+    },
+    /// The player had been out of play since a failure at `from_us`, until now.
+    Outage {
+        player: PlayerId,
+        #[serde(rename = "from_us")]
+        from: Time,
+    },
+    /// Like matches of a forecast, which formed together and end now.
+    Cohort {
+        pod: PodName,
+        matches: u64,
+        #[serde(rename = "formed_us")]
+        formed: Time,
+        completed: bool,
+    },
+    Sample(Box<Sample>),
+    /// This shard, or the coordinator, did not run from `from_us` until now.
+    Stalled {
+        #[serde(rename = "from_us")]
+        from: Time,
+    },
+    /// Our own side ran out of something: descriptors, ports, room for more arrivals.
+    Shortage(String),
+    /// The shard has nothing more to say of earlier times.
+    Mark,
+    /// The shard's last record.
+    ShardEnded,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunEnd {
+    Finished,
+    /// By Ctrl-C or SIGTERM.
+    Interrupted,
+    /// By a failure of the tool or its set-up.
+    Error(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Hold,
+    Load,
+    /// Adds pods and removes none.
+    ScaleOut,
+    /// Replaces every pod. An `exec` step counts as one.
+    Rollout,
+    /// Any other step that is meant to remove pods.
+    Removal,
+}
+
+impl StepKind {
+    pub fn removes_pods(self) -> bool {
+        matches!(self, Self::Rollout | Self::Removal)
+    }
+}
+
+/// One shard's measurements since its last sample. Shards sample on whole seconds of the run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// Players that the server has taken in, queued or seated, right now.
+    pub players: u64,
+    /// Players that hold a seat right now.
+    pub seated: u64,
+    /// Time spent by all players, in play or not.
+    pub player_us: u64,
+    pub inputs_due: u64,
+    pub inputs_sent: u64,
+    pub rtt: Latencies,
+    /// From beginning to queue until a match has formed.
+    pub time_to_match: Latencies,
+    /// From dialling until the upgrade is done.
+    pub connect: Latencies,
+    /// How late our own sends and timers ran.
+    pub lag: Latencies,
+}

@@ -1,0 +1,106 @@
+//! What a run set out to do: all that the judge needs of the scenario.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::time::micros;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub name: String,
+    /// The scenario as run, in YAML, with no secrets.
+    pub scenario: String,
+    pub started: jiff::Timestamp,
+    /// The version of drainproof that made the run.
+    pub version: String,
+    /// Whether the run was played in virtual time.
+    pub simulated: bool,
+    pub seats: u32,
+    /// Whether players other than ours take seats too.
+    pub shared: bool,
+    #[serde(rename = "length_us", with = "micros")]
+    pub length: Duration,
+    /// Zero when no result can come too early.
+    #[serde(rename = "min_length_us", with = "micros")]
+    pub min_length: Duration,
+    /// How long after it was told to stop a pod may still be sent players.
+    #[serde(rename = "routing_allowance_us", with = "micros")]
+    pub routing_allowance: Duration,
+    pub input_hz: f64,
+    /// The share of the asked players that must be in matches at once, from 0 to 1.
+    pub seated_share: f64,
+    pub allowed_losses: u64,
+    pub expectations: Vec<Expectation>,
+}
+
+/// A bound on a metric: a floor for uptime, a ceiling for the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expectation {
+    pub metric: Metric,
+    /// In milliseconds for a latency, percent for uptime, and otherwise a count.
+    pub limit: f64,
+}
+
+/// Displays as its key under `expect`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Metric {
+    Latency(Measure, Stat),
+    Uptime,
+    /// Sockets that ended in a match, before its result.
+    Disconnects,
+    Refusals,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Measure {
+    Rtt,
+    TimeToMatch,
+    Connect,
+    Lag,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stat {
+    Mean,
+    P50,
+    P90,
+    P95,
+    P99,
+    P999,
+    Max,
+}
+
+impl Metric {
+    pub fn all() -> impl Iterator<Item = Self> {
+        use {Measure::*, Stat::*};
+        [Rtt, TimeToMatch, Connect, Lag]
+            .into_iter()
+            .flat_map(|measure| {
+                [Mean, P50, P90, P95, P99, P999, Max].map(|stat| Self::Latency(measure, stat))
+            })
+            .chain([Self::Uptime, Self::Disconnects, Self::Refusals])
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (measure, stat) = match self {
+            Self::Latency(measure, stat) => (measure, stat),
+            Self::Uptime => return f.write_str("uptime"),
+            Self::Disconnects => return f.write_str("disconnects"),
+            Self::Refusals => return f.write_str("refusals"),
+        };
+        let measure = match measure {
+            Measure::Rtt => "rtt",
+            Measure::TimeToMatch => "time_to_match",
+            Measure::Connect => "connect",
+            Measure::Lag => "lag",
+        };
+        write!(f, "{measure}_{}", format!("{stat:?}").to_lowercase())
+    }
+}

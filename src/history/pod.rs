@@ -1,0 +1,86 @@
+//! What a fleet sees of one pod.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::time::micros;
+
+/// A pod's name. A StatefulSet gives it to one pod after another.
+pub type PodName = SmolStr;
+
+/// In the order of a pod's life. `Running` comes again after each restart of its container.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PodEvent {
+    /// The pod exists. Pods that are older than the run get this when first seen.
+    Created {
+        /// Equal for pods of one version of the workload.
+        revision: String,
+        node: Option<String>,
+    },
+    /// The game container started. Players reach it at these `host:port` or bare `host` addresses.
+    Running {
+        addresses: Vec<SmolStr>,
+    },
+    /// The platform's readiness changed.
+    Ready(bool),
+    /// The pod was told to stop: the moment from which its grace period counts.
+    Stopping {
+        /// The grace that it really got.
+        #[serde(rename = "grace_us", with = "micros")]
+        grace: Duration,
+        by: StoppedBy,
+    },
+    /// A preStop hook began.
+    HookStarted,
+    HookEnded {
+        error: Option<String>,
+    },
+    /// SIGTERM was sent. Only a fleet that can see it says so.
+    Signalled,
+    /// A stopping pod's readiness path, asked directly, answered. Recorded for the first answer
+    /// and for a change. A path that stops listening counts as `false`; no answer is no event.
+    Asked {
+        ready: bool,
+    },
+    /// The game container ended, at the record's time.
+    Exited(PodExit),
+    /// Another container of the pod ended.
+    SidecarExited {
+        container: String,
+        code: i32,
+    },
+    /// Something that the platform reported: an eviction, a failed pull, a failed probe.
+    Note(String),
+    /// CPU and memory in use, where they can be read.
+    Usage {
+        cpu_cores: f64,
+        memory_bytes: u64,
+    },
+    /// The pod is no more.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StoppedBy {
+    /// A rollout, a scale-in or any other delete.
+    Deletion,
+    Eviction,
+    /// A failed liveness probe: the container restarts in place.
+    Liveness,
+    /// A `kill` step, which stands for a crash: the server gets no notice.
+    Kill,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodExit {
+    /// As Kubernetes gives it: 128 plus the signal, if one ended the process. A forced delete has none.
+    pub code: Option<i32>,
+    /// The platform's word for it, such as `OOMKilled`.
+    pub reason: Option<String>,
+    /// The last few lines of its log, unless it exited with 0.
+    pub log_tail: Vec<String>,
+}

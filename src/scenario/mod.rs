@@ -1,0 +1,117 @@
+//! The scenario: the load, the fleet, the steps and the expectations of a run.
+
+mod bot;
+mod kubernetes;
+mod local;
+mod secrets;
+mod step;
+mod units;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::history::Expectation;
+
+pub use bot::*;
+pub use kubernetes::*;
+pub use local::*;
+pub use secrets::Secrets;
+pub use step::*;
+pub use units::*;
+
+/// A scenario that has been read and checked.
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub name: String,
+    pub load: Load,
+    pub rules: Match,
+    pub bot: Bot,
+    pub fleet: Option<Fleet>,
+    pub steps: Vec<Step>,
+    pub expect: Expect,
+    /// The folder that relative paths start from.
+    pub folder: PathBuf,
+    /// The scenario with every `--set` applied and `${NAME}` left as written: safe to store.
+    pub text: String,
+    /// Values that must reach no report or log.
+    pub secrets: Secrets,
+}
+
+/// How many players there are.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Load {
+    /// Players held at once. One who finishes a match queues again.
+    pub players: u64,
+    /// In place of `players`: new players a second, each of whom plays one match.
+    pub arrivals: f64,
+    /// How long the load takes to rise from nothing.
+    pub ramp: Span,
+    /// The share of the players that must be in matches at once for the run to count.
+    pub seated: Percent,
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self {
+            players: 0,
+            arrivals: 0.0,
+            ramp: Span::seconds(5),
+            seated: Percent(90.0),
+        }
+    }
+}
+
+/// What a match is like.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Match {
+    /// Players in a match.
+    pub seats: u32,
+    /// The longest that a match lasts.
+    pub length: Span,
+    /// A result that comes sooner than this was forced, and its match is lost.
+    pub min_length: Span,
+    /// A seat that hears nothing for this long is lost. Never less than three input intervals.
+    pub silence: Span,
+    /// A player still queued after this long is refused.
+    pub queue_timeout: Span,
+    /// How long after it was told to stop a pod may still be sent players.
+    pub routing_allowance: Span,
+    /// Whether other players take seats too, so that only our own seats are judged.
+    pub shared: bool,
+}
+
+impl Default for Match {
+    fn default() -> Self {
+        Self {
+            seats: 3,
+            length: Span::seconds(10),
+            min_length: Span(Duration::ZERO),
+            silence: Span::seconds(10),
+            queue_timeout: Span::seconds(30),
+            routing_allowance: Span::seconds(5),
+            shared: false,
+        }
+    }
+}
+
+/// The pods under test.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Fleet {
+    /// Child processes, treated as Kubernetes treats pods.
+    Local(Box<Local>),
+    /// A workload on a cluster.
+    Kubernetes(Box<Kubernetes>),
+}
+
+/// What a run must achieve.
+#[derive(Clone, Debug, Default)]
+pub struct Expect {
+    pub lost_matches: u64,
+    pub bounds: Vec<Expectation>,
+}

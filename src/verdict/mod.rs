@@ -1,0 +1,5 @@
+//! The judge: a pure fold from a history to a [`Judgement`].
+
+mod judgement;
+
+pub use judgement::*;
