@@ -1,0 +1,1 @@
+//! The one integration test binary. Each module drives the real program over real sockets.
