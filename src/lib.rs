@@ -7,3 +7,4 @@ pub mod history;
 pub mod protocol;
 pub mod scenario;
 pub mod verdict;
+pub mod yaml;

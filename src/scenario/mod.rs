@@ -1,10 +1,16 @@
 //! The scenario: the load, the fleet, the steps and the expectations of a run.
 
 mod bot;
+mod check;
+mod expect;
 mod kubernetes;
+mod load;
 mod local;
+mod overrides;
 mod secrets;
 mod step;
+#[cfg(test)]
+mod tests;
 mod units;
 
 use std::path::PathBuf;
@@ -13,10 +19,10 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::history::Expectation;
-
 pub use bot::*;
+pub use expect::Expect;
 pub use kubernetes::*;
+pub use load::{Error, built_in, load, parse, schema};
 pub use local::*;
 pub use secrets::Secrets;
 pub use step::*;
@@ -34,6 +40,8 @@ pub struct Scenario {
     pub expect: Expect,
     /// The folder that relative paths start from.
     pub folder: PathBuf,
+    /// For a built-in scenario, its folder among the built-in files.
+    pub built_in: Option<PathBuf>,
     /// The scenario with every `--set` applied and `${NAME}` left as written: safe to store.
     pub text: String,
     /// Values that must reach no report or log.
@@ -107,11 +115,4 @@ pub enum Fleet {
     Local(Box<Local>),
     /// A workload on a cluster.
     Kubernetes(Box<Kubernetes>),
-}
-
-/// What a run must achieve.
-#[derive(Clone, Debug, Default)]
-pub struct Expect {
-    pub lost_matches: u64,
-    pub bounds: Vec<Expectation>,
 }

@@ -1,10 +1,15 @@
 //! What is done to the load and the fleet, in order.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+
 use super::{Span, Text};
 use crate::protocol::Fault;
+use crate::yaml::{Error, Node, Value, unknown};
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -42,7 +47,8 @@ pub enum Disruption {
 }
 
 /// What the new version changes. With nothing set, the rollout is a restart.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Rollout {
     /// On a cluster: the game container's new image.
     pub image: Option<String>,
@@ -61,10 +67,128 @@ pub enum Nodes {
     Named(String),
 }
 
+/// The long form of a `load` step.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct LoadChange<N> {
+    /// Players, or arrivals a second.
+    to: N,
+    /// How long the change takes. By default, no time.
+    #[serde(default)]
+    over: Span,
+}
+
+const ACTIONS: [&str; 8] = [
+    "hold",
+    "load",
+    "rollout",
+    "scale",
+    "kill",
+    "evict",
+    "drain_node",
+    "exec",
+];
+const OPTIONS: [&str; 2] = ["wait", "timeout"];
+
+impl Step {
+    /// Reads `rollout`, or one action and its options as keys. `rate` is whether the load is an
+    /// arrival rate, and so may be a fraction.
+    pub(super) fn read(node: &Node, rate: bool) -> Result<Self, Error> {
+        let bare = (node.text()).map(|name| Node::plain(node.origin, "").under(name));
+        let node = bare.as_ref().unwrap_or(node);
+        let known = [ACTIONS.as_slice(), &OPTIONS].concat();
+        if let Some(stray) = node.entries().iter().find(|e| !known.contains(&&*e.key)) {
+            return Err(Error::new(
+                stray.origin,
+                unknown("step", &stray.key, &known),
+            ));
+        }
+        let mut actions = (node.entries().iter()).filter(|entry| ACTIONS.contains(&&*entry.key));
+        let Some(action) = actions.next() else {
+            let message = format!("a step needs one of {}", ACTIONS.join(", "));
+            return Err(Error::new(node.origin, message));
+        };
+        if let Some(second) = actions.next() {
+            let message = format!("a step does one thing; put `- ` before `{}`", second.key);
+            return Err(Error::new(second.origin, message));
+        }
+        Ok(Self {
+            action: Action::read(&action.key, &action.node, rate)
+                .map_err(|error| error.within(&action.key))?,
+            wait: node.decode_at("wait")?.unwrap_or(true),
+            timeout: node.decode_at("timeout")?,
+        })
+    }
+}
+
+impl Action {
+    fn read(name: &str, value: &Node, rate: bool) -> Result<Self, Error> {
+        let one_unless_given = || Ok(value.decode::<Option<u32>>()?.unwrap_or(1));
+        Ok(Self::Disrupt(match name {
+            "hold" => return value.decode().map(Self::Hold),
+            "load" => {
+                let short = value.text().map(|_| value.clone().under("to"));
+                let value = short.as_ref().unwrap_or(value);
+                let (to, over) = match rate {
+                    true => value.decode().map(|LoadChange { to, over }| (to, over))?,
+                    false => value
+                        .decode()
+                        .map(|LoadChange::<u64> { to, over }| (to as f64, over))?,
+                };
+                return Ok(Self::Load { to, over });
+            }
+            "rollout" => Disruption::Rollout(value.decode()?),
+            "scale" => Disruption::Scale(value.decode()?),
+            "kill" => Disruption::Kill(one_unless_given()?),
+            "evict" => Disruption::Evict(one_unless_given()?),
+            "drain_node" => Disruption::DrainNode(match value.text() {
+                Some(node) if node.parse::<i64>().is_err() => Nodes::Named(node.to_owned()),
+                _ => Nodes::Count(one_unless_given()?),
+            }),
+            _ => Disruption::Exec(match &value.value {
+                Value::Scalar { .. } => vec!["sh".into(), "-c".into(), value.decode()?],
+                _ => value.decode()?,
+            }),
+        }))
+    }
+}
+
+impl JsonSchema for Step {
+    fn schema_name() -> Cow<'static, str> {
+        "Step".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let span = generator.subschema_for::<Span>();
+        let change = generator.subschema_for::<LoadChange<f64>>();
+        let rollout = generator.subschema_for::<Option<Rollout>>();
+        json_schema!({"anyOf": [
+            {"enum": ["rollout", "kill", "evict", "drain_node"]},
+            {
+                "type": "object",
+                "additionalProperties": false,
+                "oneOf": ACTIONS.map(|action| json_schema!({"required": [action]})),
+                "properties": {
+                    "hold": {"description": "Keeps things as they are for this long.", "allOf": [span]},
+                    "load": {"description": "Changes the load.", "anyOf": [{"type": "number"}, change]},
+                    "rollout": {"description": "Replaces every pod.", "allOf": [rollout]},
+                    "scale": {"description": "Sets the replica count.", "type": "integer"},
+                    "kill": {"description": "Kills this many pods without notice.", "type": ["integer", "null"]},
+                    "evict": {"description": "Evicts this many pods.", "type": ["integer", "null"]},
+                    "drain_node": {"description": "Drains this many nodes, or the one named.", "type": ["integer", "string", "null"]},
+                    "exec": {"description": "Runs a deploy command: a shell line, or a program and its arguments.", "type": ["string", "array"]},
+                    "wait": {"description": "Whether the next step waits for this one to end.", "type": "boolean", "default": true},
+                    "timeout": {"description": "How long the step may take.", "allOf": [span]},
+                },
+            },
+        ]})
+    }
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let disruption = match self {
-            Self::Hold(span) => return write!(f, "hold {:?}", span.0),
+            Self::Hold(span) => return write!(f, "hold {span}"),
             Self::Load { to, .. } => return write!(f, "load {to}"),
             Self::Disrupt(disruption) => disruption,
         };

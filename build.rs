@@ -1,0 +1,5 @@
+//! Rebuilds when a built-in scenario is added or removed.
+
+fn main() {
+    println!("cargo::rerun-if-changed=scenarios");
+}

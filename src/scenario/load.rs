@@ -1,0 +1,192 @@
+//! From a file or a built-in name to a checked [`Scenario`].
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use include_dir::{Dir, include_dir};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::overrides::{self, Expander};
+use super::{Bot, Expect, Fleet, Load, Match, Scenario, Secrets, Step};
+use crate::yaml::{self, Limits, Node, Origin};
+
+static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
+
+const MOST_BYTES: usize = 1 << 20;
+pub(super) const LIMITS: Limits = Limits {
+    depth: 32,
+    copied_bytes: 4 << 20,
+};
+
+/// A scenario that cannot be run. It says where, why and what to change, and holds no secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", yaml::printable(.0))]
+pub struct Error(String);
+
+/// The load, the fleet, the steps and the expectations of a drainproof run.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "drainproof scenario")]
+struct File {
+    /// Names the run in reports. By default, the file's name.
+    name: Option<String>,
+    load: Load,
+    #[serde(default, rename = "match")]
+    rules: Match,
+    #[serde(default)]
+    bot: Bot,
+    /// The pods under test. With neither this nor `bot.url`, a local fleet of reference servers.
+    fleet: Option<Fleet>,
+    /// What is done once the ramp is over, in order.
+    #[serde(default, rename = "steps")]
+    #[schemars(with = "Vec<Step>")]
+    _steps: Vec<IgnoredAny>,
+    /// What the run must achieve. `lost_matches` is 0 unless given.
+    #[serde(default, rename = "expect")]
+    #[schemars(with = "Expect")]
+    _expect: BTreeMap<String, IgnoredAny>,
+}
+
+/// The JSON Schema of a scenario file.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(File)
+}
+
+/// The names of the scenarios that are part of the program, sorted.
+pub fn built_in() -> Vec<&'static str> {
+    let mut names = Vec::new();
+    let mut folders = vec![&BUILT_IN];
+    while let Some(folder) = folders.pop() {
+        folders.extend(folder.dirs().filter(|dir| !dir.path().ends_with("inputs")));
+        let paths = folder.files().filter_map(|file| file.path().to_str());
+        names.extend(paths.filter_map(|path| path.strip_suffix(".yaml")));
+    }
+    names.sort_unstable();
+    names
+}
+
+/// Reads the file at `source` or, if there is none, the built-in scenario of that name.
+pub fn load(source: &str, sets: &[String]) -> Result<Scenario, Error> {
+    let path = Path::new(source);
+    let names = built_in();
+    if !path.is_file() && names.contains(&source) {
+        let file = BUILT_IN.get_file(format!("{source}.yaml"));
+        let text = file.and_then(|file| file.contents_utf8()).unwrap_or("");
+        let mut scenario = parse(text, source, Path::new("."), sets)?;
+        scenario.built_in = path.parent().map(Path::to_owned);
+        return Ok(scenario);
+    }
+    let text = std::fs::File::open(path).and_then(|file| yaml::read_text(file, MOST_BYTES));
+    let text = text.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => {
+            let advice = yaml::unknown("built-in scenario", source, &names);
+            Error(format!("there is no such file, and it is an {advice}"))
+        }
+        _ => Error(format!("cannot read the scenario {source}: {error}")),
+    })?;
+    let folder = path.parent().filter(|parent| *parent != Path::new(""));
+    parse(&text, source, folder.unwrap_or(Path::new(".")), sets)
+}
+
+/// Reads a scenario's text. `name` is the file's, for messages; relative paths start at `folder`.
+pub fn parse(text: &str, name: &str, folder: &Path, sets: &[String]) -> Result<Scenario, Error> {
+    parse_in(&|name| std::env::var(name).ok(), text, name, folder, sets)
+}
+
+pub(super) fn parse_in(
+    environment: &dyn Fn(&str) -> Option<String>,
+    text: &str,
+    name: &str,
+    folder: &Path,
+    sets: &[String],
+) -> Result<Scenario, Error> {
+    let text = yaml::read_text(text.as_bytes(), MOST_BYTES)
+        .map_err(|error| Error(format!("cannot read the scenario {name}: {error}")))?;
+    let mut secrets = Secrets::default();
+    let scenario = tree(&text, sets).and_then(|mut root| {
+        let stored = root.to_string();
+        let mut expander = Expander {
+            environment,
+            secrets: &mut secrets,
+            added: 0,
+        };
+        expander.expand(&mut root)?;
+        assemble(&root, name, folder, stored, secrets.clone())
+    });
+    scenario.map_err(|error| {
+        let place = match error.origin {
+            Some(Origin::Line(line)) => format!("{name}:{line}"),
+            Some(Origin::Override(at)) => {
+                format!("--set {}", sets[at].split('=').next().unwrap_or(""))
+            }
+            None => name.to_owned(),
+        };
+        Error(format!("{place}: {}", secrets.scrub(&error.to_string())))
+    })
+}
+
+fn tree(text: &str, sets: &[String]) -> Result<Node, yaml::Error> {
+    let mut documents = yaml::documents(text, LIMITS)?.into_iter();
+    let mut root = (documents.next()).unwrap_or_else(|| Node::plain(Origin::Line(1), ""));
+    if let Some(second) = documents.next() {
+        let message = "a second document starts here; a file holds one scenario";
+        return Err(yaml::Error::new(second.origin, message));
+    }
+    for (at, setting) in sets.iter().enumerate() {
+        overrides::set(&mut root, setting, Origin::Override(at))?;
+    }
+    Ok(root)
+}
+
+fn assemble(
+    root: &Node,
+    name: &str,
+    folder: &Path,
+    text: String,
+    secrets: Secrets,
+) -> Result<Scenario, yaml::Error> {
+    let file: File = root.decode()?;
+    let steps = (root
+        .get("steps")
+        .map_or(&[][..], Node::items)
+        .iter()
+        .enumerate())
+    .map(|(at, step)| {
+        Step::read(step, file.load.arrivals > 0.0).map_err(|e| e.within(at).within("steps"))
+    })
+    .collect::<Result<_, _>>()?;
+    let expect = root.get("expect").map(Expect::read).transpose();
+    let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
+    let embedded = || file.bot.url.is_none().then(|| Fleet::Local(Box::default()));
+    let scenario = Scenario {
+        name: secrets.scrub(file.name.as_deref().or(stem).unwrap_or(name)),
+        load: file.load,
+        rules: file.rules,
+        fleet: file.fleet.or_else(embedded),
+        bot: file.bot,
+        steps,
+        expect: expect.map_err(|e| e.within("expect"))?.unwrap_or_default(),
+        folder: folder.to_owned(),
+        built_in: None,
+        text,
+        secrets,
+    };
+    match scenario.check() {
+        Ok(()) => Ok(scenario),
+        Err(invalid) => Err(root.error(&invalid.path, invalid.message)),
+    }
+}
+
+impl Scenario {
+    /// The text of a file that the scenario names, which for a built-in one may be built in too.
+    pub fn read(&self, path: &str, most_bytes: usize) -> io::Result<String> {
+        let folder = self.built_in.as_ref();
+        match folder.and_then(|folder| BUILT_IN.get_file(folder.join(path))) {
+            Some(file) => yaml::read_text(file.contents(), most_bytes),
+            None => yaml::read_text(std::fs::File::open(self.folder.join(path))?, most_bytes),
+        }
+    }
+}
