@@ -6,5 +6,6 @@ pub mod fleet;
 pub mod history;
 pub mod protocol;
 pub mod scenario;
+pub mod server;
 pub mod verdict;
 pub mod yaml;

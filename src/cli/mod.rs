@@ -1,5 +1,9 @@
 //! The command line: one file for each subcommand, with arguments in and an exit code out.
 
+mod drain;
+mod matchmaker;
+mod serve;
+
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
@@ -41,11 +45,22 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run the reference session server
+    Serve(Box<serve::Args>),
+    /// Run the reference matchmaker
+    Matchmaker(matchmaker::Args),
+    /// Drain the reference session server in this pod, as a preStop hook
+    Drain(drain::Args),
+}
 
 impl Command {
     fn run(self) -> Result<Exit, Error> {
-        match self {}
+        match self {
+            Self::Serve(args) => serve::run(*args),
+            Self::Matchmaker(args) => matchmaker::run(args),
+            Self::Drain(args) => drain::run(args),
+        }
     }
 }
 

@@ -8,6 +8,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+/// The path of the game socket on a session server.
+pub const PLAY_PATH: &str = "/play";
+
 /// The close codes of the game socket. Only a `result` frame says that a match was completed.
 pub mod close {
     /// Follows the result.

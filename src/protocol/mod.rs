@@ -14,7 +14,7 @@ mod game;
 mod queue;
 
 pub use fault::Fault;
-pub use game::{ClientFrame, FrameError, Input, ServerFrame, close};
+pub use game::{ClientFrame, FrameError, Input, PLAY_PATH, ServerFrame, close};
 pub use queue::{
     Assignment, FromMatchmaker, Mode, ModeError, Party, QUEUE_PATH, QueueRequest, ToMatchmaker,
 };

@@ -1,0 +1,169 @@
+//! One match, from its reservation to its last close.
+//!
+//! This task never touches a socket that is in play. It publishes the match's phase, and each seat's task sends the
+//! newest one, so a slow client misses states and holds up nobody.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{self, Instant, MissedTickBehavior};
+
+use super::pod::{Arrival, Booking};
+use super::race::Race;
+use super::seat::{self, Finisher, Phase, Table};
+use crate::protocol::{ServerFrame, close};
+use crate::server::log::Entry;
+use crate::server::socket::encode;
+
+/// How long a client that has stopped reading is given to take its result.
+const DELIVERY: Duration = Duration::from_secs(5);
+
+/// How a match came to an end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// The race ran its length.
+    Finished,
+    /// A result is declared before its time.
+    CutShort,
+    /// The sockets are closed with this code and reason, and no result.
+    Aborted(u16, &'static str),
+}
+
+struct Game {
+    table: Arc<Table>,
+    length: Duration,
+    race: Race,
+    seats: JoinSet<Option<Finisher>>,
+}
+
+pub(super) async fn host(booking: Booking, mut arrivals: mpsc::UnboundedReceiver<Arrival>) {
+    // Lengths vary, so that matches that start together do not go on ending and queueing together.
+    let length = booking.mode.length().mul_f64(rand::random_range(0.7..1.0));
+    let seats = booking.mode.seats;
+    let table = Arc::new(Table {
+        throttles: (0..seats).map(|_| AtomicU8::new(0)).collect(),
+        phase: watch::Sender::new(Phase::Waiting),
+        booking,
+    });
+    let mut game = Game {
+        table: table.clone(),
+        length,
+        race: Race::new(seats, length),
+        seats: JoinSet::new(),
+    };
+    let pod = &table.booking.pod;
+    let played = async {
+        let filled = time::timeout(pod.ticket_ttl, game.fill(&mut arrivals)).await;
+        match filled {
+            Ok(Some(())) => game.run().await,
+            _ => Ending::Aborted(close::ABANDONED, "a seat stayed empty"),
+        }
+    };
+    let ending = tokio::select! {
+        biased;
+        ending = played => ending,
+        ending = pod.faults.interruption() => ending,
+    };
+    drop(arrivals);
+    game.end(ending).await;
+}
+
+impl Game {
+    async fn fill(&mut self, arrivals: &mut mpsc::UnboundedReceiver<Arrival>) -> Option<()> {
+        let Booking { pod, mode, .. } = &self.table.booking;
+        for joined in 0..mode.seats {
+            let arrival = tokio::select! {
+                biased;
+                arrival = arrivals.recv() => arrival?,
+                () = pod.faults.forgets_reservation(), if joined == 0 => return None,
+            };
+            self.seats.spawn(seat::play(self.table.clone(), arrival));
+        }
+        pod.faults.before_start().await;
+        Some(())
+    }
+
+    async fn run(&mut self) -> Ending {
+        let table = self.table.clone();
+        let Booking { pod, id, mode, .. } = &table.booking;
+        Entry::MatchStarted { r#match: id }.log();
+        table.phase.send_replace(Phase::Racing { state: None });
+
+        // States are a third of all frames at this default, against half at the input rate.
+        let hz = pod.state_hz.unwrap_or(mode.input_hz() / 2.0);
+        let period = Duration::from_secs_f64(1.0 / hz);
+        let start = Instant::now();
+        let mut ticks = time::interval_at(start + period, period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut finish = std::pin::pin!(time::sleep_until(start + self.length));
+        let mut tick = 0;
+        while !self.seats.is_empty() {
+            tokio::select! {
+                biased;
+                () = &mut finish => {
+                    self.advance(self.length);
+                    return Ending::Finished;
+                }
+                _ = ticks.tick() => {
+                    tick += 1;
+                    self.advance(start.elapsed().min(self.length));
+                    let positions = self.race.positions();
+                    let state = Some(encode(&ServerFrame::State { tick, positions }));
+                    table.phase.send_replace(Phase::Racing { state });
+                }
+                // A player has left. The others race on.
+                _ = self.seats.join_next() => {}
+            }
+        }
+        Ending::Aborted(close::ABANDONED, "every player left")
+    }
+
+    fn advance(&mut self, elapsed: Duration) {
+        let throttles = self.table.throttles.iter();
+        let throttles = throttles.map(|throttle| throttle.load(Ordering::Relaxed));
+        self.race.advance(elapsed, throttles);
+    }
+
+    async fn end(mut self, ending: Ending) {
+        let Booking { id, mode, .. } = &self.table.booking;
+        let (result, code, reason) = match ending {
+            Ending::Aborted(code, reason) => (None, code, reason),
+            Ending::Finished | Ending::CutShort => {
+                Entry::MatchEnding { r#match: id }.log();
+                let result = ServerFrame::Result {
+                    match_id: id.clone(),
+                    winner: self.race.leader(),
+                    positions: self.race.positions(),
+                };
+                (Some(encode(&result)), close::FINISHED, "")
+            }
+        };
+        self.table.phase.send_replace(Phase::Over { result });
+
+        let mut closing = JoinSet::new();
+        let mut served = 0;
+        let _ = time::timeout(DELIVERY, async {
+            while let Some(seat) = self.seats.join_next().await {
+                if let Ok(Some(finisher)) = seat {
+                    served += u16::from(finisher.has_result);
+                    closing.spawn(finisher.close(code, reason));
+                }
+            }
+        })
+        .await;
+        let r#match = id;
+        let aborted = |reason| Entry::MatchAborted { r#match, reason };
+        match ending {
+            Ending::Finished if served == mode.seats => Entry::MatchFinished { r#match },
+            Ending::Finished => aborted("a seat did not get its result"),
+            Ending::CutShort => aborted("cut short"),
+            Ending::Aborted(_, reason) => aborted(reason),
+        }
+        .log();
+        self.seats.shutdown().await;
+        closing.join_all().await;
+    }
+}

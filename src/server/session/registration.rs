@@ -1,0 +1,107 @@
+//! The pod's end of its link to the matchmaker.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::time::{self, MissedTickBehavior};
+use tokio_tungstenite::{client_async_with_config, tungstenite};
+
+use super::pod::Pod;
+use crate::server::link::{self, FromPod, MatchmakerUrl, Registration, ToPod};
+use crate::server::log::Entry;
+use crate::server::socket::{self, Socket};
+
+/// Short, because players wait for as long as a restarted matchmaker has no pods.
+const RETRY: Duration = Duration::from_millis(200);
+
+#[derive(Debug, thiserror::Error)]
+enum LinkError {
+    #[error(transparent)]
+    Dial(#[from] std::io::Error),
+    #[error(transparent)]
+    Socket(#[from] tungstenite::Error),
+    #[error("it is not a matchmaker of this version: {0}")]
+    Frame(#[from] serde_json::Error),
+    #[error("it does not answer")]
+    Silent(#[from] time::error::Elapsed),
+    #[error("it closed the link")]
+    Closed,
+}
+
+/// Registers the pod, and again whenever the link is lost. Matches do not depend on the link.
+pub(super) async fn keep(
+    pod: Arc<Pod>,
+    matchmaker: MatchmakerUrl,
+    mut registration: Registration,
+) -> Infallible {
+    let mut logged = String::new();
+    loop {
+        let Err(error) = hold(&pod, &matchmaker, &mut registration).await;
+        let reason = format!("matchmaker at {}: {error}", matchmaker.authority);
+        if set_registered(&pod, false) || reason != logged {
+            logged = reason;
+            let (pod, reason) = (&*pod.name, &*logged);
+            Entry::Unregistered { pod, reason }.log();
+        }
+        time::sleep(RETRY).await;
+    }
+}
+
+/// Returns whether that was a change.
+fn set_registered(pod: &Pod, to: bool) -> bool {
+    pod.status
+        .send_if_modified(|status| std::mem::replace(&mut status.registered, to) != to)
+}
+
+async fn dial(matchmaker: &MatchmakerUrl) -> Result<Socket, LinkError> {
+    let stream = TcpStream::connect(&matchmaker.authority).await?;
+    stream.set_nodelay(true)?;
+    let url = format!("ws://{}{}", matchmaker.authority, link::PATH);
+    let config = socket::config(link::LONGEST_FRAME);
+    let (socket, _) = client_async_with_config(url, stream, Some(config)).await?;
+    Ok(Box::new(socket))
+}
+
+async fn hold(
+    pod: &Arc<Pod>,
+    matchmaker: &MatchmakerUrl,
+    registration: &mut Registration,
+) -> Result<Infallible, LinkError> {
+    let mut socket = time::timeout(link::SILENCE, dial(matchmaker)).await??;
+    let mut status = pod.status.subscribe();
+    let room = || pod.room(&pod.status.borrow());
+    registration.room = room();
+    socket::send(&mut socket, registration).await?;
+
+    let mut told = registration.room;
+    let mut heartbeat = time::interval(link::HEARTBEAT);
+    heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        // Each turn ends with a frame from the matchmaker, and has a deadline.
+        let turn = async {
+            let frame = loop {
+                tokio::select! {
+                    frame = socket::receive(&mut socket) => break frame.ok_or(LinkError::Closed)?,
+                    _ = status.wait_for(|status| pod.room(status) != told) => {}
+                    _ = heartbeat.tick() => {}
+                }
+                told = room();
+                socket::send(&mut socket, &FromPod::Room { room: told }).await?;
+            };
+            if set_registered(pod, true) {
+                Entry::Registered { pod: &pod.name }.log();
+            }
+            if let ToPod::Reserve { region, mode } = serde_json::from_slice(&frame)? {
+                let suits = region == registration.region;
+                let reservation = suits.then(|| pod.reserve(mode)).flatten();
+                told = room();
+                let room = told;
+                socket::send(&mut socket, &FromPod::Answer { reservation, room }).await?;
+            }
+            Ok::<(), LinkError>(())
+        };
+        time::timeout(link::SILENCE, turn).await??;
+    }
+}
