@@ -75,6 +75,10 @@ pub fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .init();
     // It fails only if a provider is installed already.
+    #[expect(
+        deprecated,
+        reason = "ring is the provider that kube uses, and a far smaller C build"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let exit = cli.command.run().unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {error}");
