@@ -3,6 +3,7 @@
 mod drain;
 mod matchmaker;
 mod serve;
+mod supervise;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -52,6 +53,8 @@ enum Command {
     Matchmaker(matchmaker::Args),
     /// Drain the reference session server in this pod, as a preStop hook
     Drain(drain::Args),
+    #[command(hide = true)]
+    Supervise,
 }
 
 impl Command {
@@ -60,6 +63,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args),
             Self::Matchmaker(args) => matchmaker::run(args),
             Self::Drain(args) => drain::run(args),
+            Self::Supervise => supervise::run(),
         }
     }
 }

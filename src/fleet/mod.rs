@@ -1,11 +1,19 @@
 //! The pods under test. A fleet takes actions and records what its pods do; it never judges.
 
+pub mod exec;
+pub mod local;
+mod process;
+mod procfs;
+mod supervisor;
+
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use crate::scenario::Disruption;
+
+pub use supervisor::supervise;
 
 /// A failure of the tool or its set-up. It says what was attempted, on what, and what to do next.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

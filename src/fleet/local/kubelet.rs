@@ -1,0 +1,219 @@
+//! One pod's life: start, probes, restarts, and the order and timing of its termination.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::cluster::Cluster;
+use super::container::{Answer, Container};
+use crate::fleet::process::Process;
+use crate::history::{PodEvent, StoppedBy};
+use crate::scenario::Probe;
+
+pub const READY_PATH: &str = "/ready";
+const LIVE_PATH: &str = "/healthz";
+/// SIGKILL never follows SIGTERM sooner than this, whatever the hook left of the grace period.
+pub const LEAST_NOTICE: Duration = Duration::from_secs(2);
+/// The first restart is immediate. The wait then doubles from the first of these to the second.
+const BACKOFF: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(300));
+/// A container that has run for this long is forgiven its crashes.
+const BACKOFF_RESET: Duration = Duration::from_secs(600);
+/// How often readiness is asked when we want the answer ourselves, and not as a kubelet would.
+pub const DIRECT_PERIOD: Duration = Duration::from_millis(100);
+
+/// The word that a pod is to go.
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    pub by: StoppedBy,
+    pub at: Instant,
+}
+
+pub struct Kubelet {
+    pub cluster: Arc<Cluster>,
+    pub id: u64,
+    pub container: Container,
+    pub stop: watch::Receiver<Option<Stop>>,
+    /// The pod stands for one that was running before the players came, so it starts at once.
+    pub founder: bool,
+}
+
+impl Kubelet {
+    pub async fn run(self) {
+        let spec = &self.cluster.spec;
+        let mut wait = if self.founder {
+            Duration::ZERO
+        } else {
+            spec.startup_delay.0
+        };
+        let mut backoff = Duration::ZERO;
+        loop {
+            tokio::select! {
+                biased;
+                _ = self.told(|_| true) => break,
+                () = sleep(wait) => {}
+            }
+            let began = Instant::now();
+            self.live().await;
+            wait = if began.elapsed() < BACKOFF_RESET {
+                backoff
+            } else {
+                Duration::ZERO
+            };
+            backoff = (wait * 2).clamp(BACKOFF.0, BACKOFF.1);
+            if !wait.is_zero() && self.stop.borrow().is_none() {
+                self.record(PodEvent::Note(format!(
+                    "CrashLoopBackOff: restarting in {wait:?}"
+                )));
+            }
+        }
+        self.cluster.gone(self.id);
+        // The Service may still send players here, and they must not meet another program.
+        sleep(spec.routing_lag.0 * 2).await;
+    }
+
+    fn record(&self, event: PodEvent) {
+        self.cluster.record(self.id, event);
+    }
+
+    async fn told(&self, filter: impl Fn(&Stop) -> bool) -> Stop {
+        let mut stop = self.stop.clone();
+        let told = stop
+            .wait_for(|stop| stop.as_ref().is_some_and(&filter))
+            .await;
+        match told.ok().and_then(|stop| *stop) {
+            Some(stop) => stop,
+            None => pending().await,
+        }
+    }
+
+    /// One life of the container.
+    async fn live(&self) {
+        let mut process = self.container.start().await;
+        self.cluster.started(self.id, process.supervisor);
+        let ended = process.ended();
+        let until_killed = async {
+            let stop = tokio::select! {
+                stop = self.told(|_| true) => stop,
+                stop = self.probe_liveness() => stop,
+            };
+            tokio::select! {
+                biased;
+                _ = self.told(|stop| stop.by == StoppedBy::Kill) => {}
+                () = self.terminate(&mut process, stop.at) => {}
+                never = self.ask_directly() => match never {},
+            }
+            process.kill();
+            pending::<Infallible>().await
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = ended => outcome,
+            never = until_killed => match never {},
+            never = self.probe_readiness() => match never {},
+        };
+        self.cluster.exited(self.id, outcome);
+    }
+
+    /// Runs the hook and sends SIGTERM. Returns when SIGKILL is due.
+    async fn terminate(&self, process: &mut Process, told: Instant) {
+        let deadline = told + self.cluster.grace();
+        if let Some(hook) = &self.cluster.spec.pre_stop {
+            self.record(PodEvent::HookStarted);
+            // A hook that is still running at the deadline has not failed, and has no end to record.
+            if let Ok(result) = timeout_at(deadline, self.container.run_hook(hook)).await {
+                let error = result.err();
+                self.record(PodEvent::HookEnded { error });
+            }
+        }
+        self.record(PodEvent::Signalled);
+        process.terminate().await;
+        // A kubelet rounds the hook's time down, which gives up to a second that nobody can count on.
+        sleep_until(deadline.max(Instant::now() + LEAST_NOTICE)).await;
+    }
+
+    /// Watches for the server to show that it has begun to drain, which a probe is too slow to see.
+    async fn ask_directly(&self) -> Infallible {
+        let probe = &self.cluster.spec.readiness;
+        let (mut last, mut pause) = (None, DIRECT_PERIOD);
+        loop {
+            let ready = match self.container.ask(probe, READY_PATH).await {
+                Answer::Yes => Some(true),
+                Answer::No(_) => Some(false),
+                Answer::Silence => None,
+            };
+            if let Some(ready) = ready.filter(|&ready| last.replace(ready) != Some(ready)) {
+                self.record(PodEvent::Asked { ready });
+            }
+            sleep(pause).await;
+            pause = (pause + DIRECT_PERIOD).min(DIRECT_PERIOD * 5);
+        }
+    }
+
+    /// One probe, begun when `due`. A probe that overruns its period delays the next.
+    async fn probe(&self, probe: &Probe, path: &str, due: &mut Instant) -> Result<(), String> {
+        sleep_until(*due).await;
+        *due = Instant::now() + probe.period.0;
+        match self.container.ask(probe, path).await {
+            Answer::Yes => Ok(()),
+            Answer::No(why) => Err(why),
+            Answer::Silence => Err(format!("no answer within {:?}", probe.timeout.0)),
+        }
+    }
+
+    /// Goes on while the pod terminates, as a kubelet's does.
+    async fn probe_readiness(&self) -> Infallible {
+        let probe = &self.cluster.spec.readiness;
+        let (mut successes, mut failures) = (0, 0);
+        let mut ready = false;
+        let mut due = Instant::now() + probe.initial_delay.0;
+        loop {
+            let founding = self.founder && self.cluster.is_founding();
+            if founding && !ready {
+                due = Instant::now() + DIRECT_PERIOD / 2;
+            }
+            match self.probe(probe, READY_PATH, &mut due).await {
+                Ok(()) => {
+                    (successes, failures) = (successes + 1, 0);
+                    ready |= successes >= probe.successes;
+                    if ready {
+                        self.cluster.set_ready(self.id, Ok(()));
+                    }
+                }
+                Err(why) => {
+                    (successes, failures) = (0, failures + 1);
+                    ready &= failures < probe.failures;
+                    if !ready {
+                        self.cluster.set_ready(self.id, Err(&why));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns when the container is to be restarted.
+    async fn probe_liveness(&self) -> Stop {
+        let Some(probe) = &self.cluster.spec.liveness else {
+            return pending().await;
+        };
+        let mut due = Instant::now() + probe.initial_delay.0;
+        let mut failures = 0;
+        loop {
+            let Err(why) = self.probe(probe, LIVE_PATH, &mut due).await else {
+                failures = 0;
+                continue;
+            };
+            failures += 1;
+            if failures >= probe.failures {
+                let (grace, by) = (self.cluster.grace(), StoppedBy::Liveness);
+                self.record(PodEvent::Note(format!("liveness probe failed: {why}")));
+                self.record(PodEvent::Stopping { grace, by });
+                let at = Instant::now();
+                return Stop { by, at };
+            }
+        }
+    }
+}

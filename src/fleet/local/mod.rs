@@ -1,0 +1,383 @@
+//! The local fleet: child processes, treated as a kubelet and a Deployment treat pods.
+//!
+//! Where Kubernetes leaves room for luck, this fleet takes the harsher side, so that what passes
+//! here does not owe its pass to the fleet.
+
+mod cluster;
+mod container;
+mod kubelet;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use self::cluster::{Cluster, State, Template, pod_name};
+use self::container::{Answer, Container, Port};
+use self::kubelet::{DIRECT_PERIOD, LEAST_NOTICE, READY_PATH};
+use super::process::OWN_NAME;
+use super::procfs::Tree;
+use super::{Error, Fleet, exec};
+use crate::history::{PodName, Recorder, StoppedBy};
+use crate::protocol::QUEUE_PATH;
+use crate::scaling::rollout::Strategy;
+use crate::scenario::{self, Action, Disruption, Local, Probe, Rollout, Scenario, Text};
+
+/// How long the first pods may take to turn ready, beyond their probe's initial delay.
+const START_LIMIT: Duration = Duration::from_secs(60);
+/// What a step allows for each wave of new pods to start, beyond the delays that the scenario gives.
+const WAVE_ALLOWANCE: Duration = Duration::from_secs(10);
+/// How long a deploy command is expected to take, at most.
+const EXEC_ALLOWANCE: Duration = Duration::from_secs(300);
+/// How often the controllers look again when nothing has happened, for what only time changes.
+const TICK: Duration = Duration::from_millis(50);
+const USAGE_PERIOD: Duration = Duration::from_secs(1);
+const STOP_LIMIT: Duration = Duration::from_secs(10);
+
+/// Clones share the same pods.
+#[derive(Clone)]
+pub struct LocalFleet {
+    cluster: Arc<Cluster>,
+    matchmaker: Option<Arc<Container>>,
+    front_door: watch::Receiver<Vec<String>>,
+    exec: exec::Context,
+}
+
+/// What an autoscaler can see of a pod.
+#[derive(Clone, Debug)]
+pub struct PodView {
+    pub name: PodName,
+    pub address: SocketAddr,
+    pub ready: bool,
+    pub terminating: bool,
+    /// In the last second.
+    pub cpu_cores: f64,
+}
+
+impl LocalFleet {
+    /// Starts nothing yet. Logs will go to the folder `pods` in `out`.
+    pub fn new(scenario: &Scenario, recorder: Recorder, out: &Path) -> Result<Self, Error> {
+        Self::with_program(scenario, recorder, out, &std::env::current_exe()?)
+    }
+
+    /// The same, for a caller that is not itself the drainproof binary, `program`.
+    pub fn with_program(
+        scenario: &Scenario,
+        recorder: Recorder,
+        out: &Path,
+        program: &Path,
+    ) -> Result<Self, Error> {
+        let Some(scenario::Fleet::Local(spec)) = &scenario.fleet else {
+            return Err("the scenario has no `fleet.local`".into());
+        };
+        spec.check()?;
+        for step in &scenario.steps {
+            if let Action::Disrupt(disruption) = &step.action {
+                check(spec, disruption).map_err(|why| format!("step `{}`: {why}", step.action))?;
+            }
+        }
+        let exec = exec::Context::with_program(scenario, out, program)?;
+        let logs = exec.log.with_file_name("pods");
+        std::fs::create_dir_all(&logs)
+            .map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
+
+        // The reference bot and the reference server both need the matchmaker, whoever they meet.
+        let reference = spec.command.is_none() || scenario.bot.script.is_none();
+        let port = reference.then(Port::reserve).transpose()?;
+        let mut template = reference_tier("serve");
+        let mut set = |key: &str, value| template.env.push((key.to_owned(), value));
+        if let Some(port) = &port {
+            set("MATCHMAKER_URL", format!("ws://{}", port.address));
+        }
+        if let Some(capacity) = spec.capacity {
+            set("CAPACITY", capacity.to_string());
+        }
+        let first = Rollout {
+            command: (spec.command.clone()).map(|words| words.into_iter().map(|w| w.0).collect()),
+            env: spec.env.clone(),
+            fault: spec.fault,
+            ..Rollout::default()
+        };
+        let template = revise(template, &first);
+        let cluster = Cluster::new(spec, template, exec.launcher.clone(), recorder, logs)?;
+        let front_door = match &port {
+            Some(port) => watch::channel(vec![format!("ws://{}{QUEUE_PATH}", port.address)]).1,
+            None => cluster.service.subscribe(),
+        };
+        let matchmaker =
+            |port| cluster.container("matchmaker", &reference_tier("matchmaker"), port);
+        Ok(Self {
+            matchmaker: port.map(matchmaker).map(Arc::new),
+            cluster: Arc::new(cluster),
+            front_door,
+            exec,
+        })
+    }
+
+    /// Asks for another count, as an autoscaler does, and does not wait for it.
+    pub fn set_replicas(&self, replicas: u32) {
+        let replicas = replicas.min(Local::MAX_REPLICAS);
+        self.cluster
+            .change(|state| state.deployment.scale(replicas));
+    }
+
+    pub fn pods(&self) -> Vec<PodView> {
+        let view = |(&id, pod): (&u64, &cluster::Pod)| PodView {
+            name: pod_name(id),
+            address: pod.address,
+            ready: pod.status.ready_since.is_some(),
+            terminating: pod.status.terminating,
+            cpu_cores: pod.cpu_cores,
+        };
+        self.cluster.state.borrow().pods.iter().map(view).collect()
+    }
+
+    async fn start_matchmaker(&self, matchmaker: &Arc<Container>) -> Result<(), Error> {
+        let mut process = matchmaker.start().await;
+        while matchmaker.ask(&Probe::default(), READY_PATH).await != Answer::Yes {
+            if let Ok(outcome) = timeout(DIRECT_PERIOD / 4, process.ended()).await {
+                let how = outcome.failure().unwrap_or_else(|| "exited".into());
+                return Err(format!("the reference matchmaker {how}").into());
+            }
+        }
+        let matchmaker = matchmaker.clone();
+        self.cluster.spawn(async move {
+            loop {
+                let code = process.ended().await.code;
+                tracing::warn!("the reference matchmaker exited with {code}; restarting it");
+                sleep(Duration::from_secs(1)).await;
+                process = matchmaker.start().await;
+            }
+        });
+        Ok(())
+    }
+
+    async fn found(&self) -> Result<(), Error> {
+        if let Some(matchmaker) = &self.matchmaker {
+            self.start_matchmaker(matchmaker).await?;
+        }
+        self.cluster.change(|state| state.running = true);
+        let cluster = self.cluster.clone();
+        self.cluster.spawn(async move {
+            loop {
+                sleep(TICK).await;
+                cluster.change(|_| ());
+            }
+        });
+        let cluster = self.cluster.clone();
+        self.cluster.spawn(async move {
+            while let Ok(tree) = tokio::task::spawn_blocking(Tree::read).await {
+                cluster.measure(&tree, cluster.now());
+                sleep(USAGE_PERIOD).await;
+            }
+        });
+        let stillborn = |state: &State| {
+            let mut pods = state.pods.iter();
+            pods.find_map(|(&id, pod)| Some((pod_name(id), pod.last_exit.clone()?)))
+        };
+        let ready = |pod: &cluster::Pod| pod.status.ready_since.is_some();
+        self.until(|state| state.pods.values().all(ready) || stillborn(state).is_some())
+            .await?;
+        if let Some((name, exit)) = stillborn(&self.cluster.state.borrow()) {
+            let how = exit.failure().unwrap_or_else(|| "exited with 0".into());
+            return Err(format!(
+                "{name} {how}\nThe server must stay in the foreground and listen on $PORT. \
+                 Check `fleet.local.command`."
+            )
+            .into());
+        }
+        self.cluster.founded();
+        Ok(())
+    }
+
+    async fn until(&self, mut condition: impl FnMut(&State) -> bool) -> Result<(), Error> {
+        let mut changes = self.cluster.state.subscribe();
+        let state = changes.wait_for(|state| state.broken.is_some() || condition(state));
+        match &state.await?.broken {
+            Some(why) => Err(why.clone().into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Tells the `count` pods that have served longest to stop, since they are sure to hold matches.
+    fn remove(&self, count: u32, by: StoppedBy) {
+        self.cluster.change(|state| {
+            let mut pods = state.statuses();
+            pods.retain(|pod| !pod.terminating);
+            pods.sort_by_key(|pod| (pod.ready_since.is_none(), pod.ready_since));
+            for pod in pods.iter().take(count as usize) {
+                self.cluster.delete(state, pod.id, by);
+            }
+        });
+    }
+
+    /// What a deploy command needs to find the pods, as lists in one order, with spaces between.
+    fn exec_env(&self) -> Vec<(String, String)> {
+        let tree = Tree::read();
+        let mut lists = ["POD_NAMES", "POD_PORTS", "POD_PIDS"].map(|key| (key, Vec::new()));
+        for (&id, pod) in &self.cluster.state.borrow().pods {
+            if let Some(main) = pod.supervisor.and_then(|pid| tree.children(pid).first()) {
+                lists[0].1.push(pod_name(id).to_string());
+                lists[1].1.push(pod.address.port().to_string());
+                lists[2].1.push(main.pid.to_string());
+            }
+        }
+        let variables = lists.map(|(key, list)| (key.to_owned(), list.join(" ")));
+        variables.into()
+    }
+
+    async fn carry_out(&self, step: &Disruption) -> Result<(), Error> {
+        check(&self.cluster.spec, step)?;
+        let removes = !matches!(step, Disruption::Scale(to) if *to >= self.replicas());
+        match step {
+            Disruption::Rollout(rollout) => self.cluster.change(|state| {
+                let current = state.templates[&state.deployment.revision()].clone();
+                let revision = state.deployment.roll_out();
+                state.templates.insert(revision, revise(current, rollout));
+            }),
+            Disruption::Scale(replicas) => self.set_replicas(*replicas),
+            Disruption::Kill(count) => self.remove(*count, StoppedBy::Kill),
+            Disruption::Evict(count) => self.remove(*count, StoppedBy::Eviction),
+            Disruption::Exec(command) => exec::run(command, self.exec_env(), &self.exec).await?,
+            Disruption::DrainNode(_) => {}
+        }
+        // Pods that another step or an autoscaler stops later are not this step's to wait for.
+        let mut leaving = Vec::new();
+        self.until(|state| {
+            let pods = state.statuses();
+            let terminating = pods.iter().filter(|pod| removes && pod.terminating);
+            leaving = terminating.map(|pod| pod.id).collect();
+            state.deployment.is_complete(&pods, self.cluster.now())
+        })
+        .await?;
+        self.until(|state| leaving.iter().all(|id| !state.pods.contains_key(id)))
+            .await
+    }
+}
+
+impl Fleet for LocalFleet {
+    fn start(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async {
+            let limit = START_LIMIT + self.cluster.spec.readiness.initial_delay.0;
+            timeout(limit, self.found()).await.map_err(|_| {
+                format!(
+                    "the local fleet was not ready after {limit:?}: {}. Check that the server \
+                     listens on $PORT, and set `fleet.local.readiness` to what it answers. \
+                     Its output is in {}",
+                    self.waiting_for(),
+                    self.cluster.log("session-1").display(),
+                )
+            })?
+        })
+    }
+
+    fn front_door(&self) -> watch::Receiver<Vec<String>> {
+        self.front_door.clone()
+    }
+
+    fn replicas(&self) -> u32 {
+        self.cluster.state.borrow().deployment.replicas()
+    }
+
+    fn disrupt<'a>(&'a self, step: &'a Disruption) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.carry_out(step))
+    }
+
+    fn patience(&self, step: &Disruption) -> Duration {
+        let spec = &self.cluster.spec;
+        let probe = &spec.readiness;
+        let wave = WAVE_ALLOWANCE
+            + spec.startup_delay.0
+            + spec.min_ready.0
+            + probe.initial_delay.0
+            + probe.period.0.saturating_mul(probe.successes);
+        // Any step may have to see out a rollout that was not waited for.
+        let replicas = match step {
+            Disruption::Scale(to) => self.replicas().max(*to),
+            _ => self.replicas(),
+        };
+        let (surge, unavailable) = Strategy::from(spec).bounds(replicas);
+        let waves = replicas.div_ceil(surge.saturating_add(unavailable).max(1));
+        let command = match step {
+            Disruption::Exec(_) => EXEC_ALLOWANCE,
+            _ => Duration::ZERO,
+        };
+        command + wave.saturating_mul(waves.max(1)) + self.cluster.grace() + LEAST_NOTICE
+    }
+
+    fn waiting_for(&self) -> String {
+        const NAMED: usize = 3;
+        let state = self.cluster.state.borrow();
+        let waits = state.pods.iter().filter_map(|(&id, pod)| {
+            let name = pod_name(id);
+            match (pod.status.terminating, pod.status.ready_since) {
+                (true, _) => Some(format!("{name} is still stopping")),
+                (false, None) => Some(format!("{name} is not ready: {}", pod.unready)),
+                (false, Some(_)) => None,
+            }
+        });
+        let mut waits: Vec<_> = waits.collect();
+        if waits.len() > NAMED {
+            let more = waits.split_off(NAMED).len();
+            waits.push(format!("and {more} more"));
+        }
+        if waits.is_empty() {
+            return "every pod is ready".into();
+        }
+        waits.join("; ")
+    }
+
+    fn stop(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async {
+            self.cluster.stopped.cancel();
+            let ended = timeout(STOP_LIMIT, self.cluster.launcher.all_ended()).await;
+            Ok(ended.map_err(|_| format!("some pods outlived SIGKILL by {STOP_LIMIT:?}"))?)
+        })
+    }
+}
+
+/// Refuses a step that would not do here what it says.
+fn check(spec: &Local, step: &Disruption) -> Result<(), String> {
+    Err(match step {
+        Disruption::DrainNode(_) => "the local fleet has no nodes; use `evict`".into(),
+        Disruption::Scale(replicas) if *replicas > Local::MAX_REPLICAS => {
+            format!("the local fleet runs {} pods at most", Local::MAX_REPLICAS)
+        }
+        Disruption::Rollout(Rollout { image: Some(_), .. }) => {
+            "the local fleet has no images; give the new `command` or `env`".into()
+        }
+        Disruption::Rollout(new) if new.env.contains_key("PORT") => {
+            "`env` must not set PORT: each pod is given a free port of its own".into()
+        }
+        Disruption::Rollout(new)
+            if new.fault.is_some() && (new.command.is_some() || spec.command.is_some()) =>
+        {
+            "`fault` breaks only the reference server: remove it, or `command`".into()
+        }
+        _ => return Ok(()),
+    })
+}
+
+/// The reference tier takes its flags from the environment, so it gets none of the user's own.
+fn reference_tier(subcommand: &str) -> Template {
+    Template {
+        command: vec![Text(OWN_NAME.into()), Text(subcommand.into())],
+        env: Vec::new(),
+        inherit_env: false,
+    }
+}
+
+fn revise(mut template: Template, changes: &Rollout) -> Template {
+    if let Some(command) = &changes.command {
+        template.command = command.iter().cloned().map(Text).collect();
+        template.inherit_env = true;
+    }
+    let env = (changes.env.iter()).map(|(key, value)| (key.clone(), value.0.clone()));
+    let fault = (changes.fault).map(|fault| ("FAULT".into(), fault.to_string()));
+    template.env.extend(env.chain(fault));
+    template
+}

@@ -1,0 +1,145 @@
+//! A command that runs under a supervisor, from drainproof's side.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, Command};
+use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+
+use super::supervisor::{Job, KILLED, Outcome};
+use crate::scenario::{Scenario, Secrets};
+
+/// In a scenario's commands, this name means the running program, installed or not.
+pub const OWN_NAME: &str = "drainproof";
+
+/// Starts commands in the scenario's folder.
+#[derive(Clone)]
+pub struct Launcher {
+    program: PathBuf,
+    folder: PathBuf,
+    secrets: Secrets,
+    supervisors: TaskTracker,
+}
+
+/// Dropping it kills the command and all that it started.
+pub struct Process {
+    /// The supervisor's process id.
+    pub supervisor: u32,
+    orders: Option<ChildStdin>,
+    outcome: watch::Receiver<Option<Outcome>>,
+}
+
+impl Launcher {
+    /// `program` is the drainproof binary.
+    pub fn new(scenario: &Scenario, program: &Path) -> Self {
+        Self {
+            program: program.to_owned(),
+            folder: Path::new(".").join(&scenario.folder),
+            secrets: scenario.secrets.clone(),
+            supervisors: TaskTracker::new(),
+        }
+    }
+
+    /// A job whose output is kept only in its outcome.
+    pub fn job(&self, mut command: Vec<String>, env: &[(String, String)]) -> Job {
+        if let Some(name) = command.first_mut().filter(|name| *name == OWN_NAME) {
+            *name = self.program.display().to_string();
+        }
+        // Last on the path, so that a shell finds us too and no other program is shadowed.
+        let path = std::env::var("PATH").unwrap_or_default();
+        let own_folder = self.program.parent().unwrap_or(&self.program).display();
+        let path = ("PATH".to_owned(), format!("{path}:{own_folder}"));
+        Job {
+            command,
+            env: [path].into_iter().chain(env.iter().cloned()).collect(),
+            inherit_env: true,
+            log: None,
+            secrets: self.secrets.clone(),
+            may_detach: false,
+        }
+    }
+
+    /// A failure to start shows as the outcome, as it does for a container.
+    pub async fn spawn(&self, job: &Job) -> Process {
+        self.try_spawn(job).await.unwrap_or_else(|error| {
+            let folder = self.folder.display();
+            let tail = vec![format!("cannot start a process in {folder}: {error}")];
+            Process {
+                supervisor: u32::MAX,
+                orders: None,
+                outcome: watch::channel(Some(Outcome { code: 127, tail })).1,
+            }
+        })
+    }
+
+    async fn try_spawn(&self, job: &Job) -> io::Result<Process> {
+        let mut line = serde_json::to_vec(job)?;
+        line.push(b'\n');
+        let mut child = Command::new(&self.program)
+            .arg("supervise")
+            .current_dir(&self.folder)
+            // Ctrl-C is for us alone: the pods must not take it for a shutdown.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let (ended, outcome) = watch::channel(None);
+        let mut process = Process {
+            supervisor: child.id().unwrap_or(u32::MAX),
+            orders: child.stdin.take(),
+            outcome,
+        };
+        let said = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        self.supervisors.spawn(async move {
+            let line = BufReader::new(said)
+                .lines()
+                .next_line()
+                .await
+                .ok()
+                .flatten();
+            ended.send_replace(line.and_then(|line| serde_json::from_str(&line).ok()));
+        });
+        process.order(&line).await?;
+        Ok(process)
+    }
+
+    /// Returns when every process that was started has ended.
+    pub async fn all_ended(&self) {
+        self.supervisors.close();
+        self.supervisors.wait().await;
+    }
+}
+
+impl Process {
+    async fn order(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let orders = self.orders.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        orders.write_all(bytes).await
+    }
+
+    /// Sends SIGTERM to the command alone, as a container runtime does.
+    pub async fn terminate(&mut self) {
+        // It fails only if the command has ended.
+        let _ = self.order(b"T").await;
+    }
+
+    /// Sends SIGKILL to the command and all that it started.
+    pub fn kill(&mut self) {
+        self.orders = None;
+    }
+
+    pub fn ended(&self) -> impl Future<Output = Outcome> + use<> {
+        let mut outcome = self.outcome.clone();
+        async move {
+            let told = outcome.wait_for(Option::is_some).await;
+            // A supervisor that is killed says nothing, and takes its command with it.
+            told.ok().and_then(|told| told.clone()).unwrap_or(Outcome {
+                code: KILLED,
+                tail: Vec::new(),
+            })
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The process that stands in for a container runtime: it runs one command, and outlives all of it.
+//!
+//! A process group is not enough. Wrappers such as `timeout` and `dumb-init` leave theirs, and a
+//! server that escaped SIGKILL that way would finish matches that a cluster would lose. So the
+//! supervisor adopts every orphan, and ends them all when the command exits or when its own
+//! standard input closes, which also happens when drainproof is killed.
+//!
+//! Standard input carries a [`Job`] on one line, then a byte for each SIGTERM to send. Standard
+//! output carries the [`Outcome`].
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Resource, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use super::procfs::Tree;
+use crate::scenario::Secrets;
+
+/// A longer line is written in pieces, so that a server cannot make us hold it.
+const LONGEST_LINE: u64 = 64 * 1024;
+/// A log that reaches this size replaces `NAME.log.1` and starts again.
+const LARGEST_LOG: u64 = 64 * 1024 * 1024;
+/// How long the end of the output is waited for. A process that detached may never close it.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+/// The exit code that SIGKILL gives.
+pub const KILLED: i32 = 137;
+const TAIL_LINES: usize = 8;
+const TAIL_CHARS: usize = 300;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub command: Vec<String>,
+    /// Later entries win.
+    pub env: Vec<(String, String)>,
+    /// Whether the command also gets drainproof's own variables.
+    pub inherit_env: bool,
+    /// Where its output is appended, with secrets masked.
+    pub log: Option<PathBuf>,
+    pub secrets: Secrets,
+    /// Whether what the command started may live on after it has exited by itself.
+    pub may_detach: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// 128 plus the signal, if one ended the command; 127 if it could not be started.
+    pub code: i32,
+    /// The last lines of its output.
+    pub tail: Vec<String>,
+}
+
+impl Outcome {
+    /// How the command failed, unless it exited with 0.
+    pub fn failure(&self) -> Option<String> {
+        let said = self.tail.iter().map(|line| format!("\n  {line}"));
+        let said = match &self.tail[..] {
+            [] => String::new(),
+            [line] => format!(": {line}"),
+            _ => format!(":{}", said.collect::<String>()),
+        };
+        (self.code != 0).then(|| format!("exited with {}{said}", self.code))
+    }
+}
+
+/// Serves one job on standard input and output.
+pub fn supervise() -> io::Result<()> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let job: Job = serde_json::from_str(&line)?;
+    let (outcome, copying) = run(&job).unwrap_or_else(|error| {
+        let program = job.command.first().map_or("", String::as_str);
+        let tail = vec![
+            job.secrets
+                .scrub(&format!("cannot run `{program}`: {error}")),
+        ];
+        (Outcome { code: 127, tail }, mpsc::channel().1)
+    });
+    // The reader is gone if drainproof was killed.
+    let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&outcome)?);
+    // What has detached may still write to the log, and a closed pipe would kill it.
+    let _ = copying.recv();
+    Ok(())
+}
+
+/// The receiver is disconnected when the output has ended.
+fn run(job: &Job) -> io::Result<(Outcome, mpsc::Receiver<()>)> {
+    process::set_child_subreaper(Some(process::getpid()))?;
+    // A container may open as many files as its hard limit allows.
+    let mut files = process::getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    process::setrlimit(Resource::Nofile, files)?;
+
+    let (output, main) = start(job)?;
+    let (log, secrets) = (job.log.clone(), job.secrets.clone());
+    let tail = Arc::new(Tail::default());
+    let (copier, copying) = mpsc::channel();
+    let kept = tail.clone();
+    std::thread::spawn(move || {
+        copy(output, log.as_deref(), &secrets, &kept);
+        drop(copier);
+    });
+    static EXITED: AtomicBool = AtomicBool::new(false);
+    std::thread::spawn(move || {
+        let mut order = [0];
+        while io::stdin().read_exact(&mut order).is_ok() && !EXITED.load(SeqCst) {
+            let _ = process::kill_process(main, Signal::TERM);
+        }
+        if !EXITED.load(SeqCst) {
+            kill_descendants();
+        }
+    });
+    let code = loop {
+        match process::wait(WaitOptions::empty()) {
+            Ok(Some((pid, status))) if pid == main => {
+                let signalled = status.terminating_signal().map(|signal| 128 + signal);
+                break signalled.or(status.exit_status()).unwrap_or(1);
+            }
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    };
+    EXITED.store(true, SeqCst);
+    if !job.may_detach || code == KILLED {
+        while process::wait(WaitOptions::NOHANG).err() != Some(Errno::CHILD) {
+            kill_descendants();
+            let _ = process::wait(WaitOptions::empty());
+        }
+    }
+    let _ = copying.recv_timeout(LAST_WORDS);
+    let tail = tail.lines();
+    Ok((Outcome { code, tail }, copying))
+}
+
+fn start(job: &Job) -> io::Result<(PipeReader, Pid)> {
+    let (program, arguments) = job.command.split_first().ok_or(io::ErrorKind::NotFound)?;
+    let (output, writer) = io::pipe()?;
+    let mut command = Command::new(program);
+    if !job.inherit_env {
+        command.env_clear();
+    }
+    command.args(arguments).envs(job.env.iter().cloned());
+    command.stdin(Stdio::null()).process_group(0);
+    command.stdout(writer.try_clone()?).stderr(writer);
+    let die_with_us = || {
+        Ok(process::set_parent_process_death_signal(Some(
+            Signal::KILL,
+        ))?)
+    };
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(die_with_us) };
+    Ok((output, Pid::from_child(&command.spawn()?)))
+}
+
+fn kill_descendants() {
+    let family = Tree::read().descendants(std::process::id());
+    for pid in family.iter().filter_map(|e| Pid::from_raw(e.pid as i32)) {
+        let _ = process::kill_process(pid, Signal::KILL);
+    }
+}
+
+/// The last lines of a command's output.
+#[derive(Default)]
+struct Tail(Mutex<VecDeque<String>>);
+
+impl Tail {
+    fn push(&self, line: &str) {
+        let mut lines = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if !line.trim().is_empty() {
+            lines.push_back(line.trim_end().chars().take(TAIL_CHARS).collect());
+        }
+        if lines.len() > TAIL_LINES {
+            lines.pop_front();
+        }
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let lines = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        lines.iter().cloned().collect()
+    }
+}
+
+/// Copies `output` to the log until it ends.
+/// A log that cannot be written is given up, since a blocked pipe would stall the server.
+fn copy(output: impl Read, log: Option<&Path>, secrets: &Secrets, tail: &Tail) {
+    let open = || File::options().create(true).append(true).open(log?).ok();
+    let mut file = open();
+    let mut size = log
+        .and_then(|log| log.metadata().ok())
+        .map_or(0, |m| m.len());
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    while let Ok(1..) = (&mut output)
+        .take(LONGEST_LINE)
+        .read_until(b'\n', &mut line)
+    {
+        let text = String::from_utf8_lossy(&line);
+        let text = match text.ends_with('\n') {
+            true => secrets.scrub(&text),
+            false => secrets.scrub_cut(&text),
+        };
+        line.clear();
+        if let Some(log) = log.filter(|_| size >= LARGEST_LOG) {
+            let _ = fs::rename(log, log.with_added_extension("1"));
+            (file, size) = (open(), 0);
+        }
+        size += text.len() as u64;
+        file.take_if(|file| file.write_all(text.as_bytes()).is_err());
+        tail.push(&text);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_reach_neither_the_log_nor_its_tail() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = folder.path().join("pod.log");
+        let mut secrets = Secrets::default();
+        secrets.add("hunter22");
+        let tail = Tail::default();
+        copy(
+            &b"token=hunter22\n\n\xff end"[..],
+            Some(&log),
+            &secrets,
+            &tail,
+        );
+        assert_eq!(tail.lines(), ["token=[secret]", "\u{fffd} end"]);
+        let written = fs::read_to_string(log).unwrap();
+        assert_eq!(written, "token=[secret]\n\n\u{fffd} end");
+    }
+
+    #[test]
+    fn an_endless_line_is_bounded_on_disk_and_in_the_tail() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = folder.path().join("pod.log");
+        File::create(&log).unwrap().set_len(LARGEST_LOG).unwrap();
+        let flood = io::repeat(b'x').take(20 * LONGEST_LINE);
+        let tail = Tail::default();
+        copy(flood, Some(&log), &Secrets::default(), &tail);
+        assert_eq!(tail.lines(), vec!["x".repeat(TAIL_CHARS); TAIL_LINES]);
+        assert_eq!(log.metadata().unwrap().len(), 20 * LONGEST_LINE);
+        assert!(folder.path().join("pod.log.1").exists());
+    }
+}

@@ -1,0 +1,3 @@
+//! How platforms choose and replace pods, as pure arithmetic.
+
+pub mod rollout;

@@ -1,0 +1,457 @@
+//! The Deployment and ReplicaSet controllers, as arithmetic with no clock of its own.
+//!
+//! The caller owns the pods. It shows them to [`Deployment::reconcile`] whenever one changes, and
+//! carries out the changes that come back before it asks again. A terminating pod is in none of the
+//! controllers' counts, so every old pod may be draining beside a full set of new ones.
+
+use std::cmp::{Ordering, Reverse};
+use std::time::Duration;
+
+use crate::history::Time;
+use crate::scenario::{Local, Pods};
+
+/// Versions of a workload count up from 1.
+pub type Revision = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Strategy {
+    pub max_surge: Pods,
+    pub max_unavailable: Pods,
+    /// Every old pod is gone before a new one is made. The two bounds then play no part.
+    pub recreate: bool,
+    /// How long a pod must have been ready to count as available.
+    pub min_ready: Duration,
+}
+
+impl From<&Local> for Strategy {
+    fn from(local: &Local) -> Self {
+        Self {
+            max_surge: local.max_surge,
+            max_unavailable: local.max_unavailable,
+            recreate: local.recreate,
+            min_ready: local.min_ready.0,
+        }
+    }
+}
+
+impl Strategy {
+    /// How many pods may be over, and how many under, `replicas` during a rollout.
+    pub fn bounds(&self, replicas: u32) -> (u32, u32) {
+        let of = |pods, rounding: u64| match pods {
+            Pods::Count(count) => count,
+            Pods::Percent(percent) => {
+                let pods = (u64::from(percent) * u64::from(replicas) + rounding) / 100;
+                u32::try_from(pods).unwrap_or(u32::MAX)
+            }
+        };
+        match (of(self.max_surge, 99), of(self.max_unavailable, 0)) {
+            (0, 0) => (0, replicas.min(1)),
+            (surge, unavailable) => (surge, unavailable.min(replicas)),
+        }
+    }
+}
+
+/// What the controllers know of a pod. Its load is not among it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Pod {
+    /// Unique. It stands for the UID, which settles ties between victims.
+    pub id: u64,
+    pub revision: Revision,
+    pub created: Time,
+    /// False while the pod is pending.
+    pub running: bool,
+    pub ready_since: Option<Time>,
+    pub restarts: u32,
+    /// As `controller.kubernetes.io/pod-deletion-cost`.
+    pub deletion_cost: i32,
+    pub terminating: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Create(Revision),
+    /// Tell the pod with this id to stop.
+    Delete(u64),
+}
+
+/// Orders pods as a ReplicaSet does when it shrinks: the lesser goes first.
+/// Like the original, this is not a total order, so it must not be given to a sort.
+fn victim_order(a: &Pod, b: &Pod, now: Time) -> Ordering {
+    let younger = |since_a: Time, since_b: Time| {
+        if since_a == since_b {
+            return Ordering::Equal;
+        }
+        let bucket = |since| now.since(since).as_nanos().checked_ilog2();
+        (bucket(since_a), a.id).cmp(&(bucket(since_b), b.id))
+    };
+    let state = |pod: &Pod| (pod.running, pod.ready_since.is_some(), pod.deletion_cost);
+    let readiness = a.ready_since.zip(b.ready_since);
+    (state(a).cmp(&state(b)))
+        .then_with(|| readiness.map_or(Ordering::Equal, |(a, b)| younger(a, b)))
+        .then(b.restarts.cmp(&a.restarts))
+        .then_with(|| younger(a.created, b.created))
+}
+
+/// The ids of the `count` pods that a ReplicaSet would delete first.
+pub fn victims(mut pods: Vec<&Pod>, count: usize, now: Time) -> Vec<u64> {
+    let next = || {
+        let first = (0..pods.len()).min_by(|&a, &b| victim_order(pods[a], pods[b], now))?;
+        Some(pods.remove(first).id)
+    };
+    std::iter::from_fn(next).take(count).collect()
+}
+
+#[derive(Clone, Copy, Debug)]
+struct ReplicaSet {
+    revision: Revision,
+    wanted: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Deployment {
+    strategy: Strategy,
+    replicas: u32,
+    new: ReplicaSet,
+    /// Oldest first. A set that is wanted empty is forgotten.
+    old: Vec<ReplicaSet>,
+}
+
+impl Deployment {
+    pub fn new(replicas: u32, strategy: Strategy) -> Self {
+        Self {
+            strategy,
+            replicas,
+            new: ReplicaSet {
+                revision: 1,
+                wanted: replicas.into(),
+            },
+            old: Vec::new(),
+        }
+    }
+
+    pub fn replicas(&self) -> u32 {
+        self.replicas
+    }
+
+    /// The newest revision.
+    pub fn revision(&self) -> Revision {
+        self.new.revision
+    }
+
+    /// Begins to replace every pod, and returns the revision that replaces them.
+    pub fn roll_out(&mut self) -> Revision {
+        if self.new.wanted > 0 {
+            self.old.push(self.new);
+        }
+        self.new.revision += 1;
+        self.new.wanted = 0;
+        self.new.revision
+    }
+
+    /// Asks for another count. In mid-rollout, each set grows or shrinks in proportion to its size.
+    pub fn scale(&mut self, replicas: u32) {
+        let (before, after) = (self.most_pods(self.replicas), self.most_pods(replicas));
+        if replicas == std::mem::replace(&mut self.replicas, replicas) {
+            return;
+        }
+        let mut sets: Vec<_> = self.old.iter_mut().chain([&mut self.new]).collect();
+        sets.retain(|set| set.wanted > 0);
+        if let [only] = &mut sets[..] {
+            only.wanted = replicas.into();
+        } else if !sets.is_empty() {
+            let mut left = after - sets.iter().map(|set| set.wanted).sum::<i64>();
+            let growing = left > 0;
+            if growing {
+                sets.reverse();
+            }
+            sets.sort_by_key(|set| Reverse(set.wanted));
+            for set in &mut sets {
+                let fair = (set.wanted as f64 * after as f64 / before.max(1) as f64).round();
+                let share = fair as i64 - set.wanted;
+                let share = match (left, growing) {
+                    (0, _) => 0,
+                    (_, true) => share.min(left),
+                    (_, false) => share.max(left),
+                };
+                set.wanted += share;
+                left -= share;
+            }
+            sets[0].wanted = (sets[0].wanted + left).max(0);
+        }
+        self.old.retain(|set| set.wanted > 0);
+    }
+
+    /// What to do about `pods`, which must include those that are terminating.
+    pub fn reconcile(&mut self, pods: &[Pod], now: Time) -> Vec<Change> {
+        if self.strategy.recreate {
+            self.old.clear();
+            let clear = pods.iter().all(|pod| pod.revision == self.new.revision);
+            self.new.wanted = if clear { self.replicas.into() } else { 0 };
+        } else {
+            while self.grow_new() || self.shrink_old(pods, now) {}
+        }
+        let sets = || self.old.iter().chain([&self.new]);
+        let live = || pods.iter().filter(|pod| !pod.terminating);
+        let orphans = live().filter(|pod| sets().all(|set| set.revision != pod.revision));
+        let mut changes: Vec<_> = orphans.map(|pod| Change::Delete(pod.id)).collect();
+        for set in sets() {
+            let own: Vec<_> = live().filter(|pod| pod.revision == set.revision).collect();
+            let missing = set.wanted - own.len() as i64;
+            changes.extend((0..missing).map(|_| Change::Create(set.revision)));
+            let surplus = victims(own, (-missing).max(0) as usize, now);
+            changes.extend(surplus.into_iter().map(Change::Delete));
+        }
+        changes
+    }
+
+    /// Whether `kubectl rollout status` would return. Old pods may still be draining.
+    pub fn is_complete(&self, pods: &[Pod], now: Time) -> bool {
+        let live = pods.iter().filter(|pod| !pod.terminating).count();
+        self.old.is_empty()
+            && live == self.replicas as usize
+            && self.available(self.new, pods, now) == i64::from(self.replicas)
+    }
+
+    fn most_pods(&self, replicas: u32) -> i64 {
+        match replicas {
+            0 => 0,
+            _ => i64::from(replicas) + i64::from(self.strategy.bounds(replicas).0),
+        }
+    }
+
+    fn wanted(&self) -> i64 {
+        self.new.wanted + self.old.iter().map(|set| set.wanted).sum::<i64>()
+    }
+
+    /// Pods beyond what the set wants are about to be deleted, the unready first, and do not count.
+    fn available(&self, set: ReplicaSet, pods: &[Pod], now: Time) -> i64 {
+        let available = pods.iter().filter(|pod| {
+            let ready_for = pod.ready_since.map(|since| now.since(since));
+            pod.revision == set.revision
+                && !pod.terminating
+                && ready_for >= Some(self.strategy.min_ready)
+        });
+        set.wanted.min(available.count() as i64)
+    }
+
+    fn grow_new(&mut self) -> bool {
+        let room = (self.most_pods(self.replicas) - self.wanted()).max(0);
+        let wanted = (self.new.wanted + room).min(self.replicas.into());
+        std::mem::replace(&mut self.new.wanted, wanted) != wanted
+    }
+
+    fn shrink_old(&mut self, pods: &[Pod], now: Time) -> bool {
+        let before = self.wanted();
+        let floor = i64::from(self.replicas - self.strategy.bounds(self.replicas).1);
+        let new_available = self.available(self.new, pods, now);
+        let mut budget = before - floor - (self.new.wanted - new_available);
+        if budget <= 0 {
+            return false;
+        }
+        let available = |set: &ReplicaSet| self.available(*set, pods, now);
+        let old_available: Vec<_> = self.old.iter().map(available).collect();
+        for (set, available) in self.old.iter_mut().zip(&old_available) {
+            let unavailable = (set.wanted - available).min(budget);
+            set.wanted -= unavailable;
+            budget -= unavailable;
+        }
+        let mut spare = (new_available + old_available.iter().sum::<i64>() - floor).max(0);
+        for set in &mut self.old {
+            let taken = set.wanted.min(spare);
+            set.wanted -= taken;
+            spare -= taken;
+        }
+        self.old.retain(|set| set.wanted > 0);
+        self.wanted() != before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::{Strategy, *};
+
+    const NOW: Time = Time(1_000_000_000);
+
+    fn strategy(max_surge: Pods, max_unavailable: Pods) -> Strategy {
+        Strategy {
+            max_surge,
+            max_unavailable,
+            ..Strategy::from(&Local::default())
+        }
+    }
+
+    /// A deployment whose pods turn ready only when told to, and never finish terminating.
+    struct World {
+        deployment: Deployment,
+        pods: Vec<Pod>,
+    }
+
+    impl World {
+        fn new(replicas: u32, strategy: Strategy) -> Self {
+            let deployment = Deployment::new(replicas, strategy);
+            let pods = Vec::new();
+            let mut world = Self { deployment, pods };
+            while world.ready_one() {}
+            world
+        }
+
+        fn sync(&mut self) {
+            for change in self.deployment.reconcile(&self.pods, NOW) {
+                match change {
+                    Change::Delete(id) => self.pods[id as usize].terminating = true,
+                    Change::Create(revision) => self.pods.push(Pod {
+                        id: self.pods.len() as u64,
+                        revision,
+                        running: true,
+                        ..Pod::default()
+                    }),
+                }
+            }
+        }
+
+        fn ready_one(&mut self) -> bool {
+            self.sync();
+            let waiting = |pod: &&mut Pod| !pod.terminating && pod.ready_since.is_none();
+            let pod = self.pods.iter_mut().find(waiting);
+            let found = pod.map(|pod| pod.ready_since = Some(NOW)).is_some();
+            self.sync();
+            found
+        }
+
+        fn live(&self, filter: impl Fn(&Pod) -> bool) -> u32 {
+            let live = self.pods.iter().filter(|pod| !pod.terminating);
+            live.filter(|pod| filter(pod)).count() as u32
+        }
+
+        fn old_and_new(&mut self) -> [u32; 2] {
+            self.sync();
+            [1, 2].map(|revision| self.live(|pod| pod.revision == revision))
+        }
+    }
+
+    #[test]
+    fn surge_rounds_up_and_unavailable_rounds_down() {
+        let quarter = Strategy::from(&Local::default());
+        assert_eq!(
+            [1, 4, 10].map(|n| quarter.bounds(n)),
+            [(1, 0), (1, 1), (3, 2)]
+        );
+        assert_eq!(
+            strategy(Pods::Count(0), Pods::Percent(10)).bounds(4),
+            (0, 1)
+        );
+        assert_eq!(strategy(Pods::Count(0), Pods::Count(9)).bounds(4), (0, 4));
+    }
+
+    #[test]
+    fn a_rollout_is_complete_while_every_old_pod_still_drains() {
+        let mut world = World::new(4, Strategy::from(&Local::default()));
+        world.deployment.roll_out();
+        let mut seen = vec![world.old_and_new()];
+        while world.ready_one() {
+            seen.push(world.old_and_new());
+        }
+        assert_eq!(seen, [[3, 2], [2, 3], [1, 4], [0, 4], [0, 4]]);
+        assert_eq!(world.pods.len(), 8);
+        assert!(world.deployment.is_complete(&world.pods, NOW));
+    }
+
+    #[test]
+    fn scaling_in_mid_rollout_is_proportional() {
+        let mut world = World::new(10, strategy(Pods::Count(3), Pods::Count(2)));
+        world.deployment.roll_out();
+        assert_eq!(world.old_and_new(), [8, 5]);
+        world.deployment.scale(15);
+        assert_eq!(world.old_and_new(), [11, 7]);
+        world.deployment.scale(0);
+        assert_eq!(world.old_and_new(), [0, 0]);
+    }
+
+    #[test]
+    fn recreate_waits_until_the_old_pods_are_gone() {
+        let mut recreate = Strategy::from(&Local::default());
+        recreate.recreate = true;
+        let mut world = World::new(2, recreate);
+        world.deployment.roll_out();
+        assert_eq!([world.old_and_new(), world.old_and_new()], [[0, 0]; 2]);
+        world.pods.clear();
+        assert_eq!(world.old_and_new(), [0, 2]);
+    }
+
+    #[test]
+    fn a_pod_is_available_only_after_min_ready() {
+        let mut patient = Strategy::from(&Local::default());
+        patient.min_ready = Duration::from_secs(5);
+        let world = World::new(1, patient);
+        let complete = |at| world.deployment.is_complete(&world.pods, at);
+        assert!(!complete(NOW) && complete(NOW + patient.min_ready));
+    }
+
+    #[test]
+    fn victims_go_in_the_order_of_a_replica_set() {
+        let pod = |id, ready_s: Option<u64>, restarts, deletion_cost| Pod {
+            id,
+            running: id != 9,
+            ready_since: ready_s.map(|s| NOW - Duration::from_secs(s)),
+            restarts,
+            deletion_cost,
+            ..Pod::default()
+        };
+        let pods = [
+            pod(1, Some(900), 0, 0),
+            pod(2, Some(900), 1, 0),
+            // These two were ready for the same power of two, so the lower id goes first.
+            pod(4, Some(40), 0, 0),
+            pod(3, Some(60), 0, 0),
+            pod(6, Some(5), 0, 0),
+            pod(7, Some(900), 0, -1),
+            pod(8, None, 0, 100),
+            pod(9, None, 0, 200),
+        ];
+        let order = victims(pods.iter().collect(), 99, NOW);
+        assert_eq!(order, [9, 8, 7, 6, 3, 4, 2, 1]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_rollout_keeps_within_its_bounds(replicas in 1..20u32, surge in 0..120u32, unavailable in 0..120u32) {
+            let strategy = strategy(Pods::Percent(surge), Pods::Percent(unavailable));
+            let (surge, unavailable) = strategy.bounds(replicas);
+            let mut world = World::new(replicas, strategy);
+            world.deployment.roll_out();
+            while world.ready_one() {
+                prop_assert!(world.live(|_| true) <= replicas + surge);
+                prop_assert!(world.live(|pod| pod.ready_since.is_some()) >= replicas - unavailable);
+            }
+            prop_assert_eq!(world.old_and_new(), [0, replicas]);
+        }
+
+        #[test]
+        fn any_mix_of_steps_settles_on_the_newest_revision(
+            surge in 0..4u32,
+            unavailable in 0..4u32,
+            steps in prop::collection::vec((prop::option::of(0..12u32), 0..4), 1..8),
+        ) {
+            let mut world = World::new(5, strategy(Pods::Count(surge), Pods::Count(unavailable)));
+            for (replicas, progress) in steps {
+                match replicas {
+                    Some(replicas) => world.deployment.scale(replicas),
+                    None => _ = world.deployment.roll_out(),
+                }
+                (0..progress).for_each(|_| _ = world.ready_one());
+            }
+            while world.ready_one() {}
+            let newest = world.live(|pod| pod.revision == world.deployment.revision());
+            prop_assert_eq!(newest, world.deployment.replicas());
+            prop_assert!(world.deployment.is_complete(&world.pods, NOW));
+        }
+    }
+}

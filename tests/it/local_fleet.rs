@@ -1,0 +1,299 @@
+//! The local fleet against shell scripts that stand for servers, with no players.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use drainproof::fleet::Fleet;
+use drainproof::fleet::local::LocalFleet;
+use drainproof::history::{Clock, Event, PodEvent, Record, Recorder, StoppedBy, Time};
+use drainproof::scenario::{self, Disruption, Hook, Local, Probe, Rollout, Scenario, Span, Text};
+use tempfile::TempDir;
+
+use crate::harness::{BINARY, PATIENCE, processes_in};
+
+/// Turns ready, and exits with 0 on SIGTERM.
+const POLITE: &str = "trap 'exit 0' TERM; touch $POD_NAME; sleep 999 & wait";
+/// Turns ready, ignores SIGTERM, and has a child in a session of its own.
+const DEAF: &str = "trap '' TERM; setsid sleep 999 & touch $POD_NAME; wait";
+
+fn shell(script: &str) -> Vec<Text> {
+    ["sh", "-c", script].map(|word| Text(word.into())).into()
+}
+
+fn probe(script: &str) -> Probe {
+    Probe {
+        exec: Some(shell(script)),
+        period: Span(Duration::from_millis(200)),
+        timeout: Span::seconds(60),
+        ..Probe::default()
+    }
+}
+
+fn spec(script: &str) -> Local {
+    Local {
+        replicas: 1,
+        command: Some(shell(script)),
+        readiness: probe("test -e $POD_NAME"),
+        ..Local::default()
+    }
+}
+
+struct Rig {
+    fleet: LocalFleet,
+    records: Arc<Mutex<Vec<Record>>>,
+    clock: Clock,
+    folder: TempDir,
+}
+
+impl Rig {
+    fn new(local: Local) -> Self {
+        drainproof::cli::install_crypto();
+        let folder = tempfile::tempdir().unwrap();
+        let mut scenario = Scenario {
+            name: "fleet".into(),
+            load: Default::default(),
+            rules: Default::default(),
+            bot: Default::default(),
+            fleet: Some(scenario::Fleet::Local(Box::new(local))),
+            steps: Vec::new(),
+            expect: Default::default(),
+            folder: folder.path().into(),
+            text: String::new(),
+            secrets: Default::default(),
+        };
+        scenario.bot.script = Some("bot.lua".into());
+        scenario.secrets.add("hunter22");
+        let (clock, records) = (Clock::start(), Arc::<Mutex<Vec<_>>>::default());
+        let sink = records.clone();
+        let recorder = Recorder::new(clock, move |record| sink.lock().unwrap().push(record));
+        let fleet = LocalFleet::with_program(&scenario, recorder, folder.path(), BINARY.as_ref());
+        Self {
+            fleet: fleet.unwrap(),
+            records,
+            clock,
+            folder,
+        }
+    }
+
+    async fn start(local: Local) -> Self {
+        let rig = Self::new(local);
+        rig.fleet.start().await.unwrap();
+        rig
+    }
+
+    async fn step(&self, step: Disruption) {
+        let done = tokio::time::timeout(PATIENCE, self.fleet.disrupt(&step)).await;
+        done.unwrap_or_else(|_| panic!("{}", self.fleet.waiting_for())).unwrap();
+    }
+
+    fn events(&self, name: &str) -> Vec<(Time, PodEvent)> {
+        let records = self.records.lock().unwrap();
+        let of_pod = records.iter().filter_map(|record| match &record.event {
+            Event::Pod { pod, change } if pod == name => Some((record.at, change.clone())),
+            _ => None,
+        });
+        of_pod.collect()
+    }
+
+    /// A pod's events by name, without those that depend on when it was looked at.
+    fn story(&self, name: &str) -> String {
+        let words = self.events(name).into_iter().filter_map(|(_, event)| {
+            Some(match event {
+                PodEvent::Created { .. } => "created".into(),
+                PodEvent::Running { .. } => "running".into(),
+                PodEvent::Ready(true) => "ready".into(),
+                PodEvent::Stopping { by, .. } => format!("stopping:{by:?}"),
+                PodEvent::HookStarted => "hook".into(),
+                PodEvent::HookEnded { error: None } => "hook-ended".into(),
+                PodEvent::HookEnded { .. } => "hook-failed".into(),
+                PodEvent::Signalled => "sigterm".into(),
+                PodEvent::Exited(exit) => format!("exited:{}", exit.code.unwrap()),
+                PodEvent::Gone => "gone".into(),
+                _ => return None,
+            })
+        });
+        words.collect::<Vec<String>>().join(" ")
+    }
+
+    async fn when(&self, name: &str, wanted: impl Fn(&PodEvent) -> bool) -> Time {
+        let looking = async {
+            loop {
+                match self.events(name).iter().find(|(_, event)| wanted(event)) {
+                    Some((at, _)) => return *at,
+                    None => tokio::time::sleep(Duration::from_millis(20)).await,
+                }
+            }
+        };
+        let found = tokio::time::timeout(PATIENCE, looking).await;
+        found.unwrap_or_else(|_| panic!("{:?}", self.events(name)))
+    }
+
+    async fn stop(self) {
+        self.fleet.stop().await.unwrap();
+        crate::harness::wait_for("every process to end", || {
+            processes_in(self.folder.path()).is_empty().then_some(())
+        });
+    }
+}
+
+fn stopping(event: &PodEvent) -> bool {
+    matches!(event, PodEvent::Stopping { .. })
+}
+
+fn exited(event: &PodEvent) -> bool {
+    matches!(event, PodEvent::Exited(_))
+}
+
+#[tokio::test]
+async fn a_rollout_runs_the_hook_then_sigterm_and_starts_the_new_version() {
+    let mut local = spec(&format!("echo v$VERSION hunter22 $(PORT); {POLITE}"));
+    local.pre_stop = Some(Hook::Exec(shell("echo $POD_NAME")));
+    let rig = Rig::start(local).await;
+    let env = [("VERSION".into(), Text("2".into()))].into();
+    rig.step(Disruption::Rollout(Rollout { env, ..Rollout::default() })).await;
+    assert_eq!(
+        rig.story("session-1"),
+        "created running ready stopping:Deletion hook hook-ended sigterm exited:0 gone"
+    );
+    let ready = rig.when("session-2", |e| *e == PodEvent::Ready(true)).await;
+    assert!(ready <= rig.when("session-1", stopping).await);
+    let log = |name| std::fs::read_to_string(rig.folder.path().join("pods").join(name)).unwrap();
+    let port = rig.fleet.pods()[0].address.port();
+    assert_eq!(log("session-2.log"), format!("v2 [secret] {port}\n"));
+    assert_eq!(log("session-1.hook.log"), "session-1\n");
+    let used = |e: &PodEvent| matches!(e, PodEvent::Usage { memory_bytes: 1.., .. });
+    rig.when("session-2", used).await;
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_hook_that_never_returns_leaves_two_seconds_and_sigkill_reaches_every_child() {
+    let mut local = spec(DEAF);
+    local.grace = Span::seconds(1);
+    local.pre_stop = Some(Hook::Exec(shell("sleep 999")));
+    let rig = Rig::start(local).await;
+    rig.step(Disruption::Scale(0)).await;
+    assert_eq!(
+        rig.story("session-1"),
+        "created running ready stopping:Deletion hook sigterm exited:137 gone"
+    );
+    let told = rig.when("session-1", stopping).await;
+    assert!(rig.when("session-1", exited).await.since(told) >= Duration::from_secs(3));
+    assert!(!rig.events("session-1").iter().any(|(_, e)| *e == PodEvent::Asked { ready: false }));
+    crate::harness::wait_for("the pod's children to end", || {
+        processes_in(rig.folder.path()).is_empty().then_some(())
+    });
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_failed_hook_gives_its_error_and_sigterm_follows() {
+    let mut local = spec("touch $POD_NAME; exec sleep 999");
+    local.pre_stop = Some(Hook::Exec(vec![Text("./no-such-hook".into())]));
+    let rig = Rig::start(local).await;
+    rig.step(Disruption::Evict(1)).await;
+    assert_eq!(
+        rig.story("session-1"),
+        "created running ready stopping:Eviction hook hook-failed sigterm exited:143 gone"
+    );
+    assert!(format!("{:?}", rig.events("session-1")).contains("cannot run `./no-such-hook`"));
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn the_service_lags_and_readiness_is_asked_directly() {
+    let mut local = spec("trap 'rm $POD_NAME' TERM; touch $POD_NAME; while :; do sleep 9 & wait; done");
+    local.grace = Span::seconds(999);
+    let lag = local.routing_lag.0;
+    let rig = Rig::start(local).await;
+    let mut door = rig.fleet.front_door();
+    assert_eq!(*door.borrow(), [format!("ws://{}", rig.fleet.pods()[0].address)]);
+    rig.fleet.set_replicas(0);
+    door.wait_for(Vec::is_empty).await.unwrap();
+    assert!(rig.clock.now().since(rig.when("session-1", stopping).await) >= lag);
+    rig.when("session-1", |e| *e == PodEvent::Asked { ready: false }).await;
+    assert_eq!(rig.fleet.waiting_for(), "session-1 is still stopping");
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_killed_pod_gets_no_notice_and_its_replacement_waits_to_start() {
+    let mut local = spec(POLITE);
+    local.pre_stop = Some(Hook::Sleep(Span::seconds(30)));
+    local.startup_delay = Span::seconds(1);
+    let rig = Rig::start(local).await;
+    rig.step(Disruption::Kill(1)).await;
+    assert_eq!(rig.story("session-1"), "created running ready stopping:Kill exited:137 gone");
+    let [(created, _), (running, _), ..] = rig.events("session-2")[..] else {
+        panic!("no replacement");
+    };
+    assert!(running.since(created) >= Duration::from_secs(1));
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_failed_liveness_probe_restarts_in_place_and_a_second_exit_backs_off() {
+    let mut local = spec(POLITE);
+    local.liveness = Some(probe("test ! -e sick"));
+    let rig = Rig::start(local).await;
+    std::fs::write(rig.folder.path().join("sick"), "").unwrap();
+    let backs_off = |e: &PodEvent| matches!(e, PodEvent::Note(note) if note.contains("in 10s"));
+    rig.when("session-1", backs_off).await;
+    let life = format!("running ready stopping:{:?} sigterm exited:0", StoppedBy::Liveness);
+    assert!(rig.story("session-1").starts_with(&format!("created {life} running")));
+    assert!(rig.fleet.waiting_for().contains("waits to restart"));
+    rig.step(Disruption::Scale(0)).await;
+    assert!(rig.story("session-1").ends_with("stopping:Deletion gone"));
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_scale_in_takes_the_pod_that_is_not_ready() {
+    let rig = Rig::start(Local { replicas: 3, ..spec(POLITE) }).await;
+    std::fs::remove_file(rig.folder.path().join("session-2")).unwrap();
+    rig.when("session-2", |e| *e == PodEvent::Ready(false)).await;
+    rig.step(Disruption::Scale(2)).await;
+    let names: Vec<_> = rig.fleet.pods().into_iter().map(|pod| pod.name).collect();
+    assert_eq!(names, ["session-1", "session-3"]);
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_scale_in_during_a_rollout_ends_with_only_new_pods() {
+    let rig = Rig::start(Local { replicas: 4, ..spec(POLITE) }).await;
+    let rollout = rig.step(Disruption::Rollout(Rollout::default()));
+    tokio::join!(biased; rollout, rig.step(Disruption::Scale(2)));
+    let pods = rig.fleet.pods();
+    assert_eq!(pods.len(), 2);
+    for pod in pods {
+        let new = PodEvent::Created { revision: "2".into(), node: None };
+        assert!(pod.ready && rig.events(&pod.name)[0].1 == new);
+    }
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_start_is_a_set_up_error_in_its_own_words() {
+    let rig = Rig::new(spec("echo no config for hunter22 >&2; exit 4"));
+    let error = rig.fleet.start().await.unwrap_err().to_string();
+    assert!(error.starts_with("session-1 exited with 4: no config for [secret]"), "{error}");
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_deploy_command_finds_the_pods_and_its_failure_is_an_error() {
+    let rig = Rig::start(spec(POLITE)).await;
+    let exec = |script| Disruption::Exec(shell(script).into_iter().map(|word| word.0).collect());
+    rig.step(exec("kill $POD_PIDS")).await;
+    rig.when("session-1", exited).await;
+    let failed = rig.fleet.disrupt(&exec("echo no chart; exit 3")).await;
+    assert_eq!(failed.unwrap_err().to_string(), "the exec step's `sh` exited with 3: no chart");
+
+    rig.step(exec("(until test -e go; do sleep 0.1; done; echo alive) &")).await;
+    std::fs::write(rig.folder.path().join("go"), "").unwrap();
+    crate::harness::wait_for("what the command left running to write", || {
+        let log = std::fs::read_to_string(rig.folder.path().join("exec.log")).unwrap();
+        log.ends_with("alive\n").then_some(())
+    });
+    rig.stop().await;
+}
