@@ -78,15 +78,20 @@ pub fn main() -> ExitCode {
         .with_target(false)
         .with_writer(std::io::stderr)
         .init();
+    install_crypto();
+    let exit = cli.command.run().unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {error}");
+        Exit::Error
+    });
+    ExitCode::from(exit as u8)
+}
+
+/// Must come before any HTTP client is built.
+pub fn install_crypto() {
     // It fails only if a provider is installed already.
     #[expect(
         deprecated,
         reason = "ring is the provider that kube uses, and a far smaller C build"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let exit = cli.command.run().unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "error: {error}");
-        Exit::Error
-    });
-    ExitCode::from(exit as u8)
 }

@@ -34,6 +34,9 @@ impl Scenario {
         self.check_load()?;
         let hz = (0.001..=1000.0).contains(&self.bot.input_hz);
         require(hz, "bot.input_hz", "must be from 0.001 to 1000")?;
+        if let Some(Fleet::Local(local)) = &self.fleet {
+            local.check(&self.steps)?;
+        }
         for (at, step) in self.steps.iter().enumerate() {
             let path = format!("steps.{at}");
             let timeout = step.timeout.is_none_or(|span| !span.0.is_zero());

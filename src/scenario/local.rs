@@ -6,8 +6,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Pods, Span, Text};
+use super::check::{Invalid, require};
+use super::{Action, Disruption, Pods, Span, Step, Text};
 use crate::protocol::Fault;
+
+const NO_PROGRAM: &str = "give the program and its arguments";
+const OWN_PORT: &str = "PORT cannot be set: each pod is given a free port of its own";
+const REFERENCE_ONLY: &str =
+    "`fault` and `capacity` are only for the reference server, and `command` replaces it";
 
 /// Child processes, treated as a kubelet and a Deployment treat pods.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -123,44 +129,52 @@ impl Local {
     pub const MAX_REPLICAS: u32 = 1000;
 
     /// Refuses what Kubernetes would refuse, and what would silently have no effect.
-    /// The message begins with the key at fault.
-    pub fn check(&self) -> Result<(), String> {
-        let refuse = |text: &str| Err(format!("fleet.local.{text}"));
+    pub(super) fn check(&self, steps: &[Step]) -> Result<(), Invalid> {
+        let refuse = |wrong: bool, key: &str, message: &str| {
+            require(!wrong, &format!("fleet.local.{key}"), message)
+        };
         let zero = |pods| matches!(pods, Pods::Count(0) | Pods::Percent(0));
-        if self.replicas > Self::MAX_REPLICAS {
-            return refuse(&format!("replicas may be {} at most", Self::MAX_REPLICAS));
-        }
-        if self.command.as_ref().is_some_and(Vec::is_empty) {
-            return refuse("command is empty: give the program and its arguments");
-        }
-        if self.command.is_some() && self.fault.is_some() {
-            return refuse("fault breaks only the reference server: remove it, or `command`");
-        }
-        if self.command.is_some() && self.capacity.is_some() {
-            return refuse("capacity is only for the reference server: remove it, or `command`");
-        }
-        if self.env.contains_key("PORT") {
-            return refuse("env must not set PORT: each pod is given a free port of its own");
-        }
-        if zero(self.max_surge) && zero(self.max_unavailable) && !self.recreate {
-            return refuse("max_unavailable may not be 0 when max_surge is 0");
-        }
+        let too_many = format!("the local fleet runs {} pods at most", Self::MAX_REPLICAS);
+        let own = self.command.is_some();
+        refuse(self.replicas > Self::MAX_REPLICAS, "replicas", &too_many)?;
+        refuse(
+            self.command.as_ref().is_some_and(Vec::is_empty),
+            "command",
+            NO_PROGRAM,
+        )?;
+        refuse(own && self.fault.is_some(), "fault", REFERENCE_ONLY)?;
+        refuse(own && self.capacity.is_some(), "capacity", REFERENCE_ONLY)?;
+        refuse(self.env.contains_key("PORT"), "env.PORT", OWN_PORT)?;
+        let stuck = zero(self.max_surge) && zero(self.max_unavailable) && !self.recreate;
+        refuse(stuck, "max_unavailable", "may not be 0 when max_surge is 0")?;
         match &self.pre_stop {
-            Some(Hook::Exec(command)) if command.is_empty() => {
-                return refuse("pre_stop.exec is empty: give the program and its arguments");
-            }
-            Some(Hook::Sleep(sleep)) if *sleep > self.grace => {
-                return refuse("pre_stop.sleep is longer than `grace`, which Kubernetes refuses");
+            Some(Hook::Exec(command)) => refuse(command.is_empty(), "pre_stop", NO_PROGRAM)?,
+            Some(Hook::Sleep(sleep)) => {
+                let message = "the sleep is longer than `grace`, which Kubernetes refuses";
+                refuse(*sleep > self.grace, "pre_stop", message)?;
             }
             _ => {}
         }
-        let probes = [
+        for (key, probe) in [
             ("readiness", Some(&self.readiness)),
             ("liveness", self.liveness.as_ref()),
-        ];
-        for (key, probe) in probes {
+        ] {
             if let Some(problem) = probe.and_then(Probe::problem) {
-                return refuse(&format!("{key} {problem}"));
+                refuse(true, key, problem)?;
+            }
+        }
+        for (at, step) in steps.iter().enumerate() {
+            let path = format!("steps.{at}");
+            match &step.action {
+                Action::Disrupt(Disruption::Scale(to)) => {
+                    require(*to <= Self::MAX_REPLICAS, &path, &too_many)?;
+                }
+                Action::Disrupt(Disruption::Rollout(new)) => {
+                    require(!new.env.contains_key("PORT"), &path, OWN_PORT)?;
+                    let own = own || new.command.is_some();
+                    require(!own || new.fault.is_none(), &path, REFERENCE_ONLY)?;
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -186,47 +200,45 @@ impl Probe {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::scenario::parse;
 
     #[test]
-    fn each_mistake_is_named_by_its_key() {
-        assert_eq!(Local::default().check(), Ok(()));
-        type Mistake = fn(&mut Local);
-        let mistakes: [(&str, Mistake); 10] = [
-            ("replicas", |l| l.replicas = 1001),
-            ("command", |l| l.command = Some(vec![])),
-            ("fault", |l| {
-                l.command = Some(vec![Text("node".into())]);
-                l.fault = Some(Fault::Crashes);
-            }),
-            ("capacity", |l| {
-                l.command = Some(vec![Text("node".into())]);
-                l.capacity = Some(3);
-            }),
-            ("env", |l| {
-                l.env.insert("PORT".into(), Text("80".into()));
-            }),
-            ("max_unavailable", |l| {
-                (l.max_surge, l.max_unavailable) = (Pods::Count(0), Pods::Percent(0));
-            }),
-            ("pre_stop.exec", |l| l.pre_stop = Some(Hook::Exec(vec![]))),
-            ("pre_stop.sleep", |l| {
-                l.pre_stop = Some(Hook::Sleep(Span::seconds(31)));
-            }),
-            ("readiness", |l| l.readiness.period = Span::default()),
-            ("liveness", |l| {
-                let probe = l.liveness.insert(Probe::default());
-                (probe.tcp, probe.path) = (true, Some("/".into()));
-            }),
+    fn each_mistake_is_refused_with_its_reason() {
+        let mistakes = [
+            ("replicas: 1001", "[]", "1000 pods at most"),
+            ("command: []", "[]", "give the program"),
+            (
+                "command: [node], fault: crashes",
+                "[]",
+                "only for the reference",
+            ),
+            (
+                "command: [node], capacity: 3",
+                "[]",
+                "only for the reference",
+            ),
+            ("env: {PORT: 80}", "[]", "PORT cannot be set"),
+            ("max_surge: 0, max_unavailable: 0%", "[]", "may not be 0"),
+            ("pre_stop: {exec: []}", "[]", "give the program"),
+            ("pre_stop: {sleep: 31s}", "[]", "longer than `grace`"),
+            ("readiness: {period: 0s}", "[]", "above 0"),
+            ("readiness: {failures: 0}", "[]", "at least 1"),
+            ("liveness: {tcp: true, path: /}", "[]", "only one of"),
+            ("", "[scale: 1001]", "1000 pods at most"),
+            ("", "[rollout: {env: {PORT: 1}}]", "PORT cannot be set"),
+            (
+                "command: [node]",
+                "[rollout: {fault: crashes}]",
+                "only for the reference",
+            ),
         ];
-        for (key, mistake) in mistakes {
-            let mut local = Local::default();
-            mistake(&mut local);
-            let message = local.check().unwrap_err();
-            assert!(
-                message.starts_with(&format!("fleet.local.{key} ")),
-                "{message}"
-            );
+        for (local, steps, reason) in mistakes {
+            let text =
+                format!("load: {{players: 3}}\nfleet: {{local: {{{local}}}}}\nsteps: {steps}");
+            let error = parse(&text, "s.yaml", ".".as_ref(), &[])
+                .unwrap_err()
+                .to_string();
+            assert!(error.contains(reason), "{error}");
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use drainproof::fleet::Fleet;
 use drainproof::fleet::local::LocalFleet;
 use drainproof::history::{Clock, Event, PodEvent, Record, Recorder, StoppedBy, Time};
-use drainproof::scenario::{self, Disruption, Hook, Local, Probe, Rollout, Scenario, Span, Text};
+use drainproof::scenario::{self, Disruption, Hook, Local, Probe, Rollout, Span, Text};
 use tempfile::TempDir;
 
 use crate::harness::{BINARY, PATIENCE, processes_in};
@@ -49,18 +49,9 @@ impl Rig {
     fn new(local: Local) -> Self {
         drainproof::cli::install_crypto();
         let folder = tempfile::tempdir().unwrap();
-        let mut scenario = Scenario {
-            name: "fleet".into(),
-            load: Default::default(),
-            rules: Default::default(),
-            bot: Default::default(),
-            fleet: Some(scenario::Fleet::Local(Box::new(local))),
-            steps: Vec::new(),
-            expect: Default::default(),
-            folder: folder.path().into(),
-            text: String::new(),
-            secrets: Default::default(),
-        };
+        let mut scenario =
+            scenario::parse("load: {players: 3}", "fleet", folder.path(), &[]).unwrap();
+        scenario.fleet = Some(scenario::Fleet::Local(Box::new(local)));
         scenario.bot.script = Some("bot.lua".into());
         scenario.secrets.add("hunter22");
         let (clock, records) = (Clock::start(), Arc::<Mutex<Vec<_>>>::default());
@@ -83,7 +74,8 @@ impl Rig {
 
     async fn step(&self, step: Disruption) {
         let done = tokio::time::timeout(PATIENCE, self.fleet.disrupt(&step)).await;
-        done.unwrap_or_else(|_| panic!("{}", self.fleet.waiting_for())).unwrap();
+        done.unwrap_or_else(|_| panic!("{}", self.fleet.waiting_for()))
+            .unwrap();
     }
 
     fn events(&self, name: &str) -> Vec<(Time, PodEvent)> {
@@ -150,7 +142,11 @@ async fn a_rollout_runs_the_hook_then_sigterm_and_starts_the_new_version() {
     local.pre_stop = Some(Hook::Exec(shell("echo $POD_NAME")));
     let rig = Rig::start(local).await;
     let env = [("VERSION".into(), Text("2".into()))].into();
-    rig.step(Disruption::Rollout(Rollout { env, ..Rollout::default() })).await;
+    rig.step(Disruption::Rollout(Rollout {
+        env,
+        ..Rollout::default()
+    }))
+    .await;
     assert_eq!(
         rig.story("session-1"),
         "created running ready stopping:Deletion hook hook-ended sigterm exited:0 gone"
@@ -161,7 +157,15 @@ async fn a_rollout_runs_the_hook_then_sigterm_and_starts_the_new_version() {
     let port = rig.fleet.pods()[0].address.port();
     assert_eq!(log("session-2.log"), format!("v2 [secret] {port}\n"));
     assert_eq!(log("session-1.hook.log"), "session-1\n");
-    let used = |e: &PodEvent| matches!(e, PodEvent::Usage { memory_bytes: 1.., .. });
+    let used = |e: &PodEvent| {
+        matches!(
+            e,
+            PodEvent::Usage {
+                memory_bytes: 1..,
+                ..
+            }
+        )
+    };
     rig.when("session-2", used).await;
     rig.stop().await;
 }
@@ -179,7 +183,11 @@ async fn a_hook_that_never_returns_leaves_two_seconds_and_sigkill_reaches_every_
     );
     let told = rig.when("session-1", stopping).await;
     assert!(rig.when("session-1", exited).await.since(told) >= Duration::from_secs(3));
-    assert!(!rig.events("session-1").iter().any(|(_, e)| *e == PodEvent::Asked { ready: false }));
+    assert!(
+        !rig.events("session-1")
+            .iter()
+            .any(|(_, e)| *e == PodEvent::Asked { ready: false })
+    );
     crate::harness::wait_for("the pod's children to end", || {
         processes_in(rig.folder.path()).is_empty().then_some(())
     });
@@ -202,16 +210,21 @@ async fn a_failed_hook_gives_its_error_and_sigterm_follows() {
 
 #[tokio::test]
 async fn the_service_lags_and_readiness_is_asked_directly() {
-    let mut local = spec("trap 'rm $POD_NAME' TERM; touch $POD_NAME; while :; do sleep 9 & wait; done");
+    let mut local =
+        spec("trap 'rm $POD_NAME' TERM; touch $POD_NAME; while :; do sleep 9 & wait; done");
     local.grace = Span::seconds(999);
     let lag = local.routing_lag.0;
     let rig = Rig::start(local).await;
     let mut door = rig.fleet.front_door();
-    assert_eq!(*door.borrow(), [format!("ws://{}", rig.fleet.pods()[0].address)]);
+    assert_eq!(
+        *door.borrow(),
+        [format!("ws://{}", rig.fleet.pods()[0].address)]
+    );
     rig.fleet.set_replicas(0);
     door.wait_for(Vec::is_empty).await.unwrap();
     assert!(rig.clock.now().since(rig.when("session-1", stopping).await) >= lag);
-    rig.when("session-1", |e| *e == PodEvent::Asked { ready: false }).await;
+    rig.when("session-1", |e| *e == PodEvent::Asked { ready: false })
+        .await;
     assert_eq!(rig.fleet.waiting_for(), "session-1 is still stopping");
     rig.stop().await;
 }
@@ -223,7 +236,10 @@ async fn a_killed_pod_gets_no_notice_and_its_replacement_waits_to_start() {
     local.startup_delay = Span::seconds(1);
     let rig = Rig::start(local).await;
     rig.step(Disruption::Kill(1)).await;
-    assert_eq!(rig.story("session-1"), "created running ready stopping:Kill exited:137 gone");
+    assert_eq!(
+        rig.story("session-1"),
+        "created running ready stopping:Kill exited:137 gone"
+    );
     let [(created, _), (running, _), ..] = rig.events("session-2")[..] else {
         panic!("no replacement");
     };
@@ -239,8 +255,14 @@ async fn a_failed_liveness_probe_restarts_in_place_and_a_second_exit_backs_off()
     std::fs::write(rig.folder.path().join("sick"), "").unwrap();
     let backs_off = |e: &PodEvent| matches!(e, PodEvent::Note(note) if note.contains("in 10s"));
     rig.when("session-1", backs_off).await;
-    let life = format!("running ready stopping:{:?} sigterm exited:0", StoppedBy::Liveness);
-    assert!(rig.story("session-1").starts_with(&format!("created {life} running")));
+    let life = format!(
+        "running ready stopping:{:?} sigterm exited:0",
+        StoppedBy::Liveness
+    );
+    assert!(
+        rig.story("session-1")
+            .starts_with(&format!("created {life} running"))
+    );
     assert!(rig.fleet.waiting_for().contains("waits to restart"));
     rig.step(Disruption::Scale(0)).await;
     assert!(rig.story("session-1").ends_with("stopping:Deletion gone"));
@@ -249,9 +271,14 @@ async fn a_failed_liveness_probe_restarts_in_place_and_a_second_exit_backs_off()
 
 #[tokio::test]
 async fn a_scale_in_takes_the_pod_that_is_not_ready() {
-    let rig = Rig::start(Local { replicas: 3, ..spec(POLITE) }).await;
+    let rig = Rig::start(Local {
+        replicas: 3,
+        ..spec(POLITE)
+    })
+    .await;
     std::fs::remove_file(rig.folder.path().join("session-2")).unwrap();
-    rig.when("session-2", |e| *e == PodEvent::Ready(false)).await;
+    rig.when("session-2", |e| *e == PodEvent::Ready(false))
+        .await;
     rig.step(Disruption::Scale(2)).await;
     let names: Vec<_> = rig.fleet.pods().into_iter().map(|pod| pod.name).collect();
     assert_eq!(names, ["session-1", "session-3"]);
@@ -260,13 +287,20 @@ async fn a_scale_in_takes_the_pod_that_is_not_ready() {
 
 #[tokio::test]
 async fn a_scale_in_during_a_rollout_ends_with_only_new_pods() {
-    let rig = Rig::start(Local { replicas: 4, ..spec(POLITE) }).await;
+    let rig = Rig::start(Local {
+        replicas: 4,
+        ..spec(POLITE)
+    })
+    .await;
     let rollout = rig.step(Disruption::Rollout(Rollout::default()));
     tokio::join!(biased; rollout, rig.step(Disruption::Scale(2)));
     let pods = rig.fleet.pods();
     assert_eq!(pods.len(), 2);
     for pod in pods {
-        let new = PodEvent::Created { revision: "2".into(), node: None };
+        let new = PodEvent::Created {
+            revision: "2".into(),
+            node: None,
+        };
         assert!(pod.ready && rig.events(&pod.name)[0].1 == new);
     }
     rig.stop().await;
@@ -276,7 +310,10 @@ async fn a_scale_in_during_a_rollout_ends_with_only_new_pods() {
 async fn a_server_that_cannot_start_is_a_set_up_error_in_its_own_words() {
     let rig = Rig::new(spec("echo no config for hunter22 >&2; exit 4"));
     let error = rig.fleet.start().await.unwrap_err().to_string();
-    assert!(error.starts_with("session-1 exited with 4: no config for [secret]"), "{error}");
+    assert!(
+        error.starts_with("session-1 exited with 4: no config for [secret]"),
+        "{error}"
+    );
     rig.stop().await;
 }
 
@@ -287,9 +324,13 @@ async fn a_deploy_command_finds_the_pods_and_its_failure_is_an_error() {
     rig.step(exec("kill $POD_PIDS")).await;
     rig.when("session-1", exited).await;
     let failed = rig.fleet.disrupt(&exec("echo no chart; exit 3")).await;
-    assert_eq!(failed.unwrap_err().to_string(), "the exec step's `sh` exited with 3: no chart");
+    assert_eq!(
+        failed.unwrap_err().to_string(),
+        "the exec step's `sh` exited with 3: no chart"
+    );
 
-    rig.step(exec("(until test -e go; do sleep 0.1; done; echo alive) &")).await;
+    rig.step(exec("(until test -e go; do sleep 0.1; done; echo alive) &"))
+        .await;
     std::fs::write(rig.folder.path().join("go"), "").unwrap();
     crate::harness::wait_for("what the command left running to write", || {
         let log = std::fs::read_to_string(rig.folder.path().join("exec.log")).unwrap();

@@ -1,6 +1,9 @@
 //! The one integration test binary. Each module drives the real program over real sockets.
 
-mod reference_tier;
-#[allow(dead_code, reason = "some of it serves only the tests that are opt-in or behind a feature")]
+#[allow(
+    dead_code,
+    reason = "some of it serves only the tests that are opt-in or behind a feature"
+)]
 mod harness;
 mod local_fleet;
+mod reference_tier;

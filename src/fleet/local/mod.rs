@@ -25,7 +25,7 @@ use super::{Error, Fleet, exec};
 use crate::history::{PodName, Recorder, StoppedBy};
 use crate::protocol::QUEUE_PATH;
 use crate::scaling::rollout::Strategy;
-use crate::scenario::{self, Action, Disruption, Local, Probe, Rollout, Scenario, Text};
+use crate::scenario::{self, Disruption, Local, Probe, Rollout, Scenario, Text};
 
 /// How long the first pods may take to turn ready, beyond their probe's initial delay.
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -74,12 +74,6 @@ impl LocalFleet {
         let Some(scenario::Fleet::Local(spec)) = &scenario.fleet else {
             return Err("the scenario has no `fleet.local`".into());
         };
-        spec.check()?;
-        for step in &scenario.steps {
-            if let Action::Disrupt(disruption) = &step.action {
-                check(spec, disruption).map_err(|why| format!("step `{}`: {why}", step.action))?;
-            }
-        }
         let exec = exec::Context::with_program(scenario, out, program)?;
         let logs = exec.log.with_file_name("pods");
         std::fs::create_dir_all(&logs)
@@ -231,7 +225,6 @@ impl LocalFleet {
     }
 
     async fn carry_out(&self, step: &Disruption) -> Result<(), Error> {
-        check(&self.cluster.spec, step)?;
         let removes = !matches!(step, Disruption::Scale(to) if *to >= self.replicas());
         match step {
             Disruption::Rollout(rollout) => self.cluster.change(|state| {
@@ -243,7 +236,7 @@ impl LocalFleet {
             Disruption::Kill(count) => self.remove(*count, StoppedBy::Kill),
             Disruption::Evict(count) => self.remove(*count, StoppedBy::Eviction),
             Disruption::Exec(command) => exec::run(command, self.exec_env(), &self.exec).await?,
-            Disruption::DrainNode(_) => {}
+            Disruption::DrainNode(_) => return Err("the local fleet has no nodes".into()),
         }
         // Pods that another step or an autoscaler stops later are not this step's to wait for.
         let mut leaving = Vec::new();
@@ -338,28 +331,6 @@ impl Fleet for LocalFleet {
             Ok(ended.map_err(|_| format!("some pods outlived SIGKILL by {STOP_LIMIT:?}"))?)
         })
     }
-}
-
-/// Refuses a step that would not do here what it says.
-fn check(spec: &Local, step: &Disruption) -> Result<(), String> {
-    Err(match step {
-        Disruption::DrainNode(_) => "the local fleet has no nodes; use `evict`".into(),
-        Disruption::Scale(replicas) if *replicas > Local::MAX_REPLICAS => {
-            format!("the local fleet runs {} pods at most", Local::MAX_REPLICAS)
-        }
-        Disruption::Rollout(Rollout { image: Some(_), .. }) => {
-            "the local fleet has no images; give the new `command` or `env`".into()
-        }
-        Disruption::Rollout(new) if new.env.contains_key("PORT") => {
-            "`env` must not set PORT: each pod is given a free port of its own".into()
-        }
-        Disruption::Rollout(new)
-            if new.fault.is_some() && (new.command.is_some() || spec.command.is_some()) =>
-        {
-            "`fault` breaks only the reference server: remove it, or `command`".into()
-        }
-        _ => return Ok(()),
-    })
 }
 
 /// The reference tier takes its flags from the environment, so it gets none of the user's own.
