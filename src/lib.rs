@@ -5,6 +5,7 @@ pub mod cli;
 pub mod fleet;
 pub mod history;
 pub mod protocol;
+pub mod report;
 pub mod scaling;
 pub mod scenario;
 pub mod server;

@@ -13,7 +13,7 @@ use crate::history::{Latencies, Stat, StepKind};
 pub const REPORT_FORMAT: u32 = 1;
 
 /// The result of one run.
-#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Judgement {
     pub format: u32,
     pub verdict: Verdict,
@@ -67,12 +67,13 @@ pub struct Judgement {
     pub rtt: Latencies,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
     Fail,
     /// The run proves nothing.
+    #[default]
     Inconclusive,
 }
 

@@ -1,0 +1,264 @@
+//! What every format says of a run, as plain text.
+
+use std::cmp::Reverse;
+
+use super::text::{count, counted, millis, number, or_dash, percent, plain, seconds};
+use crate::verdict::{Cause, Finding, Judgement, Loss, Summary, Tally, Verdict};
+
+/// The word that a report leads with. The first four stand for the four exit codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    Pass,
+    Fail,
+    Error,
+    Inconclusive,
+    Warning,
+}
+
+impl From<Verdict> for Mark {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Pass => Self::Pass,
+            Verdict::Fail => Self::Fail,
+            Verdict::Inconclusive => Self::Inconclusive,
+        }
+    }
+}
+
+impl From<&Finding> for Mark {
+    fn from(finding: &Finding) -> Self {
+        if finding.fails {
+            Self::Fail
+        } else {
+            Self::Warning
+        }
+    }
+}
+
+impl Mark {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Pass => "PASS",
+            Self::Fail => "FAIL",
+            Self::Error => "ERROR",
+            Self::Inconclusive => "INCONCLUSIVE",
+            Self::Warning => "WARNING",
+        }
+    }
+
+    pub fn sign(self) -> char {
+        match self {
+            Self::Pass => '✓',
+            Self::Fail | Self::Error => '✗',
+            Self::Inconclusive => '?',
+            Self::Warning => '!',
+        }
+    }
+}
+
+/// The top of every report.
+pub struct Headline {
+    pub mark: Mark,
+    pub name: String,
+    /// Most important first.
+    pub reasons: Vec<String>,
+}
+
+impl Headline {
+    pub fn of(run: &Judgement) -> Self {
+        let mut mark = Mark::from(run.verdict);
+        let mut reasons: Vec<_> = run.reasons.iter().map(|reason| plain(reason)).collect();
+        if let Some(error) = &run.error {
+            reasons.retain(|reason| !reason.contains(&plain(error)));
+            if mark == Mark::Fail {
+                reasons.push(format!("the run then stopped: {}", plain(error)));
+            } else {
+                mark = Mark::Error;
+                reasons.insert(0, plain(error));
+            }
+        }
+        let simulated = if run.simulated { " (simulated)" } else { "" };
+        let name = plain(&run.name) + simulated;
+        Self {
+            mark,
+            name,
+            reasons,
+        }
+    }
+}
+
+/// The matches that one cause lost, on all pods.
+pub struct Blame<'a> {
+    pub cause: Cause,
+    pub matches: u64,
+    /// Largest first, and never empty.
+    pub losses: Vec<&'a Loss>,
+}
+
+impl<'a> Blame<'a> {
+    /// The cause that lost most comes first.
+    pub fn all(run: &'a Judgement) -> Vec<Self> {
+        let mut losses: Vec<_> = run.losses.iter().collect();
+        losses.sort_by_key(|loss| (loss.cause, Reverse(loss.matches)));
+        let mut blames: Vec<_> = (losses.chunk_by(|a, b| a.cause == b.cause))
+            .map(|losses| Self {
+                cause: losses[0].cause,
+                matches: losses.iter().map(|loss| loss.matches).sum(),
+                losses: losses.to_vec(),
+            })
+            .collect();
+        blames.sort_by_key(|blame| Reverse(blame.matches));
+        blames
+    }
+
+    /// The pod that lost most, whose evidence stands for the rest.
+    pub fn worst(&self) -> &'a Loss {
+        self.losses[0]
+    }
+
+    /// As in "12 on session-1, 9 on session-0, 4 on 2 more pods".
+    pub fn pods(&self, most: usize) -> String {
+        let (named, rest) = self.losses.split_at(most.min(self.losses.len()));
+        let mut parts: Vec<_> = (named.iter())
+            .map(|loss| format!("{} on {}", count(loss.matches), pod_name(&loss.pod)))
+            .collect();
+        if !rest.is_empty() {
+            let matches = count(rest.iter().map(|loss| loss.matches).sum());
+            parts.push(format!(
+                "{matches} on {}",
+                counted(rest.len() as u64, "more pod")
+            ));
+        }
+        parts.join(", ")
+    }
+}
+
+pub fn pod_name(pod: &Option<String>) -> String {
+    plain(pod.as_deref().unwrap_or("an unknown pod"))
+}
+
+/// The first finding of each kind, failures first, with how many more there are like it.
+pub fn findings(run: &Judgement) -> Vec<(&Finding, String)> {
+    let mut kinds: Vec<(&Finding, u64)> = Vec::new();
+    for finding in &run.findings {
+        let alike = |first: &Finding| (first.kind, first.fails) == (finding.kind, finding.fails);
+        match kinds.iter_mut().find(|(first, _)| alike(first)) {
+            Some((_, more)) => *more += 1,
+            None => kinds.push((finding, 0)),
+        }
+    }
+    kinds.sort_by_key(|(finding, _)| !finding.fails);
+    let what = |first: &Finding, more| match more {
+        0 => plain(&first.what),
+        _ => format!("{} (and {} more like it)", plain(&first.what), count(more)),
+    };
+    (kinds
+        .into_iter()
+        .map(|(first, more)| (first, what(first, more))))
+    .collect()
+}
+
+/// The run's main figures, each with its label. What was not measured is left out.
+pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
+    let matches = &run.matches;
+    let mut played = format!(
+        "{} completed, {} lost",
+        count(matches.completed),
+        count(matches.lost)
+    );
+    if matches.unknown > 0 {
+        played += &format!(", {} unknown", count(matches.unknown));
+    }
+    if matches.exposed > 0 {
+        played += &format!("; {} live on a pod that was told to stop", exposed(run));
+    }
+    let players = format!(
+        "{} at the peak, at {} Hz; the run took {}",
+        count(run.players.peak),
+        number(run.input_hz),
+        seconds(run.duration_s)
+    );
+    let reconnects = &run.reconnects.gap_ms;
+    [
+        ("Matches", Some(played)),
+        ("Players", Some(players)),
+        ("RTT", spread(&run.rtt_ms)),
+        ("Uptime", run.uptime_percent.map(percent)),
+        ("Disconnects", tallies(&run.disconnects)),
+        ("Refusals", tallies(&run.refusals)),
+        (
+            "Reconnects",
+            spread(reconnects).map(|gap| format!("{}; gap {gap}", count(reconnects.count))),
+        ),
+        ("Generator", generator(run)),
+    ]
+    .into_iter()
+    .filter_map(|(label, figure)| Some((label, figure?)))
+    .collect()
+}
+
+pub fn generator(run: &Judgement) -> Option<String> {
+    let generator = &run.generator;
+    let coped = if generator.saturated {
+        "SATURATED: "
+    } else {
+        ""
+    };
+    let (sent, due) = (count(generator.inputs_sent), count(generator.inputs_due));
+    let lag = millis(generator.lag_ms.p99?);
+    Some(format!("{coped}lag p99 {lag}, {sent} of {due} inputs sent"))
+}
+
+pub fn exposed(run: &Judgement) -> String {
+    let about = if run.matches.exposed_inferred {
+        "about "
+    } else {
+        ""
+    };
+    format!("{about}{}", count(run.matches.exposed))
+}
+
+fn spread(summary: &Summary) -> Option<String> {
+    let [p50, p95, p99, max] =
+        [summary.p50, summary.p95, summary.p99, summary.max].map(|ms| or_dash(ms, millis));
+    (summary.count > 0).then(|| format!("p50 {p50}, p95 {p95}, p99 {p99}, max {max}"))
+}
+
+fn tallies(tallies: &[Tally]) -> Option<String> {
+    let (named, rest) = tallies.split_at(tallies.len().min(2));
+    let mut parts: Vec<_> = (named.iter())
+        .map(|tally| format!("{} × {}", count(tally.count), plain(&tally.what)))
+        .collect();
+    if !rest.is_empty() {
+        parts.push(counted(rest.iter().map(|tally| tally.count).sum(), "other"));
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+/// An expectation or a step, with how it went.
+pub struct Check {
+    pub mark: Mark,
+    pub name: String,
+    pub detail: String,
+}
+
+pub fn expectations(run: &Judgement) -> Vec<Check> {
+    (run.expectations.iter())
+        .map(|checked| Check {
+            mark: checked.verdict.into(),
+            name: plain(&checked.name),
+            detail: plain(&checked.detail),
+        })
+        .collect()
+}
+
+/// Their names are numbered, since two steps may have one label.
+pub fn steps(run: &Judgement) -> Vec<Check> {
+    (run.steps.iter().zip(1..))
+        .map(|(step, number)| Check {
+            mark: step.verdict.into(),
+            name: format!("{number}. {}", plain(&step.label)),
+            detail: plain(&step.detail),
+        })
+        .collect()
+}

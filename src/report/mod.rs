@@ -1,0 +1,76 @@
+//! A judgement, rendered for people and for machines.
+//!
+//! Every format takes its words from `digest`, so that they agree. Any string of a judgement may
+//! hold text from a server: each format passes it through `text::plain` and its own escaping.
+
+mod digest;
+#[cfg(test)]
+mod fixture;
+mod html;
+mod junit;
+mod markdown;
+pub mod terminal;
+pub mod text;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::verdict::Judgement;
+
+pub const JSON: &str = "report.json";
+pub const HTML: &str = "report.html";
+pub const JUNIT: &str = "junit.xml";
+pub const MARKDOWN: &str = "summary.md";
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the report {}: {source}; free some space or choose another --out", path.display())]
+pub struct Error {
+    path: PathBuf,
+    source: io::Error,
+}
+
+/// Writes every report of a run into its folder, replacing any that are there.
+pub fn write_all(folder: &Path, judgement: &Judgement) -> Result<(), Error> {
+    write(folder, JSON, json(judgement))?;
+    write(folder, HTML, html::run(judgement))?;
+    write(folder, JUNIT, junit::run(judgement))?;
+    write(folder, MARKDOWN, markdown::run(judgement))
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("reports are plain data") + "\n"
+}
+
+fn write(folder: &Path, name: &str, content: impl AsRef<[u8]>) -> Result<(), Error> {
+    let path = folder.join(name);
+    std::fs::write(&path, content).map_err(|source| Error { path, source })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_json_has_the_promised_keys_and_server_text_as_it_came() {
+        let folder = tempfile::tempdir().unwrap();
+        write_all(folder.path(), &fixture::failure()).unwrap();
+        let text = std::fs::read_to_string(folder.path().join(JSON)).unwrap();
+        let json: serde_json::Value = serde_json::from_str(&text).unwrap();
+        assert_eq!(json["format"], 1);
+        assert_eq!(json["verdict"], "fail");
+        assert_eq!(json["players"]["peak"], 3000);
+        assert_eq!(json["matches"]["lost"], 3);
+        assert_eq!(json["lost_matches"][0]["cause"], "grace-too-short");
+        assert_eq!(json["lost_matches"][0]["seen"], fixture::HOSTILE);
+        assert_eq!(json["rtt_ms"]["count"], 1000);
+        assert_eq!(json["uptime_percent"], 99.98);
+        assert!(!text.contains('\x1b'));
+    }
+
+    #[test]
+    fn a_folder_that_is_not_there_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = write_all(&folder.path().join("gone"), &fixture::pass()).unwrap_err();
+        assert!(error.to_string().contains("gone/report.json"), "{error}");
+    }
+}
