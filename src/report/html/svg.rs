@@ -25,10 +25,6 @@ impl Canvas {
         self.path(class, Path::default().line([from, to]));
     }
 
-    pub fn dot(&mut self, class: &str, (x, y): Point, radius: f64) {
-        self.0 += &format!(r#"<circle class="{class}" cx="{x:.1}" cy="{y:.1}" r="{radius}"/>"#);
-    }
-
     /// `at` is level with the middle of the letters.
     pub fn text(&mut self, class: &str, (x, y): Point, text: &str) {
         let (y, text) = (y + 4.0, escaped(text));
