@@ -1,6 +1,8 @@
 //! The pods under test. A fleet takes actions and records what its pods do; it never judges.
 
 pub mod exec;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
 pub mod local;
 mod process;
 mod procfs;

@@ -37,6 +37,9 @@ impl Scenario {
         if let Some(Fleet::Local(local)) = &self.fleet {
             local.check(&self.steps)?;
         }
+        if let Some(Fleet::Kubernetes(section)) = &self.fleet {
+            section.check()?;
+        }
         for (at, step) in self.steps.iter().enumerate() {
             let path = format!("steps.{at}");
             let timeout = step.timeout.is_none_or(|span| !span.0.is_zero());

@@ -1,0 +1,51 @@
+# An identity for `drainproof run`. Delete the rules of steps that you do not use.
+# A `drain_node` step also needs ../drain-node-rbac.yaml.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drainproof
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drainproof
+rules:
+  # Every run
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [session-tier]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods, events]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/log, pods/proxy]
+    verbs: [get]
+  # rollout and scale
+  - apiGroups: [apps]
+    resources: [deployments, deployments/scale]
+    resourceNames: [session-tier]
+    verbs: [patch]
+  # kill
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  # evict and drain_node
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # workers
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, delete]
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drainproof
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drainproof}
+subjects:
+  - {kind: ServiceAccount, name: drainproof}

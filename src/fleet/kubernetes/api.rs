@@ -1,0 +1,219 @@
+//! The connection to the API server of the cluster that the user named, and of no other.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig, NamedContext};
+use kube::{Client, Config};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use crate::fleet::Error;
+use crate::scenario;
+
+/// Longer than an admission webhook may take by default.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+/// Ends a connection that went dead without a reset. Watches and workers speak far more often.
+const READ_DEADLINE: Duration = Duration::from_secs(30);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Connection {
+    pub client: Client,
+    pub url: String,
+    /// None for the in-cluster identity.
+    context: Option<NamedContext>,
+}
+
+impl Connection {
+    pub async fn open(section: &scenario::Kubernetes) -> Result<Self, Error> {
+        let (mut config, context) = if section.in_cluster {
+            let config = Config::incluster()
+                .map_err(|error| format!("`in_cluster` works only inside a pod: {error}"))?;
+            (config, None)
+        } else {
+            let (config, context) = from_kubeconfig(section.context.as_deref()).await?;
+            (config, Some(context))
+        };
+        // The client would wait out a 429 by itself, and so hide a budget that forbids an eviction.
+        config.default_retry = false;
+        config.read_timeout = Some(READ_DEADLINE);
+        let url = config.cluster_url.to_string();
+        let url = url.trim_end_matches('/').to_owned();
+        let client = Client::try_from(config)
+            .map_err(|error| format!("cannot make a client for {url}: {error}"))?;
+        Ok(Self {
+            client,
+            url,
+            context,
+        })
+    }
+
+    /// How the cluster was named, for people.
+    pub fn name(&self) -> String {
+        match &self.context {
+            Some(context) => format!("context {}", context.name),
+            None => "this pod's cluster".to_owned(),
+        }
+    }
+
+    /// A command line for the user to paste, aimed at this cluster.
+    pub fn kubectl(&self, arguments: &str) -> String {
+        match &self.context {
+            Some(context) => format!("kubectl --context {} {arguments}", quoted(&context.name)),
+            None => format!("kubectl {arguments}"),
+        }
+    }
+
+    /// The variables that aim a user's kubectl or helm at this cluster and `namespace`.
+    ///
+    /// The first file in `KUBECONFIG` wins, so a small one that holds no credentials, written to
+    /// `folder`, is enough to replace the current context.
+    pub fn aim(&self, namespace: &str, folder: &Path) -> Result<Vec<(String, String)>, Error> {
+        let Some(named) = &self.context else {
+            return Ok(Vec::new());
+        };
+        let mut context = named.context.clone().unwrap_or_default();
+        context.namespace = Some(namespace.to_owned());
+        let text = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": named.name,
+            "contexts": [{"name": named.name, "context": context}],
+        });
+        let file = folder.join("context.kubeconfig");
+        std::fs::write(&file, text.to_string())
+            .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
+        let theirs = (std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()))
+            .or_else(|| Some(OsString::from(std::env::home_dir()?.join(".kube/config"))))
+            .unwrap_or_default();
+        // The command runs in the scenario's folder, where a relative path would miss.
+        let files = ([file].into_iter().chain(std::env::split_paths(&theirs)))
+            .filter_map(|file| std::path::absolute(file).ok())
+            .collect::<Vec<PathBuf>>();
+        let list = std::env::join_paths(files)?.to_string_lossy().into_owned();
+        Ok(vec![("KUBECONFIG".to_owned(), list)])
+    }
+}
+
+async fn from_kubeconfig(wanted: Option<&str>) -> Result<(Config, NamedContext), Error> {
+    let file = Kubeconfig::read();
+    let known = (file.iter().flat_map(|file| &file.contexts))
+        .map(|context| context.name.as_str())
+        .collect::<Vec<_>>();
+    let known = match known.as_slice() {
+        [] => "no kubeconfig with a context was found".to_owned(),
+        names => format!("your kubeconfig has: {}", names.join(", ")),
+    };
+    let wanted = wanted.ok_or_else(|| {
+        format!(
+            "this run stops pods, so it never assumes the current context. Name one with \
+             --set fleet.kubernetes.context=NAME ({known}), or set fleet.kubernetes.in_cluster \
+             inside a pod"
+        )
+    })?;
+    let file = file.map_err(|error| format!("cannot read your kubeconfig: {error}"))?;
+    let context = (file.contexts.iter().find(|context| context.name == wanted))
+        .ok_or_else(|| format!("there is no context {wanted:?}; {known}"))?
+        .clone();
+    let options = KubeConfigOptions {
+        context: Some(wanted.to_owned()),
+        ..Default::default()
+    };
+    let config = (Config::from_custom_kubeconfig(file, &options).await)
+        .map_err(|error| format!("cannot use context {wanted}: {error}"))?;
+    Ok((config, context))
+}
+
+/// `word` as a shell would need it.
+pub fn quoted(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/@=".contains(c);
+    if word.chars().all(plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// Why a request came to nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    /// None if the API server gave no answer.
+    pub status: Option<u16>,
+    message: String,
+}
+
+impl Failure {
+    /// Whether the same request may succeed later.
+    pub fn may_pass(&self) -> bool {
+        matches!(self.status, None | Some(429 | 500..))
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        if let kube::Error::Api(status) = &error {
+            let causes = status.details.iter().flat_map(|details| &details.causes);
+            let message = causes
+                .filter(|cause| !status.message.contains(&cause.message))
+                .fold(status.message.clone(), |all, cause| {
+                    format!("{all} {}", cause.message)
+                });
+            let status = Some(status.code);
+            return Self { status, message };
+        }
+        let mut root: &dyn std::error::Error = &error;
+        while let Some(source) = root.source() {
+            root = source;
+        }
+        Self {
+            status: None,
+            message: root.to_string(),
+        }
+    }
+}
+
+/// Makes a request once, within a deadline.
+pub async fn once<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    let late = |_| Failure {
+        status: None,
+        message: format!("no answer within {REQUEST_DEADLINE:?}"),
+    };
+    Ok(timeout(REQUEST_DEADLINE, request).await.map_err(late)??)
+}
+
+/// Makes a request that is safe to repeat until it succeeds or is refused for good, telling
+/// `put_off` of each failure that it outlasts. The caller enforces the deadline.
+pub async fn insist<T, F: Future<Output = kube::Result<T>>>(
+    request: impl Fn() -> F,
+    put_off: impl Fn(&Failure),
+) -> Result<T, Failure> {
+    loop {
+        match once(request()).await {
+            Err(failure) if failure.may_pass() => put_off(&failure),
+            outcome => return outcome,
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Counts as done a request about an object that has already gone, or been replaced.
+pub fn unless_gone<T>(outcome: Result<T, Failure>) -> Result<(), Failure> {
+    match outcome {
+        Err(failure) if !matches!(failure.status, Some(404 | 409)) => Err(failure),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pasted_command_keeps_a_name_as_one_word() {
+        assert_eq!(quoted("arn:aws:eks:1:cluster/a"), "arn:aws:eks:1:cluster/a");
+        assert_eq!(quoted("it's; rm"), r"'it'\''s; rm'");
+    }
+}

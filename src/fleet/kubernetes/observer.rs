@@ -1,0 +1,310 @@
+//! Watches the workload, its pods and their events, and records what the tracker makes of them.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use k8s_openapi::api::core::v1::{Event as ClusterEvent, Pod};
+use kube::api::{Api, DynamicObject, LogParams};
+use kube::runtime::watcher::{self, Event as Seen, watcher};
+use kube::{Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::{sleep, sleep_until, timeout};
+
+use super::api::RETRY_PAUSE;
+use super::pod;
+use super::tracker::Sighting;
+use super::view::View;
+use super::workload::Workload;
+use crate::history::{Event, PodEvent, Recorder, StoppedBy, Time};
+use crate::scenario::Secrets;
+
+/// Each watch is renewed this often, which bounds how long a dead connection goes unnoticed.
+const WATCH_S: u32 = 10;
+/// Not a whole second, so that each `Date` header narrows the clock offset further.
+const HEARTBEAT: Duration = Duration::from_millis(1130);
+const HEARTBEAT_DEADLINE: Duration = Duration::from_secs(5);
+const ASK_PAUSE: Duration = Duration::from_millis(400);
+/// Near its deadline a pod may have been killed already, and that is no sign that it drained.
+const ASK_MARGIN: Duration = Duration::from_millis(500);
+/// Later events wait behind a log, so that the history stays in order.
+const LOG_DEADLINE: Duration = Duration::from_secs(1);
+const LOG_LINES: i64 = 8;
+const LOG_BYTES: i64 = 8192;
+const LOGS_AT_ONCE: usize = 64;
+
+#[derive(Clone)]
+pub struct Observer {
+    pub client: Client,
+    pub workload: Workload,
+    pub game: String,
+    pub view: Arc<watch::Sender<View>>,
+    pub recorder: Recorder,
+    pub secrets: Secrets,
+}
+
+/// Follows objects through errors and expiry, for ever.
+pub fn follow<K>(api: Api<K>, config: watcher::Config) -> BoxStream<'static, Seen<K>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    watcher(api, config.timeout(WATCH_S))
+        .filter_map(|seen| async {
+            if let Err(error) = &seen {
+                tracing::debug!(%error, "a watch failed, and will resume");
+                sleep(RETRY_PAUSE).await;
+            }
+            seen.ok()
+        })
+        .boxed()
+}
+
+impl Observer {
+    /// Runs until it is dropped.
+    pub async fn run(self) {
+        tokio::join!(
+            self.watch_pods(),
+            self.watch_workload(),
+            self.watch_events(),
+            self.take_pulse(),
+            self.record()
+        );
+    }
+
+    fn now(&self) -> Time {
+        self.recorder.clock().now()
+    }
+
+    fn pods(&self) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &self.workload.namespace)
+    }
+
+    async fn watch_pods(&self) {
+        let config = watcher::Config::default().labels(&self.view.borrow().shape.selector);
+        let mut watch = follow(self.pods(), config);
+        let mut last_heard = Time::ZERO;
+        while let Some(seen) = watch.next().await {
+            let now = self.now();
+            self.view.send_modify(|view| match &seen {
+                Seen::Init => view.tracker.handle_list_began(),
+                Seen::InitDone => {
+                    if view.tracker.handle_list_ended(now) {
+                        self.recorder.event(Event::FleetUnseen { from: last_heard });
+                    }
+                    view.listed = true;
+                }
+                Seen::InitApply(pod) | Seen::Apply(pod) | Seen::Delete(pod) => {
+                    let uid = pod.uid().unwrap_or_default();
+                    let revision = self.workload.kind.revision(&self.workload.name, pod);
+                    let is_leftover = !view.listed && pod::is_over(pod);
+                    let is_known = view.tracker.get(&uid).is_some();
+                    if is_known || (revision.is_some() && !is_leftover) {
+                        view.tracker
+                            .handle_pod(pod, revision.unwrap_or_default(), now);
+                    }
+                    if matches!(seen, Seen::Delete(_)) {
+                        view.tracker.handle_deleted(&uid, now);
+                    }
+                }
+            });
+            if !matches!(seen, Seen::Init | Seen::InitApply(_)) {
+                last_heard = now;
+            }
+        }
+    }
+
+    async fn watch_workload(&self) {
+        let Workload {
+            api, name, kind, ..
+        } = &self.workload;
+        let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        let mut watch = follow::<DynamicObject>(api.clone(), config);
+        while let Some(seen) = watch.next().await {
+            let shape = match seen {
+                Seen::InitApply(object) | Seen::Apply(object) => kind.shape(&object),
+                Seen::Delete(_) => Err("it has been deleted".into()),
+                Seen::Init | Seen::InitDone => continue,
+            };
+            self.view.send_modify(|view| match shape {
+                Ok(shape) => view.shape = shape,
+                Err(error) => view.shape.unfinished = Some(error.to_string()),
+            });
+        }
+    }
+
+    async fn watch_events(&self) {
+        let events = Api::<ClusterEvent>::namespaced(self.client.clone(), &self.workload.namespace);
+        let config = watcher::Config::default().fields("involvedObject.kind=Pod");
+        let mut watch = follow(events, config);
+        while let Some(seen) = watch.next().await {
+            if let Seen::InitApply(event) | Seen::Apply(event) = seen {
+                (self.view).send_modify(|view| view.tracker.handle_event(&event, self.now()));
+            }
+        }
+    }
+
+    /// Notices an API server that is away, which a quiet watch cannot, and reads its clock.
+    async fn take_pulse(&self) {
+        let mut last_answer = self.now();
+        loop {
+            let sent = self.now();
+            let answer = async {
+                let request = http::Request::get("/version")
+                    .body(Vec::new().into())
+                    .ok()?;
+                let response = self.client.send(request).await.ok()?;
+                let (head, body) = response.into_parts();
+                let received = self.now();
+                body.collect_bytes().await.ok()?;
+                (!head.status.is_server_error()).then_some((head.headers, received))
+            };
+            let answer = timeout(HEARTBEAT_DEADLINE, answer).await.ok().flatten();
+            self.view.send_modify(|view| {
+                let Some((headers, received)) = answer else {
+                    if view.unseen_since.replace(last_answer).is_none() {
+                        tracing::warn!("the API server does not answer; the run goes on");
+                    }
+                    return;
+                };
+                let date = (headers.get(http::header::DATE)).and_then(|date| {
+                    let parser = jiff::fmt::rfc2822::DateTimeParser::new();
+                    parser.parse_timestamp(date.as_bytes()).ok()
+                });
+                if let Some(date) = date {
+                    view.tracker.calendar.learn(sent, date, received);
+                }
+                if let Some(from) = view.unseen_since.take() {
+                    tracing::info!("the API server is back");
+                    self.recorder.event(Event::FleetUnseen { from });
+                }
+                last_answer = received;
+            });
+            sleep(HEARTBEAT).await;
+        }
+    }
+
+    /// Records the tracker's sightings in order, and follows up each pod that is told to stop.
+    async fn record(&self) {
+        let batches = stream::unfold(self.view.subscribe(), |mut changes| async {
+            changes.changed().await.ok()?;
+            let mut batch = Vec::new();
+            self.view.send_if_modified(|view| {
+                batch = view.tracker.take_sightings();
+                view.unrecorded += batch.len();
+                false
+            });
+            Some((stream::iter(batch), changes))
+        });
+        let recorded = (batches.flatten().boxed())
+            .map(|sighting| self.with_log(sighting))
+            .buffered(LOGS_AT_ONCE)
+            .boxed()
+            .filter_map(|sighting| {
+                let Sighting {
+                    at,
+                    uid,
+                    pod,
+                    change,
+                } = sighting;
+                let drains = matches!(
+                    change,
+                    PodEvent::Stopping {
+                        by: StoppedBy::Deletion | StoppedBy::Eviction,
+                        ..
+                    }
+                );
+                self.recorder.event_at(at, Event::Pod { pod, change });
+                self.view.send_modify(|view| view.unrecorded -= 1);
+                std::future::ready(drains.then_some(uid))
+            });
+        let follow_up = |uid: String| async move {
+            tokio::join!(self.ask(&uid), self.time_hook(&uid));
+        };
+        recorded.boxed().for_each_concurrent(None, follow_up).await;
+    }
+
+    async fn with_log(&self, mut sighting: Sighting) -> Sighting {
+        match &mut sighting.change {
+            PodEvent::Exited(exit) if exit.code.is_some_and(|code| code != 0) => {
+                let restarted = (self.view.borrow().tracker.get(&sighting.uid))
+                    .is_some_and(|pod| pod.running.is_some());
+                let which = LogParams {
+                    container: Some(self.game.clone()),
+                    previous: restarted,
+                    tail_lines: Some(LOG_LINES),
+                    limit_bytes: Some(LOG_BYTES),
+                    ..Default::default()
+                };
+                let pods = self.pods();
+                if let Ok(Ok(log)) = timeout(LOG_DEADLINE, pods.logs(&sighting.pod, &which)).await
+                    // The kubelet answers in this way, with status 200, once the container is removed.
+                    && !log.starts_with("unable to retrieve container logs")
+                {
+                    let log = self.secrets.scrub_cut(&log);
+                    exit.log_tail = log.lines().map(str::to_owned).collect();
+                }
+            }
+            PodEvent::Note(text) | PodEvent::HookEnded { error: Some(text) } => {
+                *text = self.secrets.scrub(text);
+            }
+            _ => {}
+        }
+        sighting
+    }
+
+    /// Asks a stopping pod's readiness path until it says no. The kubelet's probes are too slow
+    /// to show whether a server began to drain.
+    async fn ask(&self, uid: &str) {
+        let mut last = None;
+        while last != Some(false) {
+            let question = (self.view.borrow().tracker.get(uid)).and_then(|pod| {
+                let (told, grace) = pod.stopping.filter(|_| pod.running.is_some())?;
+                let request = pod::readiness_request(&pod.object, &self.game)?;
+                Some((request, told + grace - ASK_MARGIN))
+            });
+            let Some((request, deadline)) = question else {
+                return;
+            };
+            let left = deadline.since(self.now());
+            let Ok(answer) = timeout(left, self.is_ready(request)).await else {
+                return;
+            };
+            if let Some(ready) = answer.filter(|_| answer != last) {
+                (self.view).send_modify(|view| view.tracker.handle_answer(uid, ready, self.now()));
+                last = answer;
+            }
+            sleep(ASK_PAUSE).await;
+        }
+    }
+
+    async fn is_ready(&self, request: http::Request<()>) -> Option<bool> {
+        let response = (self.client.send(request.map(|()| Vec::new().into())).await).ok()?;
+        let status = response.status();
+        if status.is_success() || status.is_redirection() {
+            return Some(true);
+        }
+        let body = response.into_body().collect_bytes().await.ok()?;
+        let body = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+        if body["kind"] == "Status" {
+            // The API server speaks for itself, not for the pod.
+            let message = body["message"].as_str()?;
+            return message.contains("connection refused").then_some(false);
+        }
+        Some(false)
+    }
+
+    /// Kubernetes reports no hook that ends well, but the end of a sleep can be worked out.
+    async fn time_hook(&self, uid: &str) {
+        let end = (self.view.borrow().tracker.get(uid)).and_then(|pod| {
+            let (told, grace) = pod.stopping?;
+            Some(told + pod.hook.as_ref()?.sleep.filter(|sleep| *sleep < grace)?)
+        });
+        if let Some(end) = end {
+            sleep_until(self.recorder.clock().instant(end).into()).await;
+            (self.view).send_modify(|view| view.tracker.handle_slept(uid, end));
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! The cluster and workload of a run, looked at and found fit before anything is changed.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+
+use super::access::Needs;
+use super::api::{Connection, once};
+use super::change::Change;
+use super::workers::Crew;
+use super::workload::{Shape, Workload};
+use crate::fleet::Error;
+use crate::scenario::{self, Action, Disruption, Nodes, Scenario};
+
+/// For a pod to be scheduled, pull its image and turn ready.
+pub(super) const START_UP: Duration = Duration::from_secs(60);
+/// What each further wave of a rollout may add, with the image on the nodes.
+const WAVE: Duration = Duration::from_secs(15);
+/// For the user's own deploy command: as long as helm waits by default.
+const COMMAND: Duration = Duration::from_secs(300);
+/// The kubelet may kill 2 s after the deadline, and takes a while to report it.
+const OVERRUN: Duration = Duration::from_secs(5);
+
+/// A workload that has only been read.
+pub struct Target {
+    pub(super) connection: Connection,
+    pub(super) workload: Workload,
+    /// The workload as it was found.
+    pub(super) found: Shape,
+    /// The name of the game container.
+    pub(super) game: String,
+    pub(super) crew: Option<Crew>,
+    pub(super) restore_image: bool,
+    steps: Vec<Disruption>,
+}
+
+impl Target {
+    /// Fails if the cluster is not named, a permission is missing or a step could not work.
+    pub async fn inspect(
+        scenario: &Scenario,
+        section: &scenario::Kubernetes,
+    ) -> Result<Self, Error> {
+        if scenario.bot.url.is_none() && scenario.bot.script.is_none() {
+            return Err("on a cluster, bot.url must say where players go first, \
+                        such as ws://matchmaker:7000/queue"
+                .into());
+        }
+        let steps = (scenario.steps.iter())
+            .filter_map(|step| match &step.action {
+                Action::Disrupt(disruption) => Some(disruption.clone()),
+                _ => None,
+            })
+            .collect::<Vec<_>>();
+        let connection = Connection::open(section).await?;
+        let workload = Workload::named(section, &connection)?;
+        let crew = (section.workers.as_ref())
+            .map(|workers| Crew::new(workers, &section.namespace, &connection));
+        needs(&workload, &steps, crew.as_ref())
+            .check(&connection)
+            .await?;
+        let found = workload.read().await?;
+        let mut target = Self {
+            game: found.game_container(section.container.as_deref())?,
+            restore_image: section.restore_image,
+            connection,
+            workload,
+            found,
+            crew,
+            steps,
+        };
+        for step in &target.steps {
+            target.check(step).await?;
+        }
+        let held = (scenario.steps.iter()).map(|step| match &step.action {
+            Action::Hold(span) | Action::Load { over: span, .. } => span.0,
+            Action::Disrupt(it) => {
+                (step.timeout).map_or(target.patience(it, target.most_pods()), |span| span.0)
+            }
+        });
+        // Before each step and after the last, a run may wait for matches.
+        let waits = (scenario.rules.length.0 * 2 + scenario.rules.queue_timeout.0)
+            .saturating_mul(scenario.steps.len() as u32 + 1);
+        let longest = held.fold(
+            scenario.load.ramp.0 + waits + 4 * START_UP,
+            Duration::saturating_add,
+        );
+        if let Some(crew) = &mut target.crew {
+            crew.lifetime = longest;
+            crew.rehearse().await?;
+        }
+        Ok(target)
+    }
+
+    async fn check(&self, step: &Disruption) -> Result<(), Error> {
+        let workload = &self.workload;
+        match step {
+            Disruption::Rollout(_) => {
+                if let Some(why) = self.found.cannot_roll {
+                    return Err(format!(
+                        "a rollout would not replace every pod of {workload}: {why}"
+                    )
+                    .into());
+                }
+            }
+            Disruption::DrainNode(Nodes::Named(node)) => {
+                let nodes = Api::<Node>::all(self.connection.client.clone());
+                (once(nodes.get(node)).await)
+                    .map_err(|why| format!("cannot drain node {node}: {why}"))?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn most_pods(&self) -> u32 {
+        let asked = self.steps.iter().filter_map(|step| match step {
+            Disruption::Scale(replicas) => Some(*replicas),
+            _ => None,
+        });
+        asked.fold(self.found.replicas, u32::max)
+    }
+
+    /// The longest that `step` should take on `replicas` pods.
+    pub(super) fn patience(&self, step: &Disruption, replicas: u32) -> Duration {
+        let drain = self.found.grace() + OVERRUN;
+        let in_turn = self.workload.kind.drains_in_turn();
+        let (pods, in_turn, extra) = match step {
+            Disruption::Rollout(_) => (replicas, in_turn, Duration::ZERO),
+            Disruption::Exec(_) => (replicas, in_turn, COMMAND),
+            Disruption::Scale(to) => (to.abs_diff(replicas), in_turn, Duration::ZERO),
+            Disruption::Kill(_) => (1, false, Duration::ZERO),
+            // A budget may let only one go at a time.
+            Disruption::Evict(pods) => (*pods, true, Duration::ZERO),
+            Disruption::DrainNode(_) => (replicas, true, Duration::ZERO),
+        };
+        let wave = WAVE + self.found.min_ready + if in_turn { drain } else { Duration::ZERO };
+        (START_UP + drain + extra).saturating_add(wave.saturating_mul(pods))
+    }
+
+    pub(super) fn image(&self) -> Option<String> {
+        self.found.container(&self.game)?.image.clone()
+    }
+
+    /// The commands that undo what the run may change, as far as that is known before it begins.
+    pub(super) fn undo_commands(&self) -> Vec<String> {
+        let mut changes = Vec::from_iter(self.crew.as_ref().map(Crew::removal));
+        for step in &self.steps {
+            let change = match step {
+                Disruption::Scale(_) => Some(Change::Replicas(self.found.replicas)),
+                Disruption::Rollout(rollout) if rollout.image.is_some() => {
+                    self.image().map(Change::Image)
+                }
+                _ => None,
+            };
+            changes.extend(change.filter(|change| !changes.contains(change)));
+        }
+        changes.iter().map(|change| change.command(self)).collect()
+    }
+
+    /// What is about to be disrupted, in one line.
+    pub(super) fn headline(&self) -> String {
+        format!(
+            "{} ({} replicas, grace {:?}) in namespace {} of {} ({})",
+            self.workload,
+            self.found.replicas,
+            self.found.grace(),
+            self.workload.namespace,
+            self.connection.name(),
+            self.connection.url
+        )
+    }
+
+    /// What a run would do to the cluster.
+    pub fn describe(&self) -> String {
+        let mut text = format!(
+            "On {}, with every permission in place, a run would:\n",
+            self.headline()
+        );
+        let mut would = |line: String| {
+            let _ = writeln!(text, "  - {line}");
+        };
+        would(match &self.crew {
+            Some(crew) => crew.describe(),
+            None => "run the players on this machine".to_owned(),
+        });
+        let mut kept = Vec::new();
+        let mut restored =
+            Vec::from_iter(self.crew.as_ref().map(|_| "delete the workers".to_owned()));
+        for step in &self.steps {
+            let (line, afterwards) = match step {
+                Disruption::Rollout(scenario::Rollout {
+                    image: Some(image), ..
+                }) => {
+                    let back =
+                        format!("set the image back to {}", self.image().unwrap_or_default());
+                    if !self.restore_image {
+                        kept = vec![format!(
+                            "leave the image at {image}, as `restore_image` is not set"
+                        )];
+                    }
+                    let line = format!("set the image of container {} to {image}", self.game);
+                    (line, self.restore_image.then_some(back))
+                }
+                Disruption::Rollout(_) => (
+                    "restart every pod, as `kubectl rollout restart` does".to_owned(),
+                    None,
+                ),
+                Disruption::Scale(to) => (
+                    format!("scale it to {to}"),
+                    Some(format!("scale it back to {}", self.found.replicas)),
+                ),
+                Disruption::Kill(pods) => (
+                    format!("delete {pods} of its pods with no time to drain"),
+                    None,
+                ),
+                Disruption::Evict(pods) => (
+                    format!("evict {pods} of its pods, within disruption budgets"),
+                    None,
+                ),
+                Disruption::DrainNode(nodes) => {
+                    let nodes = match nodes {
+                        Nodes::Count(count) => format!("the {count} node(s) with most of its pods"),
+                        Nodes::Named(node) => format!("node {node}"),
+                    };
+                    let line = format!("cordon {nodes} and evict its pods there, and no others");
+                    (line, Some("uncordon the nodes that it cordoned".to_owned()))
+                }
+                Disruption::Exec(command) => {
+                    let line = command
+                        .iter()
+                        .map(|word| super::api::quoted(word))
+                        .collect::<Vec<_>>();
+                    (
+                        format!("run `{}`, whose changes stay", line.join(" ")),
+                        None,
+                    )
+                }
+            };
+            would(line);
+            restored.extend(afterwards.filter(|it| !restored.contains(it)));
+        }
+        for line in restored.into_iter().chain(kept) {
+            would(format!("at the end, {line}"));
+        }
+        text
+    }
+}
+
+fn needs(workload: &Workload, steps: &[Disruption], crew: Option<&Crew>) -> Needs {
+    let mut needs = Needs::default();
+    let (here, name) = (
+        Some(workload.namespace.as_str()),
+        Some(workload.name.as_str()),
+    );
+    let resource = workload.resource();
+    needs.add(
+        &["get", "list", "watch"],
+        &resource,
+        here,
+        name,
+        "follow the workload",
+    );
+    needs.add(&["list", "watch"], "pods", here, None, "follow its pods");
+    needs.add(
+        &["list", "watch"],
+        "events",
+        here,
+        None,
+        "see failed hooks and probes",
+    );
+    needs.add(
+        &["get"],
+        "pods/log",
+        here,
+        None,
+        "quote a crashed server's last lines",
+    );
+    needs.add(
+        &["get"],
+        "pods/proxy",
+        here,
+        None,
+        "ask a stopping pod whether it drains",
+    );
+    for step in steps {
+        match step {
+            Disruption::Rollout(_) => needs.add(&["patch"], &resource, here, name, "roll it"),
+            Disruption::Scale(_) => {
+                needs.add(
+                    &["patch"],
+                    &format!("{resource}/scale"),
+                    here,
+                    name,
+                    "scale it",
+                );
+            }
+            Disruption::Kill(_) => needs.add(&["delete"], "pods", here, None, "kill pods"),
+            Disruption::Evict(_) | Disruption::DrainNode(_) => {
+                needs.add(&["create"], "pods/eviction", here, None, "evict pods");
+            }
+            Disruption::Exec(_) => {}
+        }
+        if let Disruption::DrainNode(nodes) = step {
+            let node = match nodes {
+                Nodes::Named(node) => Some(node.as_str()),
+                Nodes::Count(_) => None,
+            };
+            needs.add(&["get", "patch"], "nodes", None, node, "cordon a node");
+        }
+    }
+    if let Some(crew) = crew {
+        crew.add_needs(&mut needs);
+    }
+    needs
+}

@@ -1,0 +1,445 @@
+//! Turns what the API server shows of pods into the events of a history.
+//!
+//! A watch shows states, may skip some and may repeat others. So each event comes from comparing
+//! a state with what has been said of that pod already, and is said once. Pods are known by their
+//! UID, since a StatefulSet uses a name again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Event, Pod};
+use kube::ResourceExt;
+
+use super::calendar::Calendar;
+use super::pod::{self, Hook};
+use crate::history::{PodEvent, PodExit, PodName, StoppedBy, Time};
+
+/// A pod that fails in a loop would otherwise fill the history.
+const MOST_NOTES: usize = 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub at: Time,
+    pub uid: String,
+    pub pod: PodName,
+    pub change: PodEvent,
+}
+
+/// One pod, and what has been said of it.
+#[derive(Debug, Default)]
+pub struct Tracked {
+    pub uid: String,
+    pub name: PodName,
+    /// The pod as last seen.
+    pub object: Pod,
+    pub revision: String,
+    pub first_seen: Time,
+    pub ready: bool,
+    /// When it was told to stop, and its grace.
+    pub stopping: Option<(Time, Duration)>,
+    /// The id of the game container, while that runs.
+    pub running: Option<String>,
+    /// The hook that is under way.
+    pub hook: Option<Hook>,
+    /// Whether a `kill` step is about to delete it.
+    pub marked_for_kill: bool,
+    created: bool,
+    /// The ids of the containers whose end has been said.
+    ended: BTreeSet<String>,
+    /// Set when the event comes before the deletion, which is on another watch.
+    hook_failed: bool,
+    notes: BTreeSet<String>,
+    /// The time of its last event, which no later one may precede.
+    latest: Time,
+    unsent: Vec<Sighting>,
+}
+
+impl Tracked {
+    /// Whether the workload's controller counts it.
+    pub fn is_active(&self) -> bool {
+        self.stopping.is_none() && !pod::is_over(&self.object)
+    }
+
+    fn say(&mut self, at: Time, change: PodEvent) {
+        self.latest = self.latest.max(at);
+        self.unsent.push(Sighting {
+            at: self.latest,
+            uid: self.uid.clone(),
+            pod: self.name.clone(),
+            change,
+        });
+    }
+
+    fn announce(&mut self) {
+        if !std::mem::replace(&mut self.created, true) {
+            let revision = self.revision.clone();
+            let node = pod::node(&self.object).map(str::to_owned);
+            self.say(self.first_seen, PodEvent::Created { revision, node });
+        }
+    }
+
+    fn note(&mut self, at: Time, text: String) {
+        if self.notes.len() < MOST_NOTES && self.notes.insert(text.clone()) {
+            self.announce();
+            // A note is no step in the pod's life, so it holds back none of them.
+            let latest = self.latest;
+            self.say(at, PodEvent::Note(text));
+            self.latest = latest;
+        }
+    }
+
+    fn stop(&mut self, at: Time, grace: Duration, by: StoppedBy, game: &str) {
+        self.say(at, PodEvent::Stopping { grace, by });
+        let hook = pod::container(&self.object, game).and_then(pod::hook);
+        self.hook = hook.filter(|_| self.running.is_some() && by != StoppedBy::Kill);
+        if self.hook.is_some() {
+            self.say(at, PodEvent::HookStarted);
+        }
+        if self.hook_failed {
+            self.fail_hook(at);
+        }
+    }
+
+    fn fail_hook(&mut self, at: Time) {
+        self.hook_failed = false;
+        if let Some(Hook { action, .. }) = self.hook.take() {
+            // The kubelet keeps the hook's own words for its log.
+            let error = Some(format!("`{action}` failed (the kubelet's log says why)"));
+            self.say(at, PodEvent::HookEnded { error });
+        }
+    }
+
+    fn exit(&mut self, at: Time, end: Option<&ContainerStateTerminated>) {
+        self.ended.extend(self.running.take());
+        self.hook = None;
+        // The kubelet makes up a code for a container that it has lost sight of.
+        let end = end.filter(|end| end.reason.as_deref() != Some("ContainerStatusUnknown"));
+        let exit = PodExit {
+            code: end.map(|end| end.exit_code),
+            reason: (end.and_then(|end| end.reason.clone()))
+                .filter(|reason| reason != "Completed" && reason != "Error"),
+            log_tail: Vec::new(),
+        };
+        self.say(at, PodEvent::Exited(exit));
+    }
+
+    fn run(&mut self, at: Time, id: &str) {
+        if self.running.as_deref() != Some(id) && !self.ended.contains(id) {
+            if self.running.is_some() {
+                self.exit(at, None);
+            }
+            self.running = Some(id.to_owned());
+            let addresses = pod::addresses(&self.object);
+            self.say(at, PodEvent::Running { addresses });
+        }
+    }
+
+    fn set_ready(&mut self, at: Time, ready: bool) {
+        if std::mem::replace(&mut self.ready, ready) != ready {
+            self.say(at, PodEvent::Ready(ready));
+        }
+    }
+}
+
+/// One change that a state shows.
+enum Change<'a> {
+    Ran(&'a str),
+    TurnedReady,
+    Deleted(Duration, StoppedBy),
+    Ended(&'a str, &'a ContainerStateTerminated),
+    TurnedUnready,
+}
+
+/// The pods of one workload that exist.
+pub struct Tracker {
+    /// The name of the game container.
+    game: String,
+    pub calendar: Calendar,
+    pods: BTreeMap<String, Tracked>,
+    /// While a list is being read: the pods that it has yet to show.
+    unlisted: BTreeSet<String>,
+    /// The UID and count of each event that has been taken in, by pod.
+    heard: BTreeMap<String, BTreeSet<(String, i32)>>,
+    unsent: Vec<Sighting>,
+}
+
+impl Tracker {
+    pub fn new(game: &str, calendar: Calendar) -> Self {
+        Self {
+            game: game.to_owned(),
+            calendar,
+            pods: BTreeMap::new(),
+            unlisted: BTreeSet::new(),
+            heard: BTreeMap::new(),
+            unsent: Vec::new(),
+        }
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Tracked> {
+        self.pods.values()
+    }
+
+    pub fn get(&self, uid: &str) -> Option<&Tracked> {
+        self.pods.get(uid)
+    }
+
+    pub fn mark_for_kill(&mut self, uid: &str) {
+        if let Some(pod) = self.pods.get_mut(uid) {
+            pod.marked_for_kill = true;
+        }
+    }
+
+    pub fn has_sightings(&self) -> bool {
+        !self.unsent.is_empty() || self.pods().any(|pod| !pod.unsent.is_empty())
+    }
+
+    /// What there is to record, with each pod's events in order.
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        let living = self.pods.values_mut().flat_map(|pod| pod.unsent.drain(..));
+        self.unsent.drain(..).chain(living).collect()
+    }
+
+    pub fn handle_pod(&mut self, object: &Pod, revision: String, now: Time) {
+        let uid = object.uid().unwrap_or_default();
+        self.unlisted.remove(&uid);
+        if !self.pods.contains_key(&uid) {
+            let name = PodName::from(object.name_any());
+            let namesake = self.pods().find(|pod| pod.name == name);
+            let born = (object.metadata.creation_timestamp.as_ref()).map(|time| time.0);
+            let born = self.calendar.prompt(born, now);
+            // It stays among the unlisted, as one whose end was missed.
+            if let Some(namesake) = namesake.map(|pod| pod.uid.clone()) {
+                self.remove(&namesake, born);
+            }
+            let pod = Tracked {
+                uid: uid.clone(),
+                name,
+                revision,
+                first_seen: born,
+                ..Default::default()
+            };
+            self.pods.insert(uid.clone(), pod);
+        }
+        let Some(pod) = self.pods.get_mut(&uid) else {
+            return;
+        };
+        pod.object = object.clone();
+        if pod::node(object).is_some() {
+            pod.announce();
+        }
+        for (at, change) in changes(object, pod, &self.game, &self.calendar, now) {
+            pod.announce();
+            match change {
+                Change::Ran(id) => pod.run(at, id),
+                Change::TurnedReady => pod.set_ready(at, true),
+                Change::TurnedUnready => pod.set_ready(at, false),
+                Change::Deleted(grace, by) => {
+                    pod.stop(at, grace, by, &self.game);
+                    pod.stopping = Some((pod.latest, grace));
+                }
+                Change::Ended(container, end) if container == self.game => {
+                    if pod.running.is_some()
+                        && (end.container_id.is_none() || end.container_id == pod.running)
+                    {
+                        pod.exit(at, Some(end));
+                    }
+                }
+                Change::Ended(container, end) => {
+                    if end
+                        .container_id
+                        .clone()
+                        .is_some_and(|id| pod.ended.insert(id))
+                    {
+                        let (container, code) = (container.to_owned(), end.exit_code);
+                        pod.say(at, PodEvent::SidecarExited { container, code });
+                    }
+                }
+            }
+        }
+        if let Some(trouble) = pod::trouble(object) {
+            pod.note(now, trouble);
+        }
+    }
+
+    /// Takes in that a pod, whose last state has been handled, is no more.
+    pub fn handle_deleted(&mut self, uid: &str, now: Time) {
+        if let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.running.is_some()) {
+            pod.exit(now, None);
+        }
+        self.remove(uid, now);
+    }
+
+    fn remove(&mut self, uid: &str, at: Time) {
+        self.heard.remove(uid);
+        if let Some(mut pod) = self.pods.remove(uid) {
+            pod.announce();
+            pod.say(at, PodEvent::Gone);
+            self.unsent.append(&mut pod.unsent);
+        }
+    }
+
+    /// A fresh list follows, as after a watch has expired.
+    pub fn handle_list_began(&mut self) {
+        self.unlisted = self.pods.keys().cloned().collect();
+    }
+
+    /// Returns whether any pod went without our seeing how.
+    pub fn handle_list_ended(&mut self, now: Time) -> bool {
+        let missed = std::mem::take(&mut self.unlisted);
+        missed.iter().for_each(|uid| self.remove(uid, now));
+        !missed.is_empty()
+    }
+
+    pub fn handle_event(&mut self, event: &Event, now: Time) {
+        let about = &event.involved_object;
+        let Some(pod) = about.uid.as_ref().and_then(|uid| self.pods.get_mut(uid)) else {
+            return;
+        };
+        let occurrence = (event.uid().unwrap_or_default(), event.count.unwrap_or(1));
+        let stamp = (event.last_timestamp.as_ref().map(|time| time.0))
+            .or(event.event_time.as_ref().map(|time| time.0));
+        let at = self.calendar.prompt(stamp, now);
+        if at == Time::ZERO
+            || !self
+                .heard
+                .entry(pod.uid.clone())
+                .or_default()
+                .insert(occurrence)
+        {
+            return;
+        }
+        let reason = event.reason.as_deref().unwrap_or_default();
+        let message = event.message.as_deref().unwrap_or_default().trim();
+        let of_game = about.field_path == Some(format!("spec.containers{{{}}}", self.game));
+        // A hook that is still running when its container is killed fails too, through no fault of its own.
+        let in_time = pod.stopping.is_none_or(|(told, grace)| at < told + grace);
+        let is_serving = pod.running.is_some() && pod.stopping.is_none();
+        match reason {
+            "FailedPreStopHook" if of_game && in_time && pod.running.is_some() => {
+                if pod.hook.is_some() {
+                    pod.fail_hook(at);
+                } else {
+                    pod.hook_failed = true;
+                }
+            }
+            "Killing" if of_game && is_serving && message.contains("failed liveness probe") => {
+                let probe = pod::container(&pod.object, &self.game).and_then(|game| {
+                    game.liveness_probe
+                        .as_ref()?
+                        .termination_grace_period_seconds
+                });
+                let grace = probe.map_or(pod::grace(pod.object.spec.as_ref()), pod::seconds);
+                pod.stop(at, grace, StoppedBy::Liveness, &self.game);
+            }
+            // A pod that is starting or draining is meant to fail this probe.
+            "Unhealthy" if message.starts_with("Readiness") && !(pod.ready && pod.is_active()) => {}
+            _ if event.type_.as_deref() == Some("Warning") => {
+                pod.note(at, format!("{reason}: {message}"));
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes in what a stopping pod's readiness path answered.
+    pub fn handle_answer(&mut self, uid: &str, ready: bool, now: Time) {
+        if let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.running.is_some()) {
+            // Its exit may have come first, and be reported later.
+            let latest = pod.latest;
+            pod.say(now, PodEvent::Asked { ready });
+            pod.latest = latest;
+        }
+    }
+
+    /// Takes in that a hook which only sleeps has had its time.
+    pub fn handle_slept(&mut self, uid: &str, now: Time) {
+        if let Some(pod) = self.pods.get_mut(uid)
+            && pod.hook.take().is_some()
+        {
+            pod.say(now, PodEvent::HookEnded { error: None });
+        }
+    }
+}
+
+/// What `object` shows that may not have been said yet, in the order in which it happened.
+fn changes<'a>(
+    object: &'a Pod,
+    known: &Tracked,
+    game: &str,
+    calendar: &Calendar,
+    now: Time,
+) -> Vec<(Time, Change<'a>)> {
+    let mut changes = Vec::new();
+    let mut last_end = None;
+    for status in pod::statuses(object) {
+        let is_game = status.name == game;
+        // An init container that has done its work is no news, unlike one that runs as a sidecar.
+        let is_chore = (object
+            .spec
+            .iter()
+            .flat_map(|spec| spec.init_containers.iter().flatten()))
+        .any(|init| init.name == status.name && init.restart_policy.is_none());
+        let states = [&status.last_state, &status.state].into_iter().flatten();
+        for end in states.filter_map(|state| state.terminated.as_ref()) {
+            let at = calendar.delayed(end.finished_at.as_ref().map(|time| time.0), now);
+            let before_the_run = at == Time::ZERO && end.container_id != known.running;
+            if before_the_run || (is_chore && end.exit_code == 0) {
+                continue;
+            }
+            if let Some(id) = end.container_id.as_ref().filter(|_| is_game) {
+                let started = calendar.delayed(end.started_at.as_ref().map(|time| time.0), now);
+                changes.push((started.min(at), Change::Ran(id)));
+            }
+            last_end = last_end.max(is_game.then_some(at));
+            changes.push((at, Change::Ended(&status.name, end)));
+        }
+        let running = status
+            .state
+            .as_ref()
+            .and_then(|state| state.running.as_ref());
+        if let (true, Some(running), Some(id)) = (is_game, running, &status.container_id) {
+            let at = calendar.delayed(running.started_at.as_ref().map(|time| time.0), now);
+            changes.push((at.max(last_end.unwrap_or_default()), Change::Ran(id)));
+        }
+    }
+    let turned =
+        pod::condition(object, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
+    let turned = calendar.prompt(turned.map(|time| time.0), now);
+    match (known.ready, pod::holds(object, "Ready")) {
+        (false, true) => changes.push((turned, Change::TurnedReady)),
+        (true, false) => changes.push((turned, Change::TurnedUnready)),
+        _ => {}
+    }
+    if let (None, Some(deadline)) = (known.stopping, &object.metadata.deletion_timestamp) {
+        let mut grace = pod::seconds(object.metadata.deletion_grace_period_seconds.unwrap_or(0));
+        let mut at = calendar.prompt(deadline.0.checked_sub(grace).ok(), now);
+        if let Some(end) =
+            last_end.filter(|end| *end + Duration::from_secs(1) > at && pod::is_over(object))
+        {
+            // Seen only when all was over. The kubelet has by then set the grace to 0.
+            at = at.min(end);
+            if grace.is_zero() {
+                grace = pod::grace(object.spec.as_ref());
+            }
+        }
+        let by = match (
+            known.marked_for_kill,
+            pod::holds(object, "DisruptionTarget"),
+        ) {
+            (true, _) => StoppedBy::Kill,
+            (_, true) => StoppedBy::Eviction,
+            _ => StoppedBy::Deletion,
+        };
+        let before_ends = changes
+            .iter()
+            .position(|(when, change)| *when >= at && matches!(change, Change::Ended(..)));
+        changes.insert(
+            before_ends.unwrap_or(changes.len()),
+            (at, Change::Deleted(grace, by)),
+        );
+    }
+    changes.sort_by_key(|(at, _)| *at);
+    changes
+}
+
+#[cfg(test)]
+mod tests;

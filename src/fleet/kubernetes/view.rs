@@ -1,0 +1,107 @@
+//! What is known of the workload at this moment, and what keeps it from being settled.
+
+use std::collections::BTreeMap;
+
+use super::pod;
+use super::tracker::{Tracked, Tracker};
+use super::workload::Shape;
+use crate::history::Time;
+
+/// More reasons than this are counted, not listed.
+const MOST_REASONS: usize = 3;
+
+pub struct View {
+    pub tracker: Tracker,
+    pub shape: Shape,
+    /// Whether the pods have been listed once.
+    pub listed: bool,
+    /// Sightings that have left the tracker and are not in the history yet.
+    pub unrecorded: usize,
+    /// The API server's last answer, while it gives none.
+    pub unseen_since: Option<Time>,
+    /// What steps are waiting for besides pods, by subject.
+    pub obstacles: BTreeMap<String, String>,
+}
+
+impl View {
+    pub fn new(tracker: Tracker, shape: Shape) -> Self {
+        Self {
+            tracker,
+            shape,
+            listed: false,
+            unrecorded: 0,
+            unseen_since: None,
+            obstacles: BTreeMap::new(),
+        }
+    }
+
+    /// The pods that the controller counts, the oldest first, as those have the most matches.
+    pub fn active(&self) -> Vec<&Tracked> {
+        let mut pods = (self.tracker.pods().filter(|pod| pod.is_active())).collect::<Vec<_>>();
+        pods.sort_by_key(|pod| (pod.first_seen, &pod.name));
+        pods
+    }
+
+    /// Whether the history has all that has been seen.
+    pub fn is_recorded(&self) -> bool {
+        self.unrecorded == 0 && !self.tracker.has_sightings()
+    }
+
+    /// Whether the asked pods are ready and no other is left. The controller's word is not
+    /// enough: it calls a rollout done while old pods still drain.
+    pub fn is_settled(&self) -> bool {
+        self.listed && self.is_recorded() && self.unsettled().is_empty()
+    }
+
+    /// The likeliest to be the root of the trouble first.
+    fn unsettled(&self) -> Vec<String> {
+        let active = self.active();
+        let (mut troubled, mut slow) = (Vec::new(), Vec::new());
+        for pod in active.iter().filter(|pod| !pod.ready) {
+            match pod::trouble(&pod.object) {
+                Some(trouble) => troubled.push(format!("{} is not ready: {trouble}", pod.name)),
+                None if pod.running.is_some() => {
+                    slow.push(format!(
+                        "{} runs but has not passed its readiness probe",
+                        pod.name
+                    ));
+                }
+                None => slow.push(format!("{} is starting", pod.name)),
+            }
+        }
+        let stopping = self.tracker.pods().filter_map(|pod| {
+            let (_, grace) = pod.stopping?;
+            Some(match pod.running {
+                Some(_) => format!("{} is stopping, with a grace of {grace:?}", pod.name),
+                None => format!("{} has stopped but has not been removed", pod.name),
+            })
+        });
+        let (have, want) = (active.len(), self.shape.replicas as usize);
+        let count = (self.shape.unfinished.clone()).or_else(|| {
+            (have != want).then(|| format!("{have} pods exist where {want} are wanted"))
+        });
+        (troubled
+            .into_iter()
+            .chain(slow)
+            .chain(stopping)
+            .chain(count))
+        .collect()
+    }
+
+    pub fn waiting_for(&self) -> String {
+        if self.unseen_since.is_some() {
+            return "the API server does not answer".to_owned();
+        }
+        let obstacles = (self.obstacles.iter()).map(|(subject, why)| format!("{subject}: {why}"));
+        let mut reasons = obstacles.chain(self.unsettled()).collect::<Vec<_>>();
+        let more = reasons.len().saturating_sub(MOST_REASONS);
+        reasons.truncate(MOST_REASONS);
+        if more > 0 {
+            reasons.push(format!("and {more} more"));
+        }
+        if reasons.is_empty() {
+            reasons.push("the controller has not acted on the step".to_owned());
+        }
+        reasons.join("; ")
+    }
+}
