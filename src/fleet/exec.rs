@@ -10,7 +10,7 @@ use crate::scenario::Scenario;
 #[derive(Clone)]
 pub struct Context {
     pub(super) launcher: Launcher,
-    pub(super) log: PathBuf,
+    pub(super) out: PathBuf,
 }
 
 impl Context {
@@ -24,10 +24,9 @@ impl Context {
         out: &Path,
         program: &Path,
     ) -> Result<Self, Error> {
-        Ok(Self {
-            launcher: Launcher::new(scenario, program),
-            log: std::path::absolute(out)?.join("exec.log"),
-        })
+        let out = std::path::absolute(out)?;
+        let launcher = Launcher::new(scenario, &out, program);
+        Ok(Self { launcher, out })
     }
 }
 
@@ -38,7 +37,7 @@ pub async fn run(
     context: &Context,
 ) -> Result<(), Error> {
     let mut job = context.launcher.job(command.to_vec(), &env);
-    job.log = Some(context.log.clone());
+    job.log = Some(context.out.join("exec.log"));
     // A deploy script may start the new server. Ending that would be a loss of our own making.
     job.may_detach = true;
     let process = context.launcher.spawn(&job).await;

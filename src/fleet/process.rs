@@ -20,6 +20,7 @@ pub const OWN_NAME: &str = "drainproof";
 pub struct Launcher {
     program: PathBuf,
     folder: PathBuf,
+    out: PathBuf,
     secrets: Secrets,
     supervisors: TaskTracker,
 }
@@ -34,10 +35,11 @@ pub struct Process {
 
 impl Launcher {
     /// `program` is the drainproof binary.
-    pub fn new(scenario: &Scenario, program: &Path) -> Self {
+    pub fn new(scenario: &Scenario, out: &Path, program: &Path) -> Self {
         Self {
             program: program.to_owned(),
             folder: Path::new(".").join(&scenario.folder),
+            out: out.to_owned(),
             secrets: scenario.secrets.clone(),
             supervisors: TaskTracker::new(),
         }
@@ -52,9 +54,10 @@ impl Launcher {
         let path = std::env::var("PATH").unwrap_or_default();
         let own_folder = self.program.parent().unwrap_or(&self.program).display();
         let path = ("PATH".to_owned(), format!("{path}:{own_folder}"));
+        let out = ("DRAINPROOF_OUT".to_owned(), self.out.display().to_string());
         Job {
             command,
-            env: [path].into_iter().chain(env.iter().cloned()).collect(),
+            env: [path, out].into_iter().chain(env.iter().cloned()).collect(),
             inherit_env: true,
             log: None,
             secrets: self.secrets.clone(),

@@ -75,7 +75,7 @@ impl LocalFleet {
             return Err("the scenario has no `fleet.local`".into());
         };
         let exec = exec::Context::with_program(scenario, out, program)?;
-        let logs = exec.log.with_file_name("pods");
+        let logs = exec.out.join("pods");
         std::fs::create_dir_all(&logs)
             .map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
 
