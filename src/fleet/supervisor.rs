@@ -115,6 +115,8 @@ fn run(job: &Job) -> io::Result<(Outcome, mpsc::Receiver<()>)> {
             let _ = process::kill_process(main, Signal::TERM);
         }
         if !EXITED.load(SeqCst) {
+            // The group first: reading the process tree would give the server a little more time.
+            let _ = process::kill_process_group(main, Signal::KILL);
             kill_descendants();
         }
     });

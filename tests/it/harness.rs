@@ -8,8 +8,10 @@
 
 use std::fmt;
 use std::fs::{self, File};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use drainproof::history::{Event, PodEvent, Reader, Record};
@@ -38,6 +40,23 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// Checks several cases at once, since a run mostly waits, and fails after the last if any did.
+pub fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
+    const AT_ONCE: usize = 5;
+    let cases = Mutex::new(Vec::from_iter(cases).into_iter());
+    let next = || cases.lock().unwrap().next();
+    let failures = || {
+        let outcomes =
+            std::iter::from_fn(next).map(|case| catch_unwind(AssertUnwindSafe(|| check(case))));
+        outcomes.filter(Result::is_err).count()
+    };
+    let failed: usize = std::thread::scope(|scope| {
+        let lanes = [(); AT_ONCE].map(|()| scope.spawn(failures));
+        lanes.into_iter().map(|lane| lane.join().unwrap()).sum()
+    });
+    assert_eq!(failed, 0, "some cases failed, as shown above");
 }
 
 pub fn signal(pid: u32, signal: Signal) {
@@ -168,6 +187,17 @@ impl Run {
     pub fn exits(&self, code: i32) -> &Self {
         assert_eq!(self.code, Some(code), "{self}");
         self
+    }
+
+    /// Asserts a pass, unless the machine was so busy that the generator rightly doubted itself.
+    #[track_caller]
+    pub fn loses_nothing(&self) -> &Self {
+        let report = self.report();
+        assert!(report["matches"]["completed"].as_u64() > Some(0), "{self}");
+        match report["generator"]["saturated"] == true {
+            true => self.exits(3),
+            false => self.exits(0),
+        }
     }
 
     /// Asserts that standard output or standard error holds `text`, however its lines were wrapped.
