@@ -9,5 +9,17 @@ pub mod report;
 pub mod scaling;
 pub mod scenario;
 pub mod server;
+pub mod swarm;
 pub mod verdict;
 pub mod yaml;
+
+/// The settings of a property test that tries the same `cases` every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -4,6 +4,8 @@
 //! swarm alone keeps the deadlines, paces the inputs, pairs them with their acknowledgements and
 //! writes the history, so every kind of bot is held to the same rules.
 
+mod reference;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
+use crate::scenario::Scenario;
 
 /// A bot's own number for one of its sockets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +36,25 @@ pub struct Spec {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Kind {
     Reference { join_delay: Duration },
+}
+
+impl Spec {
+    pub fn new(scenario: &Scenario) -> Result<Self, Error> {
+        let join_delay = scenario.bot.join_delay.0;
+        let spec = Self {
+            seats: scenario.rules.seats,
+            length: scenario.rules.length.0,
+            input_hz: scenario.bot.input_hz,
+            kind: Kind::Reference { join_delay },
+        };
+        spec.factory().map(|_| spec)
+    }
+
+    pub fn factory(&self) -> Result<Box<dyn Factory>, Error> {
+        Ok(match &self.kind {
+            Kind::Reference { join_delay } => Box::new(reference::Racers::new(self, *join_delay)?),
+        })
+    }
 }
 
 /// Makes the bots of one shard.

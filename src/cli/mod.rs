@@ -4,6 +4,7 @@ mod drain;
 mod matchmaker;
 mod serve;
 mod supervise;
+mod worker;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -55,6 +56,8 @@ enum Command {
     Drain(drain::Args),
     #[command(hide = true)]
     Supervise,
+    /// Play a share of a run's players; `run` starts these by itself
+    Worker(worker::Args),
 }
 
 impl Command {
@@ -64,6 +67,7 @@ impl Command {
             Self::Matchmaker(args) => matchmaker::run(args),
             Self::Drain(args) => drain::run(args),
             Self::Supervise => supervise::run(),
+            Self::Worker(args) => worker::run(args),
         }
     }
 }

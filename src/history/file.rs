@@ -107,6 +107,7 @@ pub struct Reader {
     input: BufReader<zstd::Decoder<'static, BufReader<File>>>,
     text: Vec<u8>,
     line: u64,
+    skips_shards: bool,
 }
 
 impl Reader {
@@ -121,6 +122,7 @@ impl Reader {
             input,
             text: Vec::new(),
             line: 0,
+            skips_shards: false,
         };
         match reader.read::<Header>()? {
             Some(header) if header.drainproof_history <= FORMAT => Ok(reader),
@@ -132,15 +134,24 @@ impl Reader {
         }
     }
 
+    /// Passes over the shards' records, which are nearly all, without parsing them.
+    pub fn without_shards(mut self) -> Self {
+        self.skips_shards = true;
+        self
+    }
+
     fn read<T: serde::de::DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
-        self.text.clear();
-        self.line += 1;
-        let mut input = (&mut self.input).take(LONGEST_LINE);
-        match input.read_until(b'\n', &mut self.text) {
-            Ok(0) => Ok(None),
-            Ok(_) => serde_json::from_slice(&self.text).map_err(|error| self.damaged(error)),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
-            Err(error) => Err(self.damaged(error)),
+        loop {
+            self.text.clear();
+            self.line += 1;
+            let mut input = (&mut self.input).take(LONGEST_LINE);
+            return match input.read_until(b'\n', &mut self.text) {
+                Ok(0) => Ok(None),
+                Ok(_) if self.skips_shards && is_a_shards(&self.text) => continue,
+                Ok(_) => serde_json::from_slice(&self.text).map_err(|error| self.damaged(error)),
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+                Err(error) => Err(self.damaged(error)),
+            };
         }
     }
 
@@ -152,6 +163,12 @@ impl Reader {
             why: why.to_string(),
         }
     }
+}
+
+/// A record's first field is a number, and its second is the shard if it has one.
+fn is_a_shards(line: &[u8]) -> bool {
+    let second = line.splitn(2, |byte| *byte == b',').nth(1);
+    second.is_some_and(|rest| rest.starts_with(b"\"shard\""))
 }
 
 impl Iterator for Reader {

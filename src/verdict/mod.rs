@@ -1,5 +1,43 @@
 //! The judge: a pure fold from a history to a [`Judgement`].
+//!
+//! It reads a history twice. The first pass takes only the coordinator's records, which give the
+//! [`Setting`]: the pods and the steps. In the second, a [`Judge`] sets each match against that as
+//! the match ends, and keeps it only if it may have been lost. So memory does not grow with the
+//! matches that went well.
 
+mod cause;
+mod conclude;
+mod expect;
+mod explain;
+mod findings;
+mod judge;
 mod judgement;
+mod ledger;
+mod measures;
+mod ours;
+mod pods;
+mod sequence;
+mod setting;
+mod steps;
+#[cfg(test)]
+mod tests;
+mod watch;
 
+pub use judge::{Judge, judge};
 pub use judgement::*;
+pub use setting::Setting;
+pub use watch::{Snapshot, Watch};
+
+/// `count` of a thing, as in "1 match" and "3 matches".
+fn counted(count: u64, one: &str) -> String {
+    match (count, one.ends_with("ch")) {
+        (1, _) => format!("1 {one}"),
+        (_, true) => format!("{count} {one}es"),
+        (_, false) => format!("{count} {one}s"),
+    }
+}
+
+/// A span in the words of a report.
+fn secs(span: std::time::Duration) -> String {
+    format!("{:.1} s", span.as_secs_f64())
+}

@@ -1,0 +1,38 @@
+//! `drainproof worker`
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use super::{Error, Exit};
+use crate::scenario::Span;
+use crate::swarm::worker;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Wait for the coordinator here, and not on standard input. Whoever connects commands the
+    /// worker, so keep it on loopback.
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Exit after this long, whatever is happening.
+    #[arg(long, value_name = "DURATION")]
+    expire: Option<Span>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: Args) -> Result<Exit, Error> {
+    let work = async {
+        match args.listen {
+            Some(address) => worker::listen(address).await?,
+            None => {
+                set_parent_process_death_signal(Some(Signal::KILL))?;
+                worker::serve_parent().await?;
+            }
+        }
+        Ok::<_, Error>(())
+    };
+    let life = args.expire.map_or(Duration::MAX, |span| span.0);
+    tokio::time::timeout(life, work).await.unwrap_or(Ok(()))?;
+    Ok(Exit::Pass)
+}

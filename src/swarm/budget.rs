@@ -1,0 +1,151 @@
+//! What a load needs of descriptors, ports, memory and cores, and how it is spread to get them.
+
+use std::fs::read_to_string;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::orders::{Means, Part, Rules};
+use crate::bot::Kind;
+
+/// Descriptors that a worker needs for itself.
+const OWN_DESCRIPTORS: u64 = 64;
+/// Descriptors left for sockets that are closing as their players open the next.
+const OVERLAP: u64 = 1500;
+/// More local processes than this would be a sign of a limit that should be raised.
+const MOST_WORKERS: u64 = 256;
+/// A player and the system's two ends of its socket, with some room to spare.
+const BYTES_A_PLAYER: u64 = 16 << 10;
+/// A shard does about 60,000 round trips a second. At a third of that its lag stays low.
+const INPUTS_A_SHARD: f64 = 20_000.0;
+
+/// The most that a run will ask of the swarm.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    pub rules: Rules,
+    pub players: u64,
+}
+
+impl Means {
+    /// What this process has, after raising its descriptor limit as far as it may.
+    pub fn here() -> Self {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let current = maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+        let cgroup_limits = [
+            "/sys/fs/cgroup/memory.max",
+            "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+        ];
+        let memory = (cgroup_limits.iter())
+            .filter_map(|path| read_to_string(path).ok()?.trim().parse().ok())
+            .chain(kibibytes("/proc/meminfo", "MemAvailable:"));
+        Self {
+            cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+            descriptors: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+            memory_bytes: memory.min().unwrap_or(u64::MAX),
+        }
+    }
+}
+
+/// In bytes, a field of a file in `/proc` that is given in KiB.
+fn kibibytes(path: &str, field: &str) -> Option<u64> {
+    let text = read_to_string(path).ok()?;
+    let value = text.split_once(field)?.1.split_whitespace().next()?;
+    Some(value.parse::<u64>().ok()? << 10)
+}
+
+impl Demand {
+    /// How many players one process has descriptors for.
+    pub(super) fn room(&self, means: Means) -> u64 {
+        let spare = means.descriptors.saturating_sub(OWN_DESCRIPTORS);
+        let sockets = spare - OVERLAP.min(spare / 2);
+        match self.rules.bot.kind {
+            Kind::Reference { .. } => sockets,
+            // A script may keep a lobby socket or an HTTP connection beside its match.
+            #[allow(unreachable_patterns)]
+            _ => sockets / 2,
+        }
+    }
+
+    /// How many processes the load takes on a machine with these means.
+    pub(super) fn local_workers(&self, means: Means) -> Result<u64, String> {
+        self.check_memory("this machine", self.players, means)?;
+        let room = self.room(means).saturating_sub(self.slack());
+        let workers = self.players.div_ceil(room.max(1)).max(1);
+        if room == 0 || workers > MOST_WORKERS.min(means.descriptors / 8) {
+            return Err(self.too_few_descriptors("this machine", self.players, means));
+        }
+        Ok(workers)
+    }
+
+    /// Players are dealt a match's worth at a time, so a shard may get that many over its share.
+    fn slack(&self) -> u64 {
+        self.rules.bot.seats.into()
+    }
+
+    /// How many shards each of `workers` like workers runs, with `cores` cores to itself.
+    pub(super) fn shards(&self, workers: u64, cores: u32) -> u32 {
+        let inputs = self.players as f64 * self.rules.bot.input_hz.max(1.0) / workers as f64;
+        ((inputs / INPUTS_A_SHARD).ceil() as u32).clamp(1, cores.max(1))
+    }
+
+    /// Whether a worker on another machine can hold its share.
+    pub(super) fn check(&self, name: &str, workers: u64, means: Means) -> Result<(), String> {
+        let players = self.players.div_ceil(workers);
+        if players + self.slack() > self.room(means) {
+            return Err(self.too_few_descriptors(name, players, means));
+        }
+        self.check_memory(name, players, means)
+    }
+
+    fn too_few_descriptors(&self, name: &str, players: u64, means: Means) -> String {
+        format!(
+            "{name} allows {} file descriptors a process, too few for {players} players; \
+             raise `ulimit -Hn`, use more workers or lower the load",
+            means.descriptors
+        )
+    }
+
+    fn check_memory(&self, name: &str, players: u64, means: Means) -> Result<(), String> {
+        let needed = players.saturating_mul(BYTES_A_PLAYER);
+        if needed <= means.memory_bytes {
+            return Ok(());
+        }
+        Err(format!(
+            "{players} players need about {} MiB of memory, and {name} has {} MiB; \
+             use more machines or lower the load",
+            needed >> 20,
+            means.memory_bytes >> 20
+        ))
+    }
+}
+
+/// How many loopback addresses a shard dials from. One source has ports for only so many
+/// connections to one destination, and finding a free one slows once half are taken.
+pub fn sources(part: &Part) -> u8 {
+    let range = read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
+    let mut ends = range.split_whitespace().filter_map(|end| end.parse().ok());
+    let ports: u64 = (ends.next().zip(ends.next())).map_or(28_232, |(low, high): (u64, u64)| {
+        high.saturating_sub(low) + 1
+    });
+    let easy = ports.div_ceil(3);
+    if part.players <= easy {
+        return 0;
+    }
+    let players = part.players.div_ceil(part.all_shards.into());
+    players.div_ceil(easy).min(250) as u8
+}
+
+/// Stops a worker whose memory has outgrown anything that its players need, which takes a server
+/// that floods them with long messages.
+pub fn check_growth(part: &Part) -> Result<(), String> {
+    let players = part.players.div_ceil(part.all_shards.into()) * part.shards.len() as u64;
+    let limit = (512 << 20) + players * (64 << 10);
+    match kibibytes("/proc/self/status", "VmRSS:") {
+        Some(used) if used > limit => Err(format!(
+            "a worker outgrew its {} MiB of memory (512 MiB, and 64 KiB a player): the server \
+             sends more than the players can hold; lower the load, or have it send less",
+            limit >> 20
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,148 @@
+//! When a seat's inputs are due, and how long each waited for its acknowledgement.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::meter::Meter;
+use crate::history::Time;
+
+/// An input that is later than this is skipped if a newer one is due: catching up on all of them
+/// after a stall would be a burst that no player sends.
+const STALE: Duration = Duration::from_secs(1);
+/// A server need not acknowledge what reaches it as the match ends.
+const LAST_MOMENT: Duration = Duration::from_secs(1);
+
+pub struct Pace {
+    interval: Duration,
+    due: Time,
+    /// The number of the first entry of `sent`.
+    first: u64,
+    /// When each input was written, or `Time::NEVER` once it has been acknowledged.
+    sent: VecDeque<Time>,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            interval: Duration::ZERO,
+            due: Time::NEVER,
+            first: 1,
+            sent: VecDeque::new(),
+        }
+    }
+}
+
+impl Pace {
+    /// Starts inputs at `hz`. `phase`, from 0 to 1, keeps players from sending in step.
+    pub fn start(&mut self, now: Time, hz: f64, phase: f64) {
+        if let Ok(interval) = Duration::try_from_secs_f64(1.0 / hz) {
+            self.interval = interval.max(Duration::from_micros(1));
+            self.due = now + interval.mul_f64(phase);
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.due = Time::NEVER;
+    }
+
+    pub fn due(&self) -> Time {
+        self.due
+    }
+
+    /// The number of an input to write now, if one is due.
+    pub fn poll(&mut self, meter: &mut Meter) -> Option<u64> {
+        let now = meter.now();
+        while self.due <= now {
+            let due = self.due;
+            self.due = due + self.interval;
+            meter.sample.inputs_due += 1;
+            meter.ran(due);
+            if self.due > now || now < due + STALE {
+                meter.sample.inputs_sent += 1;
+                self.sent.push_back(now);
+                return Some(self.first + self.sent.len() as u64 - 1);
+            }
+        }
+        None
+    }
+
+    /// Pairs an acknowledgement with its input. A repeated or unknown one changes nothing.
+    pub fn acked(&mut self, seq: u64, meter: &mut Meter) {
+        let entry = (seq.checked_sub(self.first)).and_then(|at| self.sent.get_mut(at as usize));
+        if let Some(sent) = entry.filter(|sent| **sent != Time::NEVER) {
+            meter.sample.rtt.record(meter.now().since(*sent));
+            *sent = Time::NEVER;
+        }
+        while self
+            .sent
+            .pop_front_if(|sent| *sent == Time::NEVER)
+            .is_some()
+        {
+            self.first += 1;
+        }
+    }
+
+    /// Records each unanswered input at the age that it has reached.
+    pub fn end(&mut self, with_result: bool, meter: &mut Meter) {
+        for sent in self.sent.drain(..).filter(|sent| *sent != Time::NEVER) {
+            let age = meter.now().since(sent);
+            if !with_result || age > LAST_MOMENT {
+                meter.sample.rtt.record(age);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::history::{ShardId, Stat};
+
+    /// A seat that has sent inputs at 10 Hz from time 0 until `ms`.
+    fn paced(ms: u64) -> (Pace, Meter) {
+        let (mut pace, mut meter) = (Pace::default(), Meter::new(ShardId(0), Time::ZERO));
+        pace.start(Time::ZERO, 10.0, 0.0);
+        for at in (0..=ms).step_by(100) {
+            meter.advance(Time(at * 1000));
+            assert_eq!(pace.poll(&mut meter), Some(at / 100 + 1));
+            assert_eq!(pace.poll(&mut meter), None);
+        }
+        (pace, meter)
+    }
+
+    #[test]
+    fn unanswered_inputs_count_at_their_age_but_for_the_last_second_before_a_result() {
+        for (with_result, count) in [(true, 10), (false, 21)] {
+            let (mut pace, mut meter) = paced(2000);
+            pace.end(with_result, &mut meter);
+            assert_eq!(meter.sample.rtt.count(), count);
+            assert_eq!(meter.sample.rtt.stat(Stat::Max).unwrap().round(), 2001.0);
+        }
+    }
+
+    #[test]
+    fn inputs_missed_in_a_stall_are_due_and_late_but_not_sent() {
+        let (mut pace, mut meter) = paced(0);
+        meter.advance(Time(5_000_000));
+        while pace.poll(&mut meter).is_some() {}
+        let sample = &meter.sample;
+        assert_eq!((sample.inputs_due, sample.inputs_sent), (51, 11));
+        assert!(sample.lag.stat(Stat::Max).unwrap() >= 4900.0);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(64))]
+
+        #[test]
+        fn each_input_is_timed_once_whatever_the_replies(acks in prop::collection::vec(0..30u64, 0..90)) {
+            let (mut pace, mut meter) = paced(1900);
+            acks.iter().for_each(|&seq| pace.acked(seq, &mut meter));
+            let answered = (1..=20).filter(|seq| acks.contains(seq)).count();
+            prop_assert_eq!(meter.sample.rtt.count(), answered as u64);
+            pace.end(false, &mut meter);
+            prop_assert_eq!(meter.sample.rtt.count(), 20);
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! One player's tries at a match, as the history will tell them: the deadlines that the server
+//! must meet, and the events that say how each try went. It never touches a socket or a clock.
+
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::meter::Meter;
+use super::orders::Rules;
+use super::pace::Pace;
+use crate::history::{Disconnect, Event, MatchId, Place, PlayerId, SeatEnd, Time};
+
+/// How long a server gets to confirm that a player has left its queue.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// Text from a server is cut to this many bytes before it is stored.
+const LONGEST_TEXT: usize = 256;
+const FRAMES_KEPT: usize = 3;
+const FRAME_BYTES: usize = 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// Between tries.
+    Idle,
+    Queuing,
+    /// The bot has been asked to leave the queue.
+    Leaving {
+        timed_out: bool,
+    },
+    Assigned,
+    Playing,
+}
+
+/// How a try ends.
+#[derive(Debug, PartialEq, Eq)]
+pub enum End {
+    Result {
+        aborted: bool,
+    },
+    Failed(Disconnect),
+    /// The server confirmed that the player left its queue.
+    Left,
+    /// The bot stopped with no result.
+    Done,
+    /// The deadline passed.
+    TimedOut,
+    /// Our own side failed.
+    Ours(String),
+}
+
+pub struct Seat {
+    player: PlayerId,
+    stage: Stage,
+    /// When the stage began.
+    since: Time,
+    /// When the try began.
+    began: Time,
+    heard: Time,
+    /// Whether the server may know of this try, so that walking away could break a match.
+    pub known: bool,
+    /// Whether the player counts in `Sample::players`.
+    taken_in: bool,
+    /// The failure since which the player has been out of play.
+    outage: Option<Time>,
+    pub pace: Pace,
+    /// A ring of lengths and beginnings.
+    frames: [(u8, [u8; FRAME_BYTES]); FRAMES_KEPT],
+    next_frame: usize,
+}
+
+impl Seat {
+    pub fn new(player: PlayerId) -> Self {
+        Self {
+            player,
+            stage: Stage::Idle,
+            since: Time::ZERO,
+            began: Time::ZERO,
+            heard: Time::ZERO,
+            known: false,
+            taken_in: false,
+            outage: None,
+            pace: Pace::default(),
+            frames: [(0, [0; FRAME_BYTES]); FRAMES_KEPT],
+            next_frame: 0,
+        }
+    }
+
+    pub fn player(&self) -> PlayerId {
+        self.player
+    }
+
+    pub fn begin(&mut self, now: Time) {
+        *self = Self {
+            stage: Stage::Queuing,
+            since: now,
+            began: now,
+            heard: now,
+            taken_in: self.taken_in,
+            outage: self.outage,
+            ..Self::new(self.player)
+        };
+    }
+
+    pub fn has_match(&self) -> bool {
+        matches!(self.stage, Stage::Assigned | Stage::Playing)
+    }
+
+    pub fn is_playing(&self) -> bool {
+        self.stage == Stage::Playing
+    }
+
+    pub fn heard(&mut self, now: Time) {
+        self.heard = now;
+    }
+
+    pub fn saw(&mut self, frame: &[u8]) {
+        let kept = &frame[..frame.len().min(FRAME_BYTES)];
+        let (length, bytes) = &mut self.frames[self.next_frame];
+        *length = kept.len() as u8;
+        bytes[..kept.len()].copy_from_slice(kept);
+        self.next_frame = (self.next_frame + 1) % FRAMES_KEPT;
+    }
+
+    /// `listening` says whether the player has any connection on which it could be told to start.
+    pub fn deadline(&self, rules: &Rules, listening: bool) -> Time {
+        let silent = self.heard + rules.silence;
+        match self.stage {
+            Stage::Idle => Time::NEVER,
+            Stage::Queuing => self.since + rules.queue_timeout,
+            Stage::Leaving { .. } => self.since + FAREWELL,
+            Stage::Assigned if listening => silent.min(self.since + rules.start_timeout()),
+            Stage::Assigned => self.since + rules.start_timeout(),
+            Stage::Playing => silent.min(self.since + rules.overdue()),
+        }
+    }
+
+    /// Starts to leave the queue. False if the player is not simply waiting in one.
+    pub fn leave(&mut self, timed_out: bool, now: Time) -> bool {
+        let queuing = self.stage == Stage::Queuing;
+        if queuing {
+            (self.stage, self.since) = (Stage::Leaving { timed_out }, now);
+        }
+        queuing
+    }
+
+    pub fn taken_in(&mut self, taken_in: bool, meter: &mut Meter) {
+        meter.sample.players += u64::from(taken_in);
+        meter.sample.players -= u64::from(self.taken_in);
+        self.taken_in = taken_in;
+    }
+
+    /// The player has a match, which has started if `dialled` is given. False if that is not news.
+    pub fn seated(
+        &mut self,
+        id: &MatchId,
+        place: Place,
+        dialled: Option<Time>,
+        rules: &Rules,
+        meter: &mut Meter,
+    ) -> bool {
+        let (now, player) = (meter.now(), self.player);
+        if self.is_playing() || (self.has_match() && dialled.is_none()) {
+            return false;
+        }
+        if !self.has_match() {
+            self.taken_in(true, meter);
+            meter.sample.seated += 1;
+            meter.sample.time_to_match.record(now.since(self.began));
+        }
+        (self.since, self.heard) = (now, now);
+        let id = MatchId(SmolStr::new(stored(&id.0, rules)));
+        if let Some(dialled) = dialled {
+            self.stage = Stage::Playing;
+            meter.record(Event::Started {
+                player,
+                id,
+                place,
+                dialled,
+            });
+            self.end_outage(meter);
+        } else {
+            self.stage = Stage::Assigned;
+            meter.record(Event::Assigned { player, id, place });
+        }
+        true
+    }
+
+    /// Records how the try ended, and says whether the player got a result.
+    pub fn end(&mut self, end: End, rules: &Rules, meter: &mut Meter) -> bool {
+        let got_result = end == End::Result { aborted: false };
+        if !got_result {
+            self.taken_in(false, meter);
+        }
+        match self.stage {
+            Stage::Idle => {}
+            Stage::Assigned | Stage::Playing => self.end_match(end, rules, meter),
+            Stage::Queuing | Stage::Leaving { .. } => self.end_queuing(end, rules, meter),
+        }
+        self.stage = Stage::Idle;
+        got_result
+    }
+
+    fn end_queuing(&mut self, end: End, rules: &Rules, meter: &mut Meter) {
+        let player = self.player;
+        if self.known && matches!(end, End::Done | End::TimedOut | End::Ours(_)) {
+            meter.record(Event::Withdrew { player });
+        }
+        let why = match (self.stage, end) {
+            (Stage::Leaving { timed_out: false }, _) | (_, End::Ours(_)) => return,
+            (Stage::Leaving { .. }, _) => Disconnect::TimedOut("waiting for a match".into()),
+            (_, End::Failed(why)) => cleaned(why, rules),
+            _ => Disconnect::Protocol("the bot stopped before it had a match".into()),
+        };
+        meter.record(Event::Refused { player, why });
+        self.outage.get_or_insert(meter.now());
+    }
+
+    fn end_match(&mut self, end: End, rules: &Rules, meter: &mut Meter) {
+        let silent = self.heard + rules.silence <= meter.now();
+        let end = match end {
+            End::Result { aborted: false } => SeatEnd::Result,
+            End::Result { aborted: true } => SeatEnd::Aborted,
+            End::Failed(why) => SeatEnd::Disconnected(cleaned(why, rules)),
+            End::Left | End::Done => SeatEnd::Unfinished,
+            End::Ours(why) => SeatEnd::Unknown(why),
+            End::TimedOut if silent => SeatEnd::Silent,
+            End::TimedOut if self.is_playing() => SeatEnd::Overdue,
+            End::TimedOut => {
+                SeatEnd::Disconnected(Disconnect::TimedOut("waiting for the start".into()))
+            }
+        };
+        meter.sample.seated -= 1;
+        (self.pace).end(matches!(end, SeatEnd::Result | SeatEnd::Aborted), meter);
+        let mut frames = Vec::new();
+        if !matches!(end, SeatEnd::Result | SeatEnd::Unknown(_)) {
+            let silent = end == SeatEnd::Silent;
+            (self.outage).get_or_insert(if silent { self.heard } else { meter.now() });
+            if meter.keeps_frames() {
+                frames = self.last_frames(rules);
+            }
+        }
+        meter.record(Event::SeatEnded {
+            player: self.player,
+            end,
+            heard: self.heard,
+            frames,
+        });
+    }
+
+    fn last_frames(&self, rules: &Rules) -> Vec<String> {
+        let oldest_first = self.frames.iter().cycle().skip(self.next_frame);
+        (oldest_first.take(FRAMES_KEPT))
+            .filter(|(length, _)| *length > 0)
+            .map(|(length, bytes)| String::from_utf8_lossy(&bytes[..usize::from(*length)]))
+            .map(|text| rules.secrets.scrub_cut(&text))
+            .collect()
+    }
+
+    /// The player is back in its match after losing its socket at `from`.
+    pub fn rejoined(&mut self, from: Time, why: Disconnect, rules: &Rules, meter: &mut Meter) {
+        let (player, why) = (self.player, cleaned(why, rules));
+        self.heard = meter.now();
+        meter.record(Event::Reconnected { player, why, from });
+        meter.record(Event::Outage { player, from });
+    }
+
+    pub fn end_outage(&mut self, meter: &mut Meter) {
+        if let Some(from) = self.outage.take() {
+            let player = self.player;
+            meter.record(Event::Outage { player, from });
+        }
+    }
+}
+
+/// A server's text as it may be stored: short, and with no secret in it.
+fn stored(text: &str, rules: &Rules) -> String {
+    let mut text = rules.secrets.scrub(text);
+    text.truncate(text.floor_char_boundary(LONGEST_TEXT));
+    text
+}
+
+fn cleaned(mut why: Disconnect, rules: &Rules) -> Disconnect {
+    match &mut why {
+        Disconnect::Close { reason: text, .. }
+        | Disconnect::DialFailed(text)
+        | Disconnect::TurnedAway(text)
+        | Disconnect::TimedOut(text)
+        | Disconnect::Protocol(text) => *text = stored(text, rules),
+        Disconnect::Fin | Disconnect::Reset | Disconnect::Rejected(_) => {}
+    }
+    why
+}

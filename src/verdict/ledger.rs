@@ -1,0 +1,359 @@
+//! Puts seats together into matches, and hands each match over once, when its seats have ended.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use crate::history::{Event, MatchId, Place, PlayerId, Record, SeatEnd, ShardId, Time};
+
+/// How long a match whose known seats have all ended waits for the seats that it lacks.
+const LINGER: Duration = Duration::from_secs(10);
+/// The seats of one match learn of its start, and of its result, within this of each other.
+const TOGETHER: Duration = Duration::from_secs(1);
+
+/// What the first seat to go without a result saw.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    /// A silence is dated from the last frame.
+    pub at: Time,
+    /// When the player gave up.
+    pub noticed: Time,
+    pub end: SeatEnd,
+    pub frames: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Match {
+    pub id: MatchId,
+    pub place: Place,
+    pub formed: Time,
+    /// When the last of its players was sent to its pod.
+    pub placed: Time,
+    pub started: Option<Time>,
+    /// When its last seat ended.
+    pub ended: Time,
+    pub seats: u32,
+    pub results: u32,
+    pub failure: Option<Box<Failure>>,
+    /// When our own side first failed one of its seats.
+    pub unknown: Option<Time>,
+    /// The shards that held its seats, as [`shard_bit`]s.
+    pub shards: u64,
+    /// More than 1 for a forecast's cohort.
+    pub count: u64,
+}
+
+/// Shards share a bit past 64, which errs toward excusing a loss in a run that cannot pass.
+pub fn shard_bit(shard: ShardId) -> u64 {
+    1 << (shard.0 % 64)
+}
+
+impl Match {
+    pub fn new(id: MatchId, place: Place, formed: Time) -> Self {
+        Self {
+            id,
+            place,
+            formed,
+            placed: Time::ZERO,
+            started: None,
+            ended: formed,
+            seats: 0,
+            results: 0,
+            failure: None,
+            unknown: None,
+            shards: 0,
+            count: 1,
+        }
+    }
+
+    /// When it ended, or for a lost match, when it was lost.
+    pub fn over(&self) -> Time {
+        self.failure.as_ref().map_or(self.ended, |first| first.at)
+    }
+
+    pub fn began(&self) -> Time {
+        self.started.unwrap_or(self.formed)
+    }
+
+    pub fn length(&self) -> Duration {
+        self.over().since(self.began())
+    }
+
+    fn is_at(&self, place: &Place) -> bool {
+        match (&self.place, place) {
+            (Place { pod: Some(a), .. }, Place { pod: Some(b), .. }) => a == b,
+            (a, b) => a.address.is_none() || b.address.is_none() || a.address == b.address,
+        }
+    }
+
+    fn learn(&mut self, place: &Place) {
+        let Place { pod, address } = &mut self.place;
+        *pod = pod.take().or_else(|| place.pod.clone());
+        *address = address.take().or_else(|| place.address.clone());
+    }
+
+    fn fail(&mut self, mut new: Box<Failure>) {
+        let Some(old) = &mut self.failure else {
+            self.failure = Some(new);
+            return;
+        };
+        if new.at < old.at {
+            std::mem::swap(old, &mut new);
+        }
+        if old.frames.is_empty() {
+            old.frames = new.frames;
+        }
+    }
+
+    fn absorb(&mut self, part: Self) {
+        self.formed = self.formed.min(part.formed);
+        self.ended = self.ended.max(part.ended);
+        self.seats += part.seats;
+        self.results += part.results;
+        self.shards |= part.shards;
+        self.unknown = self.unknown.into_iter().chain(part.unknown).min();
+        if let Some(failure) = part.failure {
+            // The pod that failed a seat is the one to ask about.
+            if self.failure.as_ref().is_none_or(|old| failure.at < old.at) {
+                (self.place, self.placed) = (part.place, part.placed);
+            }
+            self.fail(failure);
+        }
+    }
+}
+
+struct Open {
+    game: Match,
+    /// Seats that have not ended.
+    live: u32,
+}
+
+type Key = u64;
+
+pub struct Ledger {
+    seats: u32,
+    open: HashMap<Key, Open>,
+    next_key: Key,
+    /// The open matches that lack seats.
+    short: HashMap<MatchId, Vec<Key>>,
+    /// Those of them that have no live seat, by when that came about.
+    lingering: VecDeque<(Time, Key)>,
+    players: HashMap<PlayerId, (Key, ShardId)>,
+    closed: Vec<Match>,
+    /// Matches so far in which the server failed a seat before we did.
+    pub failing: u64,
+    /// Matches with a seat that has not ended.
+    pub live: u64,
+    /// When the youngest of the matches that have started was formed.
+    pub newest_started: Time,
+}
+
+impl Ledger {
+    pub fn new(seats: u32) -> Self {
+        Self {
+            seats: seats.max(1),
+            open: HashMap::new(),
+            next_key: 0,
+            short: HashMap::new(),
+            lingering: VecDeque::new(),
+            players: HashMap::new(),
+            closed: Vec::new(),
+            failing: 0,
+            live: 0,
+            newest_started: Time::ZERO,
+        }
+    }
+
+    pub fn seated(&self) -> u64 {
+        self.players.len() as u64
+    }
+
+    /// Takes the matches that have ended since the last call.
+    pub fn closed(&mut self) -> std::vec::Drain<'_, Match> {
+        self.closed.drain(..)
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        let (at, shard) = (record.at, record.shard.unwrap_or(ShardId(0)));
+        self.expire(at);
+        match &record.event {
+            Event::Assigned { player, id, place } => {
+                self.join(*player, shard, id, place, at, at);
+            }
+            Event::Started {
+                player,
+                id,
+                place,
+                dialled,
+            } => {
+                let key = match self.players.get(player) {
+                    Some(&(key, _)) if self.awaits_start(key, id, at) => key,
+                    _ => self.join(*player, shard, id, place, at, *dialled),
+                };
+                if let Some(Open { game, .. }) = self.open.get_mut(&key) {
+                    game.started.get_or_insert(at);
+                    self.newest_started = self.newest_started.max(game.formed);
+                    game.learn(place);
+                }
+            }
+            Event::SeatEnded {
+                player,
+                end,
+                heard,
+                frames,
+            } => {
+                let failure = (*end != SeatEnd::Result).then(|| Failure {
+                    at: if *end == SeatEnd::Silent { *heard } else { at },
+                    noticed: at,
+                    end: end.clone(),
+                    frames: frames.clone(),
+                });
+                self.end(*player, at, failure);
+            }
+            Event::ShardEnded => self.abandon(&[shard], at),
+            _ => {}
+        }
+    }
+
+    /// A start belongs to the seat that its player holds, unless that match is plainly another.
+    fn awaits_start(&self, key: Key, id: &MatchId, at: Time) -> bool {
+        self.open.get(&key).is_some_and(|Open { game, .. }| {
+            let over = game.results > 0 && game.ended + TOGETHER < at;
+            !over && (game.id == *id || game.started.is_none_or(|t| at < t + TOGETHER))
+        })
+    }
+
+    /// Ends as unknown the seats of shards that will say no more.
+    pub fn abandon(&mut self, shards: &[ShardId], at: Time) {
+        let theirs = self.players.iter().filter(|(_, (_, s))| shards.contains(s));
+        let mut players: Vec<_> = theirs.map(|(player, _)| *player).collect();
+        players.sort_unstable();
+        for player in players {
+            self.end_unseen(player, at);
+        }
+    }
+
+    /// Closes every match that is still open.
+    pub fn finish(&mut self, at: Time) {
+        let shards: Vec<_> = self.players.values().map(|(_, shard)| *shard).collect();
+        self.abandon(&shards, at);
+        self.expire(Time::NEVER);
+    }
+
+    fn join(
+        &mut self,
+        player: PlayerId,
+        shard: ShardId,
+        id: &MatchId,
+        place: &Place,
+        at: Time,
+        placed: Time,
+    ) -> Key {
+        self.end_unseen(player, at);
+        let takes_seats = |key: &Key| {
+            let game = &self.open[key].game;
+            game.is_at(place) && (game.results == 0 || at < game.ended + TOGETHER)
+        };
+        let short = self.short.entry(id.clone()).or_default();
+        let key = short.iter().copied().rfind(takes_seats).unwrap_or_else(|| {
+            self.next_key += 1;
+            short.push(self.next_key);
+            self.next_key
+        });
+        let open = self.open.entry(key).or_insert_with(|| Open {
+            game: Match::new(id.clone(), place.clone(), at),
+            live: 0,
+        });
+        self.live += u64::from(open.live == 0);
+        open.live += 1;
+        open.game.seats += 1;
+        open.game.shards |= shard_bit(shard);
+        open.game.placed = open.game.placed.max(placed);
+        open.game.learn(place);
+        if open.game.seats == self.seats {
+            self.no_longer_short(id, key);
+        }
+        self.players.insert(player, (key, shard));
+        key
+    }
+
+    fn no_longer_short(&mut self, id: &MatchId, key: Key) {
+        if let Entry::Occupied(mut keys) = self.short.entry(id.clone()) {
+            keys.get_mut().retain(|short| *short != key);
+            if keys.get().is_empty() {
+                keys.remove();
+            }
+        }
+    }
+
+    fn end_unseen(&mut self, player: PlayerId, at: Time) {
+        let failure = Failure {
+            at,
+            noticed: at,
+            end: SeatEnd::Unknown(String::new()),
+            frames: Vec::new(),
+        };
+        self.end(player, at, Some(failure));
+    }
+
+    fn end(&mut self, player: PlayerId, at: Time, failure: Option<Failure>) {
+        let Some(Entry::Occupied(mut entry)) =
+            (self.players.remove(&player)).map(|(key, _)| self.open.entry(key))
+        else {
+            return;
+        };
+        let Open { game, live } = entry.get_mut();
+        game.ended = game.ended.max(at);
+        match failure {
+            None => game.results += 1,
+            Some(failure) if matches!(failure.end, SeatEnd::Unknown(_)) => {
+                game.unknown.get_or_insert(at);
+            }
+            Some(failure) => {
+                self.failing += u64::from(game.failure.is_none() && game.unknown.is_none());
+                game.fail(Box::new(failure));
+            }
+        }
+        *live -= 1;
+        if *live == 0 {
+            self.live -= 1;
+            if game.seats == self.seats {
+                self.closed.push(entry.remove().game);
+            } else {
+                self.lingering.push_back((at, *entry.key()));
+            }
+        }
+    }
+
+    fn expire(&mut self, now: Time) {
+        let due = |(since, _): &mut (Time, Key)| now == Time::NEVER || *since + LINGER < now;
+        while let Some((_, key)) = self.lingering.pop_front_if(due) {
+            if let Some(mut game) = self.take_idle(key) {
+                self.gather(&mut game);
+                self.closed.push(game);
+            }
+        }
+    }
+
+    fn take_idle(&mut self, key: Key) -> Option<Match> {
+        self.open.get(&key).filter(|open| open.live == 0)?;
+        let game = self.open.remove(&key)?.game;
+        self.no_longer_short(&game.id, key);
+        Some(game)
+    }
+
+    /// Behind a shared backplane the seats of one match sit on several pods. Parts that have one
+    /// id, began together and make up exactly a match are that match.
+    fn gather(&mut self, game: &mut Match) {
+        let together = |key: &Key| self.open[key].game.began().distance(game.began()) < TOGETHER;
+        let others = self.short.get(&game.id).into_iter().flatten().copied();
+        let parts: Vec<Key> = others.filter(together).collect();
+        let seats = parts.iter().map(|key| self.open[key].game.seats);
+        let idle = parts.iter().all(|key| self.open[key].live == 0);
+        if idle && game.seats + seats.sum::<u32>() == self.seats {
+            for part in parts.into_iter().filter_map(|key| self.take_idle(key)) {
+                game.absorb(part);
+            }
+        }
+    }
+}

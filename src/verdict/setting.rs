@@ -1,0 +1,94 @@
+//! What the coordinator saw of a run: its plan, steps, pods and workers.
+
+use super::Decision;
+use super::pods::Pods;
+use crate::history::{Event, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time};
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub id: StepId,
+    pub kind: StepKind,
+    pub label: String,
+    pub started: Time,
+    pub ended: Option<Time>,
+    pub unfinished: Option<String>,
+}
+
+impl Step {
+    pub fn end(&self) -> Time {
+        self.ended.unwrap_or(Time::NEVER)
+    }
+
+    pub fn changes_fleet(&self) -> bool {
+        !matches!(self.kind, StepKind::Hold | StepKind::Load)
+    }
+}
+
+/// The first pass over a history. It ignores the records of shards.
+#[derive(Default)]
+pub struct Setting {
+    pub(super) plan: Option<Box<Plan>>,
+    pub(super) pods: Pods,
+    pub(super) steps: Vec<Step>,
+    pub(super) decisions: Vec<Decision>,
+    pub(super) end: Option<RunEnd>,
+    pub(super) workers: u64,
+    pub(super) shards: Vec<ShardId>,
+    /// From when, how many players, and how many arrivals a second.
+    pub(super) loads: Vec<(Time, u64, f64)>,
+    pub(super) unseen: Vec<(Time, Time)>,
+}
+
+impl Setting {
+    pub fn observe(&mut self, record: &Record) {
+        let at = record.at;
+        match &record.event {
+            Event::RunStarted(plan) => self.plan = Some(plan.clone()),
+            Event::RunEnded(end) => self.end = Some(end.clone()),
+            Event::WorkerStarted { shards, .. } => {
+                self.workers += 1;
+                self.shards.extend(shards);
+            }
+            Event::LoadAsked {
+                players,
+                arrivals_per_s,
+            } => self.loads.push((at, *players, *arrivals_per_s)),
+            Event::StepStarted { step, kind, label } => self.steps.push(Step {
+                id: *step,
+                kind: *kind,
+                label: label.clone(),
+                started: at,
+                ended: None,
+                unfinished: None,
+            }),
+            Event::StepEnded { step, unfinished } => {
+                if let Some(step) = self.steps.iter_mut().rfind(|begun| begun.id == *step) {
+                    (step.ended, step.unfinished) = (Some(at), unfinished.clone());
+                }
+            }
+            Event::Pod { pod, change } => self.pods.observe(at, pod, change),
+            Event::Scaled { from, to, reason } => self.decisions.push(Decision {
+                at_s: at.seconds(),
+                from: *from,
+                to: *to,
+                reason: reason.clone(),
+            }),
+            Event::FleetUnseen { from } => self.unseen.push((*from, at)),
+            _ => {}
+        }
+    }
+
+    /// Whether the run went to its end, and was not interrupted, stopped by an error or cut off.
+    pub(super) fn finished(&self) -> bool {
+        self.end == Some(RunEnd::Finished)
+    }
+
+    /// The step during which something happened. Of several at once, it is the latest to begin of
+    /// those that remove pods.
+    pub(super) fn step_at(&self, at: Time) -> Option<usize> {
+        let steps = self.steps.iter().enumerate();
+        let running = steps.filter(|(_, step)| step.started <= at && at <= step.end());
+        let likeliest = running.max_by_key(|(_, step)| (step.kind.removes_pods(), step.started));
+        likeliest.map(|(index, _)| index)
+    }
+}

@@ -1,0 +1,188 @@
+//! What each step covered, and whether it proves anything.
+
+use std::time::Duration;
+
+use super::judge::{Case, Evidence};
+use super::ledger::Match;
+use super::pods::{BLUR, Life, LifeId};
+use super::setting::{Setting, Step};
+use super::{StepReport, Verdict, counted, secs};
+use crate::history::{StepKind, Time};
+
+/// With pods unknown, this many matches expected on the stopped pods make it unlikely (1 in 20)
+/// that there was none.
+const LIKELY: f64 = 3.0;
+
+/// The search for a match which shows that the tier still works after a step.
+pub struct Proof {
+    /// It must form in this span: after the step, and before another version replaces this one.
+    span: (Time, Time),
+    /// After a rollout, its pod must have been created since this.
+    new_since: Option<Time>,
+    pub found: bool,
+}
+
+impl Proof {
+    pub fn wanted(setting: &Setting) -> Vec<Self> {
+        let proof = |step: &Step| {
+            let later = setting.steps.iter().filter(|next| next.id > step.id);
+            let replaced = later.filter(|next| next.kind == StepKind::Rollout);
+            let until = replaced.map(|next| next.started).min();
+            let span = (step.end(), until.unwrap_or(Time::NEVER));
+            let made = |life: &Life| (step.started..=step.end()).contains(&life.pod_created);
+            let made_pods = step.kind == StepKind::Rollout && setting.pods.lives.iter().any(made);
+            Self {
+                span,
+                new_since: made_pods.then_some(step.started),
+                found: !step.changes_fleet() || span.0 >= span.1,
+            }
+        };
+        setting.steps.iter().map(proof).collect()
+    }
+
+    pub fn offer(&mut self, completed: &Match, life: Option<&Life>) {
+        self.found = self.found
+            || (self.span.0..self.span.1).contains(&completed.formed)
+                && (self.new_since.zip(life)).is_none_or(|(since, life)| life.pod_created >= since);
+    }
+}
+
+/// How the pods that were stopped in one step drained.
+#[derive(Default)]
+pub struct Drains {
+    pub pods: u64,
+    pub exposed: f64,
+    young: bool,
+    young_share: f64,
+    longest: Option<Duration>,
+    margin_s: Option<f64>,
+}
+
+impl Drains {
+    pub fn of(evidence: &Evidence, lives: impl Iterator<Item = LifeId>) -> Self {
+        let half = evidence.lengths.typical().unwrap_or(evidence.plan.length) / 2;
+        let mut all = Self::default();
+        for id in lives {
+            let (life, load) = (&evidence.setting.pods.lives[id], &evidence.loads[id]);
+            let Some(stop) = life.stop else { continue };
+            all.pods += 1;
+            all.exposed += load.exposed as f64 + load.exposed_share.0;
+            all.young_share += load.exposed_share.1;
+            all.young |= load.youngest.is_some_and(|age| age <= half);
+            let unknown = life.ended.filter(|_| load.exposed_share.0 > 0.0);
+            if let Some(emptied) = load.emptied.or(unknown).filter(|_| !life.killed) {
+                all.young |= load.exposed > 0 && emptied.since(stop.at) >= half;
+                all.longest = all.longest.max(Some(emptied.since(stop.at)));
+                let margin = stop.deadline().since(emptied).as_secs_f64();
+                all.margin_s = Some(all.margin_s.map_or(margin, |least| least.min(margin)));
+            }
+        }
+        all
+    }
+
+    pub fn describe(&self) -> String {
+        let exposed = counted(self.exposed.round() as u64, "match");
+        let about = if self.young_share > 0.0 { "about " } else { "" };
+        let mut text = format!("{about}{exposed} exposed on {}", counted(self.pods, "pod"));
+        if let Some((longest, margin)) = self.longest.zip(self.margin_s) {
+            let longest = secs(longest);
+            text += &format!("; longest drain {longest}, with {margin:.1} s of grace to spare");
+        }
+        text
+    }
+}
+
+/// Whether the tier is to blame for completing no match after a step.
+pub fn no_new_match(evidence: &Evidence, index: usize) -> bool {
+    let (setting, step) = (&evidence.setting, &evidence.setting.steps[index]);
+    let asked = setting.loads.iter().rfind(|(at, ..)| *at <= step.end());
+    let seats = u64::from(evidence.plan.seats);
+    !evidence.proofs[index].found
+        && step.unfinished.is_none()
+        && setting.finished()
+        && evidence.ours.reasons().is_empty()
+        && asked.is_some_and(|(_, players, arrivals)| *players >= seats || *arrivals > 0.0)
+        // A tier that never completed a match was not broken by the step.
+        && evidence.total > 0
+}
+
+/// The step to which a loss belongs: the one that stopped its pod, or else the one that it fell in.
+fn step_of(evidence: &Evidence, case: &Case) -> Option<usize> {
+    let stop = case.life.and_then(|id| evidence.setting.pods.lives[id].stop);
+    let at = case.game.over();
+    let told = stop.map(|stop| stop.at).filter(|told| *told <= at + BLUR);
+    evidence.setting.step_at(told.unwrap_or(at))
+}
+
+pub fn reports(evidence: &Evidence, lost: &[Case], too_many: bool) -> Vec<StepReport> {
+    let setting = &evidence.setting;
+    let mut stopped = vec![Vec::new(); setting.steps.len()];
+    for (id, life) in setting.pods.lives.iter().enumerate() {
+        if let Some(step) = life.stop.and_then(|stop| setting.step_at(stop.at)) {
+            stopped[step].push(id);
+        }
+    }
+    let mut losses = vec![0; setting.steps.len()];
+    for case in lost {
+        if let Some(step) = step_of(evidence, case) {
+            losses[step] += case.game.count;
+        }
+    }
+    let report = |(index, step): (usize, &Step)| {
+        let drains = Drains::of(evidence, stopped[index].iter().copied());
+        let (verdict, detail) = outcome(evidence, index, &drains, (losses[index], too_many));
+        let (before, after) = evidence.measures.around(index);
+        StepReport {
+            label: step.label.clone(),
+            kind: step.kind,
+            started_s: step.started.seconds(),
+            ended_s: step.ended.map(Time::seconds),
+            verdict,
+            detail,
+            pods_stopped: drains.pods,
+            exposed: drains.exposed.round() as u64,
+            lost: losses[index],
+            longest_drain_s: drains.longest.map(|longest| longest.as_secs_f64()),
+            grace_margin_s: drains.margin_s,
+            rtt_before_ms: before.rtt,
+            rtt_during_ms: evidence.measures.during[index].rtt,
+            rtt_after_ms: after.rtt,
+        }
+    };
+    setting.steps.iter().enumerate().map(report).collect()
+}
+
+fn outcome(
+    evidence: &Evidence,
+    index: usize,
+    drains: &Drains,
+    (lost, too_many): (u64, bool),
+) -> (Verdict, String) {
+    let step = &evidence.setting.steps[index];
+    let mut covered = match drains.pods {
+        0 => "no pod was stopped".to_owned(),
+        _ => drains.describe(),
+    };
+    if lost > 0 {
+        let exposed = drains.exposed.round();
+        covered = format!("{} lost; {exposed} exposed", counted(lost, "match"));
+    }
+    let every_pod = drains.pods >= evidence.setting.pods.serving(step.started) as u64;
+    let likely = if every_pod { f64::MIN_POSITIVE } else { LIKELY };
+    let tested = drains.young || drains.young_share >= likely || lost > 0;
+    let doubt = match (&step.unfinished, step.ended) {
+        _ if lost > 0 && too_many => return (Verdict::Fail, covered),
+        _ if no_new_match(evidence, index) => {
+            return (Verdict::Fail, "no new match completed after it".into());
+        }
+        (Some(waiting), _) => format!("it never finished: {waiting}"),
+        (_, None) => "the run ended before it did".into(),
+        _ if !step.kind.removes_pods() || tested => return (Verdict::Pass, covered),
+        _ if drains.pods == 0 => "it stopped no pod, so no drain was tested".into(),
+        _ => format!(
+            "it exposed no match with half of a match still to play ({covered}); \
+             add players, so that every pod has young matches"
+        ),
+    };
+    (Verdict::Inconclusive, doubt)
+}
