@@ -6,6 +6,7 @@ pub mod fleet;
 pub mod history;
 pub mod protocol;
 pub mod report;
+pub mod run;
 pub mod scaling;
 pub mod scenario;
 pub mod server;

@@ -2,6 +2,8 @@
 
 mod drain;
 mod matchmaker;
+mod report;
+mod run;
 mod serve;
 mod supervise;
 mod worker;
@@ -48,6 +50,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Play a scenario, and say whether any match was lost
+    Run(run::Args),
+    /// Judge a stored run again, and write its reports
+    Report(report::Args),
     /// Run the reference session server
     Serve(Box<serve::Args>),
     /// Run the reference matchmaker
@@ -63,6 +69,8 @@ enum Command {
 impl Command {
     fn run(self) -> Result<Exit, Error> {
         match self {
+            Self::Run(args) => run::run(args),
+            Self::Report(args) => report::run(args),
             Self::Serve(args) => serve::run(*args),
             Self::Matchmaker(args) => matchmaker::run(args),
             Self::Drain(args) => drain::run(args),

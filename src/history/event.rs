@@ -55,6 +55,8 @@ pub enum Event {
     },
     /// The ramp is over, and steps may begin.
     RampEnded,
+    /// `--fail-fast` saw a loss, and no more steps are taken.
+    StepsGivenUp,
     /// The steps are over, and players go home as their matches end.
     WindDown,
     StepStarted {

@@ -7,6 +7,7 @@ mod kubernetes;
 mod load;
 mod local;
 mod overrides;
+mod plan;
 mod secrets;
 mod step;
 #[cfg(test)]

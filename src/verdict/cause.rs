@@ -104,9 +104,17 @@ impl<'a> Inquest<'a> {
         let life = case.life.map(|id| &self.evidence.setting.pods.lives[id]);
         let Some(end) = game.failure.as_ref().map(|failure| &failure.end) else {
             let short = self.evidence.is_short(game);
-            return if short { Cause::NoResult } else { Cause::CutShort };
+            return if short {
+                Cause::NoResult
+            } else {
+                Cause::CutShort
+            };
         };
-        let slack = if *end == SeatEnd::Silent { BLUR } else { LIVED_ON };
+        let slack = if *end == SeatEnd::Silent {
+            BLUR
+        } else {
+            LIVED_ON
+        };
         let dead = life.filter(|life| life.end() <= at + slack);
         if dead.is_some_and(crashed) {
             return Cause::Crashed;
@@ -118,7 +126,8 @@ impl<'a> Inquest<'a> {
         let by_itself = !killed
             && near(&self.early, at, INSTANT) == 0
             && !life.is_some_and(|life| life.was_told_near(at, BLUR));
-        if game.results > 0 || *end == SeatEnd::Overdue || (by_itself && self.ran_its_length(game)) {
+        if game.results > 0 || *end == SeatEnd::Overdue || (by_itself && self.ran_its_length(game))
+        {
             return Cause::NoResult;
         }
         if *end == SeatEnd::Silent && !killed {

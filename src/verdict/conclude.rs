@@ -7,8 +7,8 @@ use super::judge::{Case, Evidence, Load};
 use super::pods::Life;
 use super::steps::Drains;
 use super::{
-    Cause, Judgement, Loss, LostMatch, Matches, Players, PodReport, REPORT_FORMAT, Reconnects,
-    Verdict, counted, expect, explain, findings, secs, steps,
+    Judgement, Loss, LostMatch, Matches, Players, PodReport, REPORT_FORMAT, Reconnects, Verdict,
+    counted, expect, explain, findings, secs, steps,
 };
 use crate::history::{RunEnd, Time};
 
@@ -30,7 +30,11 @@ pub fn judgement(mut evidence: Evidence) -> Judgement {
         .chain(bounds.map(|bound| expect::check(evidence, *bound)))
         .collect();
     let (losses, lost_matches) = losses(evidence, &lost);
-    let asked = evidence.setting.loads.iter().map(|(_, players, _)| *players);
+    let asked = evidence
+        .setting
+        .loads
+        .iter()
+        .map(|(_, players, _)| *players);
     let peak_seated = measures.total.seated.max(evidence.peak_seated);
     let mut judgement = Judgement {
         format: REPORT_FORMAT,
@@ -103,7 +107,7 @@ fn matches(evidence: &Evidence, lost: &[Case], unknown: &[Case]) -> Matches {
 
 fn losses(evidence: &Evidence, lost: &[Case]) -> (Vec<Loss>, Vec<LostMatch>) {
     let inquest = Inquest::new(evidence, lost);
-    let mut groups: BTreeMap<(Cause, _, Option<&str>), (Vec<&Case>, usize)> = BTreeMap::new();
+    let mut groups: BTreeMap<_, (Vec<&Case>, usize)> = BTreeMap::new();
     let mut list = Vec::with_capacity(lost.len());
     for case in lost {
         let (game, cause) = (&case.game, inquest.cause(case));
@@ -178,16 +182,19 @@ fn failures(judgement: &Judgement) -> Vec<String> {
     let lost = format!("{lost} of {} lost", counted(total, "match"));
     let findings = judgement.findings.iter().filter(|finding| finding.fails);
     let missed = bounds.iter().filter(|check| check.verdict == Verdict::Fail);
-    ((losses[0].verdict == Verdict::Fail).then_some(lost).into_iter())
-        .chain(findings.map(|finding| finding.what.clone()))
-        .chain(missed.map(|check| check.detail.clone()))
-        .collect()
+    ((losses[0].verdict == Verdict::Fail)
+        .then_some(lost)
+        .into_iter())
+    .chain(findings.map(|finding| finding.what.clone()))
+    .chain(missed.map(|check| check.detail.clone()))
+    .collect()
 }
 
 /// How the run ended, if not in the ordinary way.
 fn ending(evidence: &Evidence) -> Option<String> {
     Some(match &evidence.setting.end {
-        Some(RunEnd::Finished) => return None,
+        _ if evidence.setting.finished() => return None,
+        Some(RunEnd::Finished) => "--fail-fast stopped the steps early".into(),
         Some(RunEnd::Interrupted) => "the run was interrupted".into(),
         Some(RunEnd::Error(error)) => format!("the run stopped on an error: {error}"),
         None => "the history is cut off before the run's end".into(),
@@ -201,7 +208,9 @@ fn doubts(evidence: &Evidence, judgement: &Judgement) -> Vec<String> {
     doubts.extend(evidence.measures.total.saturation());
     if matches.unknown > 0 {
         let unknown = counted(matches.unknown, "match");
-        doubts.push(format!("the fate of {unknown} is unknown, through no fault of the server's"));
+        doubts.push(format!(
+            "the fate of {unknown} is unknown, through no fault of the server's"
+        ));
     }
     if matches.completed == 0 {
         let refusal = judgement.refusals.first();
@@ -242,7 +251,10 @@ fn never_seated(evidence: &Evidence, players: Players) -> Option<String> {
 
 fn only_luck(evidence: &Evidence) -> Option<String> {
     let stops = evidence.setting.pods.lives.iter().filter_map(|l| l.stop);
-    let grace = stops.filter(|stop| stop.is_drain()).map(|s| s.grace).min()?;
+    let grace = stops
+        .filter(|stop| stop.is_drain())
+        .map(|s| s.grace)
+        .min()?;
     let length = evidence.plan.length;
     (grace < length).then(|| {
         format!(
@@ -268,7 +280,10 @@ fn coverage(evidence: &Evidence, judgement: &Judgement) -> Vec<String> {
         let drains = Drains::of(evidence, 0..evidence.loads.len());
         covered.push(match drains.exposed {
             0.0 => "no step removed pods, so no drain was tested".into(),
-            _ => format!("no step removed pods, but others did: {}", drains.describe()),
+            _ => format!(
+                "no step removed pods, but others did: {}",
+                drains.describe()
+            ),
         });
     }
     covered

@@ -40,7 +40,9 @@ impl Sample {
         let excess = latencies.stat(stat).unwrap_or_default() - limit_ms;
         let lag = self.lag.stat(stat).unwrap_or_default() - TIMER_MS;
         // Lag comes and goes, so it does not explain a limit that even the best samples miss.
-        let attainable = latencies.quantile(0.01).is_some_and(|best| best <= limit_ms);
+        let attainable = latencies
+            .quantile(0.01)
+            .is_some_and(|best| best <= limit_ms);
         measure == Measure::Lag || (lag >= excess && (attainable || self.saturation().is_some()))
     }
 }
@@ -65,7 +67,11 @@ pub fn lost_matches(lost: u64, allowed: u64) -> Checked {
         limit: allowed as f64,
         measured: Some(lost as f64),
         unit: "",
-        verdict: if lost > allowed { Verdict::Fail } else { Verdict::Pass },
+        verdict: if lost > allowed {
+            Verdict::Fail
+        } else {
+            Verdict::Pass
+        },
         detail: format!("{lost} lost, with {allowed} allowed"),
     }
 }

@@ -54,7 +54,10 @@ pub fn loss(evidence: &Evidence, cause: Cause, pod: Option<&str>, cases: &[&Case
         what += " (the pod is inferred from timing)";
     }
     let exit = life.exit.as_ref().filter(|_| {
-        matches!(cause, Cause::Crashed | Cause::HookFailed | Cause::ExitedEarly)
+        matches!(
+            cause,
+            Cause::Crashed | Cause::HookFailed | Cause::ExitedEarly
+        )
     });
     Loss {
         cause,
@@ -94,7 +97,11 @@ impl Group<'_> {
                 "count reservations, not sockets, when deciding that the server is empty",
             ),
             Cause::HookFailed => {
-                let error = self.life.hook_ended.as_ref().and_then(|(_, e)| e.as_deref());
+                let error = self
+                    .life
+                    .hook_ended
+                    .as_ref()
+                    .and_then(|(_, e)| e.as_deref());
                 let what = format!(
                     "the preStop hook of {pod} failed ({}), so SIGTERM followed at once, and it \
                      exited {after} with {matches} live",
@@ -170,7 +177,10 @@ impl Group<'_> {
             }
             _ => format!("match.min_length is {}", secs(least)),
         };
-        let what = format!("{pod} ended {matches} after at most {}; {why}", secs(longest));
+        let what = format!(
+            "{pod} ended {matches} after at most {}; {why}",
+            secs(longest)
+        );
         (what, "let matches finish; do not end them")
     }
 
@@ -190,7 +200,9 @@ impl Group<'_> {
                 "send every seat its result, or raise match.length if matches do last that long",
             ),
             Some(_) => (
-                format!("{matches} on {pod} ran to the end, but a seat got no result; it saw: {seen}"),
+                format!(
+                    "{matches} on {pod} ran to the end, but a seat got no result; it saw: {seen}"
+                ),
                 "keep every seat connected until its result has been flushed, and only then close",
             ),
         }
@@ -246,8 +258,9 @@ impl Group<'_> {
     fn connection_cut(&self) -> (String, &'static str) {
         let Self { pod, matches, .. } = self;
         let (at, seen) = (self.first.over().seconds(), seen(self.evidence, self.first));
-        let mut what =
-            format!("the sockets of {matches} ended from {at:.1} s on ({seen}), while {pod} lived on");
+        let mut what = format!(
+            "the sockets of {matches} ended from {at:.1} s on ({seen}), while {pod} lived on"
+        );
         let end = self.first.failure.as_ref().map(|failure| &failure.end);
         let fix = match (&self.life.sidecar_left, end) {
             (Some((left, name)), _) if *left < self.life.end() => {

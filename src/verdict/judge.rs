@@ -281,7 +281,11 @@ impl Evidence {
     fn carry(&mut self, id: LifeId, game: &Match) -> bool {
         let (life, load) = (&self.setting.pods.lives[id], &mut self.loads[id]);
         load.matches += game.count;
-        let live_until = if game.results > 0 { game.ended } else { game.over() };
+        let live_until = if game.results > 0 {
+            game.ended
+        } else {
+            game.over()
+        };
         let seconds = [game.formed, live_until.max(game.formed)].map(|at| at.0.div_ceil(1_000_000));
         *load.changes.entry(seconds[0]).or_default() += game.count as i64;
         *load.changes.entry(seconds[1]).or_default() -= game.count as i64;
@@ -289,7 +293,8 @@ impl Evidence {
         // A loss that comes with the order to stop may be seen, or dated, just before it.
         let until = game.failure.as_ref().map_or(game.ended, |failure| {
             let with_the_order = game.results == 0 && failure.at + BLUR >= stop.at;
-            game.ended.max(if with_the_order { stop.at } else { failure.at })
+            game.ended
+                .max(if with_the_order { stop.at } else { failure.at })
         });
         if until < stop.at {
             return false;
@@ -318,7 +323,9 @@ impl Evidence {
     /// live, and that lasted as long as it did. Says whether any was told.
     fn share_out(&mut self, game: &Match, stops: &[(Time, LifeId, f64)]) -> bool {
         let first = stops.partition_point(|(at, ..)| *at < game.formed);
-        let told = stops[first..].iter().take_while(|(at, ..)| *at <= game.ended);
+        let told = stops[first..]
+            .iter()
+            .take_while(|(at, ..)| *at <= game.ended);
         let mut left = 1.0_f64;
         for &(at, id, share) in told.clone() {
             if self.setting.pods.lives[id].end() + BLUR / 3 >= game.ended {

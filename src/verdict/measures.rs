@@ -45,7 +45,10 @@ impl Counts {
     /// Most common first.
     pub fn tallies(&self) -> Vec<Tally> {
         let others = self.total - self.rows.values().sum::<u64>();
-        let rows = self.rows.iter().map(|(why, count)| (why.to_string(), *count));
+        let rows = self
+            .rows
+            .iter()
+            .map(|(why, count)| (why.to_string(), *count));
         let rows = rows.chain((others > 0).then(|| ("other reasons".into(), others)));
         let mut tallies: Vec<_> = rows.map(|(what, count)| Tally { what, count }).collect();
         tallies.sort_by(|a, b| b.count.cmp(&a.count).then_with(|| a.what.cmp(&b.what)));
@@ -136,7 +139,11 @@ impl Measures {
         match &record.event {
             Event::Sample(sample) => {
                 let second = Time(at.0 - at.0 % 1_000_000);
-                if self.current.as_ref().is_some_and(|(open, _)| *open != second) {
+                if self
+                    .current
+                    .as_ref()
+                    .is_some_and(|(open, _)| *open != second)
+                {
                     self.close_second();
                 }
                 let (_, sum) = (self.current).get_or_insert_with(|| (second, Sample::default()));
@@ -211,7 +218,8 @@ impl Measures {
         self.close_second();
         let stretches = self.during.iter_mut().chain(&mut self.quiet);
         stretches.for_each(Stretch::close);
-        self.quiet.retain(|stretch| stretch.lag.count + stretch.rtt.count > 0);
+        self.quiet
+            .retain(|stretch| stretch.lag.count + stretch.rtt.count > 0);
     }
 
     pub fn timeline(&self) -> Vec<Second> {

@@ -56,7 +56,8 @@ impl Ours {
 
     /// Whether one of `shards` was stalled, or catching up, at any time from `from` to `to`.
     pub fn stalled(&self, shards: u64, from: Time, to: Time) -> bool {
-        (self.stalls.iter()).any(|&(a, b, bit)| bit & shards != 0 && a <= to && from <= b + AFTERMATH)
+        (self.stalls.iter())
+            .any(|&(a, b, bit)| bit & shards != 0 && a <= to && from <= b + AFTERMATH)
     }
 
     /// Whether we may have caused a match's loss. A `short` match lacks seats.

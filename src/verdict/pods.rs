@@ -82,7 +82,9 @@ impl Life {
     pub fn was_told_near(&self, at: Time, within: Duration) -> bool {
         let hook_ended = self.hook_ended.as_ref().map(|(at, _)| *at);
         let told = [self.stop.map(|stop| stop.at), self.signalled, hook_ended];
-        told.iter().flatten().any(|told| told.distance(at) <= within)
+        told.iter()
+            .flatten()
+            .any(|told| told.distance(at) <= within)
     }
 
     fn observe(&mut self, at: Time, change: &PodEvent) {
@@ -187,7 +189,11 @@ impl Pods {
     /// For a match whose pod is not known, the life that ended, or was told to, as the match did.
     pub fn infer(&self, at: Time) -> Option<LifeId> {
         let gap = |life: &Life| {
-            let told = life.stop.map(|stop| stop.at).into_iter().chain(life.signalled);
+            let told = life
+                .stop
+                .map(|stop| stop.at)
+                .into_iter()
+                .chain(life.signalled);
             // A pod's end is better evidence than an order to stop.
             let told = told.map(|told| (1, told.distance(at)));
             let gaps = told.chain([(0, life.end().distance(at))]);

@@ -32,6 +32,7 @@ pub struct Setting {
     pub(super) steps: Vec<Step>,
     pub(super) decisions: Vec<Decision>,
     pub(super) end: Option<RunEnd>,
+    pub(super) steps_given_up: bool,
     pub(super) workers: u64,
     pub(super) shards: Vec<ShardId>,
     /// From when, how many players, and how many arrivals a second.
@@ -45,6 +46,7 @@ impl Setting {
         match &record.event {
             Event::RunStarted(plan) => self.plan = Some(plan.clone()),
             Event::RunEnded(end) => self.end = Some(end.clone()),
+            Event::StepsGivenUp => self.steps_given_up = true,
             Event::WorkerStarted { shards, .. } => {
                 self.workers += 1;
                 self.shards.extend(shards);
@@ -78,9 +80,9 @@ impl Setting {
         }
     }
 
-    /// Whether the run went to its end, and was not interrupted, stopped by an error or cut off.
+    /// Whether the run went to its end, and took every step on the way.
     pub(super) fn finished(&self) -> bool {
-        self.end == Some(RunEnd::Finished)
+        self.end == Some(RunEnd::Finished) && !self.steps_given_up
     }
 
     /// The step during which something happened. Of several at once, it is the latest to begin of

@@ -108,7 +108,9 @@ pub fn no_new_match(evidence: &Evidence, index: usize) -> bool {
 
 /// The step to which a loss belongs: the one that stopped its pod, or else the one that it fell in.
 fn step_of(evidence: &Evidence, case: &Case) -> Option<usize> {
-    let stop = case.life.and_then(|id| evidence.setting.pods.lives[id].stop);
+    let stop = case
+        .life
+        .and_then(|id| evidence.setting.pods.lives[id].stop);
     let at = case.game.over();
     let told = stop.map(|stop| stop.at).filter(|told| *told <= at + BLUR);
     evidence.setting.step_at(told.unwrap_or(at))

@@ -54,6 +54,7 @@ pub struct Watch {
     pods: HashMap<PodName, Pod>,
     phase: String,
     asked: u64,
+    has_demand: bool,
     completed: u64,
     refusals: u64,
     /// When the latest match began.
@@ -74,6 +75,7 @@ impl Watch {
             pods: HashMap::new(),
             phase: "starting".into(),
             asked: 0,
+            has_demand: false,
             completed: 0,
             refusals: 0,
             newest: None,
@@ -96,8 +98,12 @@ impl Watch {
                 self.ledger.abandon(shards, at);
                 self.samples.retain(|shard, _| !shards.contains(shard));
             }
-            Event::LoadAsked { players, .. } => {
+            Event::LoadAsked {
+                players,
+                arrivals_per_s,
+            } => {
                 self.asked = *players;
+                self.has_demand = *players >= self.seats.into() || *arrivals_per_s > 0.0;
                 if self.phase == "starting" {
                     self.phase = "ramp".into();
                 }
@@ -184,6 +190,11 @@ impl Watch {
         seated > 0 && seated >= seats_needed(self.asked, self.seated_share, self.seats)
     }
 
+    /// Whether the server has seated or refused anyone.
+    pub fn has_had_answers(&self) -> bool {
+        self.stirred > Time::ZERO || self.refusals > 0
+    }
+
     /// Whether stopping a pod now would expose a match that has most of its length to play.
     pub fn has_young_matches(&self, now: Time) -> bool {
         let since = now - self.lengths.typical().unwrap_or(self.length).mul_f64(0.3);
@@ -197,9 +208,9 @@ impl Watch {
         }
     }
 
-    /// Whether a match that formed after `at` has started.
+    /// Whether a match that formed after `at` has started, or too few are playing for one to form.
     pub fn has_match_since(&self, at: Time) -> bool {
-        self.ledger.newest_started > at
+        self.ledger.newest_started > at || !self.has_demand
     }
 
     /// Whether no match has been live for `quiet`.

@@ -1,0 +1,63 @@
+//! Conducts a run: wires the fleet and the swarm to one history, takes the steps, and cleans up.
+//!
+//! Every run ends in bounded time and is judged from its stored history, however it ended.
+
+mod folder;
+mod journal;
+mod session;
+mod signals;
+mod steps;
+mod tier;
+
+use std::path::{Path, PathBuf};
+
+use crate::history::{self, Reader};
+use crate::scenario::Scenario;
+use crate::verdict::{Judge, Judgement, Setting};
+
+pub use folder::create as create_folder;
+pub use journal::Tap;
+pub use session::{Session, conduct};
+
+/// A failure of the tool or its set-up. It says what was attempted, on what, and what to do next.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Default)]
+pub struct Options {
+    /// The run's own folder; by default a new one under `reports`.
+    pub out: Option<PathBuf>,
+    /// Whether to take no more steps once more matches are lost than the scenario allows.
+    pub fail_fast: bool,
+    /// The most players that will be asked for, if that is more than the scenario says.
+    pub most_players: u64,
+    /// Each sees every record as it is stored.
+    pub taps: Vec<Tap>,
+}
+
+pub struct Outcome {
+    pub folder: PathBuf,
+    pub judgement: Judgement,
+}
+
+/// Plays a scenario's ramp and steps.
+pub async fn play(scenario: &Scenario, options: Options) -> Result<Outcome, Error> {
+    let fail_fast = options.fail_fast;
+    conduct(scenario, options, async |session| {
+        steps::play(session, fail_fast).await
+    })
+    .await
+}
+
+/// Judges the history in a run's folder, whole or cut off.
+pub fn judge_stored(folder: &Path) -> Result<Judgement, history::Error> {
+    let mut setting = Setting::default();
+    for record in Reader::open(folder)?.without_shards() {
+        setting.observe(&record?);
+    }
+    let history = Reader::open(folder)?;
+    let mut judge = Judge::new(setting).ok_or_else(|| history.damaged("it has no plan"))?;
+    for record in history {
+        judge.observe(record?);
+    }
+    Ok(judge.finish())
+}

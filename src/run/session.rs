@@ -1,0 +1,214 @@
+//! A run from start to clean-up, around whatever is done in the middle of it.
+
+use std::future::pending;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::journal::Journal;
+use super::tier::Tier;
+use super::{Error, Options, Outcome, folder, judge_stored, signals};
+use crate::bot;
+use crate::fleet::Fleet;
+use crate::history::{Event, Recorder, RunEnd, Time};
+use crate::report::progress::Progress;
+use crate::scenario::Scenario;
+use crate::swarm::{Demand, Phase, Rules, Swarm};
+use crate::verdict::Watch;
+
+/// How often a wait looks at the live view.
+const POLL: Duration = Duration::from_millis(25);
+/// With no match live for this long, whoever is still queued has nobody to play with. It is more
+/// than two of the workers' batches.
+const QUIET: Duration = Duration::from_millis(500);
+/// Leaving a queue and closing a socket take a few seconds at most.
+const LAST_GOODBYES: Duration = Duration::from_secs(10);
+
+/// A fleet that is ready, and a swarm that waits for a load.
+pub struct Session<'a> {
+    pub scenario: &'a Scenario,
+    pub rules: &'a Rules,
+    pub swarm: &'a Swarm,
+    pub fleet: Option<&'a dyn Fleet>,
+    pub recorder: Recorder,
+    journal: &'a Journal,
+}
+
+impl Session<'_> {
+    pub fn now(&self) -> Time {
+        self.recorder.clock().now()
+    }
+
+    /// Reads the run as it stands.
+    pub fn look<T>(&self, at: impl FnOnce(&Watch) -> T) -> T {
+        self.journal.look(at)
+    }
+
+    /// Waits for a condition, and says whether it came about within `limit`.
+    pub async fn until(&self, limit: Duration, met: impl Fn(&Watch, Time) -> bool) -> bool {
+        let wait = async {
+            while !self.look(|watch| met(watch, self.now())) {
+                sleep(POLL).await;
+            }
+        };
+        timeout(limit, wait).await.is_ok()
+    }
+
+    /// Moves the load, and returns when the ramp is over and the players have had time to sit down.
+    pub async fn load(&self, to: f64, over: Duration) {
+        self.swarm.set_load(to, over);
+        sleep(over).await;
+        let fair_chance = self.now() + self.rules.bot.length;
+        let settled = |watch: &Watch, now| {
+            to == 0.0 || watch.is_seated() || (now >= fair_chance && watch.has_had_answers())
+        };
+        self.until(self.rules.queue_timeout, settled).await;
+    }
+
+    /// Lets every match finish, including one that forms as its players are told to go home.
+    async fn wind_down(&self) {
+        self.recorder.event(Event::WindDown);
+        self.swarm.enter(Phase::WindingDown);
+        let longest = self.rules.longest_try();
+        let idle_for = |quiet| {
+            let soonest = self.now() + quiet;
+            self.until(longest, move |watch, now| {
+                now >= soonest && watch.is_idle(now, quiet)
+            })
+        };
+        let dismiss = async {
+            if idle_for(QUIET).await {
+                self.swarm.enter(Phase::Dismissed);
+                idle_for(LAST_GOODBYES).await;
+            }
+        };
+        tokio::select! {
+            () = dismiss => {}
+            () = self.swarm.ended() => {}
+        }
+    }
+
+    async fn mind_the_door(&self) {
+        match (&self.scenario.bot.url, self.fleet) {
+            (None, Some(fleet)) => {
+                let mut door = fleet.front_door();
+                door.mark_changed();
+                while door.changed().await.is_ok() {
+                    self.swarm.set_door(door.borrow_and_update().clone());
+                }
+                // A door that never changes has no sender.
+                self.swarm.set_door(door.borrow().clone());
+            }
+            (url, _) => self.swarm.set_door(Vec::from_iter(url.clone())),
+        }
+        pending().await
+    }
+
+    async fn play(
+        &self,
+        middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let play = async {
+            let played = middle(self).await;
+            self.wind_down().await;
+            played
+        };
+        tokio::select! {
+            biased;
+            failure = self.swarm.failure() => Err(failure.into()),
+            () = self.mind_the_door() => Ok(()),
+            played = play => played,
+        }
+    }
+}
+
+/// Starts the fleet and the swarm, does `middle`, winds down, cleans up, and judges the history.
+///
+/// It writes no report. An error that comes once the history has begun is in the judgement.
+pub async fn conduct(
+    scenario: &Scenario,
+    options: Options,
+    middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
+) -> Result<Outcome, Error> {
+    let demand = Demand {
+        rules: Rules::new(scenario, bot::Spec::new(scenario)?),
+        players: scenario.most_players().max(options.most_players),
+    };
+    Tier::check(scenario, &demand)?;
+    let interruption = signals::interruption()?;
+    let folder = folder::create(options.out.as_deref(), &scenario.name)?;
+    let plan = scenario.plan(jiff::Timestamp::now());
+    let journal = Journal::begin(&folder, plan, options.taps)?;
+    let view = journal.clone();
+    let progress = Progress::start(move || view.look(Watch::snapshot));
+
+    let mut parts = Parts::default();
+    let mut end = tokio::select! {
+        biased;
+        () = interruption.cancelled() => RunEnd::Interrupted,
+        failure = journal.keep() => RunEnd::Error(failure),
+        played = parts.play(scenario, &demand, &journal, &folder, middle) => {
+            played.map_or_else(|error| RunEnd::Error(error.to_string()), |()| RunEnd::Finished)
+        }
+    };
+    if end == RunEnd::Interrupted {
+        progress.say("Stopping and cleaning up. Press Ctrl-C again to quit at once.");
+    }
+    if let Err(error) = parts.stop().await {
+        end = RunEnd::Error(match end {
+            RunEnd::Error(first) => format!("{first}; and then {error}"),
+            _ => error.to_string(),
+        });
+    }
+    if let RunEnd::Error(error) = &mut end {
+        *error = scenario.secrets.scrub(error);
+    }
+    let stored = journal.end(end);
+    drop((progress, parts, journal));
+    let mut judgement = judge_stored(&folder)?;
+    judgement.error = stored.err().or(judgement.error);
+    Ok(Outcome { folder, judgement })
+}
+
+/// What has been started, and so must be stopped.
+#[derive(Default)]
+struct Parts {
+    tier: Option<Tier>,
+    swarm: Option<Swarm>,
+}
+
+impl Parts {
+    async fn play(
+        &mut self,
+        scenario: &Scenario,
+        demand: &Demand,
+        journal: &Journal,
+        folder: &Path,
+        middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let recorder = journal.recorder();
+        let tier = Tier::new(scenario, recorder.clone(), folder).await?;
+        let tier = self.tier.insert(tier);
+        let swarm = Swarm::start(demand, tier.start().await?, recorder.clone()).await?;
+        let session = Session {
+            scenario,
+            rules: &demand.rules,
+            swarm: self.swarm.insert(swarm),
+            fleet: tier.fleet(),
+            recorder,
+            journal,
+        };
+        session.play(middle).await
+    }
+
+    async fn stop(&self) -> Result<(), Error> {
+        if let Some(swarm) = &self.swarm {
+            swarm.stop().await;
+        }
+        match self.tier.as_ref().and_then(Tier::fleet) {
+            Some(fleet) => fleet.stop().await,
+            None => Ok(()),
+        }
+    }
+}

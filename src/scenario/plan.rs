@@ -1,0 +1,62 @@
+//! What a history keeps of its scenario.
+
+use super::{Action, Disruption, Scenario};
+use crate::history::{Plan, StepKind};
+
+impl Scenario {
+    /// The plan of a real run that begins at `started`.
+    pub fn plan(&self, started: jiff::Timestamp) -> Plan {
+        Plan {
+            name: self.name.clone(),
+            scenario: self.text.clone(),
+            started,
+            version: env!("CARGO_PKG_VERSION").into(),
+            simulated: false,
+            seats: self.rules.seats,
+            shared: self.rules.shared,
+            length: self.rules.length.0,
+            min_length: self.rules.min_length.0,
+            routing_allowance: self.rules.routing_allowance.0,
+            input_hz: self.bot.input_hz,
+            seated_share: self.load.seated.0 / 100.0,
+            allowed_losses: self.expect.lost_matches,
+            expectations: self.expect.bounds.clone(),
+        }
+    }
+
+    /// The load at the end of the ramp: players, or arrivals a second.
+    pub fn first_load(&self) -> f64 {
+        self.load.arrivals.max(self.load.players as f64)
+    }
+
+    /// The most players that there will be at once, if the server keeps up.
+    pub fn most_players(&self) -> u64 {
+        let changes = self.steps.iter().filter_map(|step| match step.action {
+            Action::Load { to, .. } => Some(to),
+            _ => None,
+        });
+        let most = changes.fold(self.first_load(), f64::max);
+        // An arrival stays for a match and for its wait, which gets a quarter of that and 5 s.
+        let stay_s = self.rules.length.0.as_secs_f64() * 1.25 + 5.0;
+        (most
+            * if self.load.arrivals > 0.0 {
+                stay_s
+            } else {
+                1.0
+            })
+        .ceil() as u64
+    }
+}
+
+impl Action {
+    /// What this does to a workload that is asked to have `replicas`.
+    pub fn kind(&self, replicas: u32) -> StepKind {
+        match self {
+            Self::Hold(_) => StepKind::Hold,
+            Self::Load { .. } => StepKind::Load,
+            Self::Disrupt(Disruption::Rollout(_) | Disruption::Exec(_)) => StepKind::Rollout,
+            Self::Disrupt(Disruption::Scale(to)) if *to >= replicas => StepKind::ScaleOut,
+            Self::Disrupt(_) => StepKind::Removal,
+        }
+    }
+}
