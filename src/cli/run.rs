@@ -1,9 +1,10 @@
 //! `drainproof run`
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use super::{Error, Exit, report};
-use crate::run::{Options, Outcome, play};
+use crate::run::{Options, Outcome, play, rehearse};
 use crate::scenario::{self, Scenario};
 
 /// A scenario as the command line names it.
@@ -32,11 +33,19 @@ pub struct Args {
     /// Take no more steps once a match is lost, beyond those that the scenario allows
     #[arg(long)]
     fail_fast: bool,
+    /// Check the scenario, and on a cluster the permissions, then print what a run would do
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[tokio::main(worker_threads = 2)]
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let scenario = args.scenario.load()?;
+    if args.dry_run {
+        let plan = rehearse(&scenario).await?;
+        writeln!(std::io::stdout(), "{plan}Nothing was changed.")?;
+        return Ok(Exit::Pass);
+    }
     let options = Options {
         out: args.out,
         fail_fast: args.fail_fast,

@@ -15,24 +15,21 @@ pub struct Args {
     /// worker, so keep it on loopback.
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
-    /// Exit after this long, whatever is happening.
-    #[arg(long, value_name = "DURATION")]
+    /// Exit once no coordinator has spoken for this long.
+    #[arg(long, value_name = "DURATION", requires = "listen")]
     expire: Option<Span>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let work = async {
-        match args.listen {
-            Some(address) => worker::listen(address).await?,
-            None => {
-                set_parent_process_death_signal(Some(Signal::KILL))?;
-                worker::serve_parent().await?;
-            }
+    match args.listen {
+        Some(address) => {
+            worker::listen(address, args.expire.map_or(Duration::MAX, |span| span.0)).await?;
         }
-        Ok::<_, Error>(())
-    };
-    let life = args.expire.map_or(Duration::MAX, |span| span.0);
-    tokio::time::timeout(life, work).await.unwrap_or(Ok(()))?;
+        None => {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            worker::serve_parent().await?;
+        }
+    }
     Ok(Exit::Pass)
 }

@@ -17,7 +17,7 @@ use crate::verdict::{Judge, Judgement, Setting};
 
 pub use folder::create as create_folder;
 pub use journal::Tap;
-pub use session::{Session, conduct};
+pub use session::{Session, conduct, rehearse};
 
 /// A failure of the tool or its set-up. It says what was attempted, on what, and what to do next.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

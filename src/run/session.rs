@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::journal::Journal;
-use super::tier::Tier;
+use super::tier::{Site, Tier};
 use super::{Error, Options, Outcome, folder, judge_stored, signals};
 use crate::bot;
 use crate::fleet::Fleet;
@@ -123,6 +123,19 @@ impl Session<'_> {
     }
 }
 
+fn demand(scenario: &Scenario, options: &Options) -> Result<Demand, Error> {
+    Ok(Demand {
+        rules: Rules::new(scenario, bot::Spec::new(scenario)?),
+        players: scenario.most_players().max(options.most_players),
+    })
+}
+
+/// Makes every check that comes before a run, and says what the run would do.
+pub async fn rehearse(scenario: &Scenario) -> Result<String, Error> {
+    let site = Site::check(scenario, &demand(scenario, &Options::default())?).await?;
+    Ok(site.describe(scenario))
+}
+
 /// Starts the fleet and the swarm, does `middle`, winds down, cleans up, and judges the history.
 ///
 /// It writes no report. An error that comes once the history has begun is in the judgement.
@@ -131,11 +144,8 @@ pub async fn conduct(
     options: Options,
     middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
 ) -> Result<Outcome, Error> {
-    let demand = Demand {
-        rules: Rules::new(scenario, bot::Spec::new(scenario)?),
-        players: scenario.most_players().max(options.most_players),
-    };
-    Tier::check(scenario, &demand)?;
+    let demand = demand(scenario, &options)?;
+    let site = Site::check(scenario, &demand).await?;
     let interruption = signals::interruption()?;
     let folder = folder::create(options.out.as_deref(), &scenario.name)?;
     let plan = scenario.plan(jiff::Timestamp::now());
@@ -148,7 +158,7 @@ pub async fn conduct(
         biased;
         () = interruption.cancelled() => RunEnd::Interrupted,
         failure = journal.keep() => RunEnd::Error(failure),
-        played = parts.play(scenario, &demand, &journal, &folder, middle) => {
+        played = parts.play(site, scenario, &demand, &journal, &folder, middle) => {
             played.map_or_else(|error| RunEnd::Error(error.to_string()), |()| RunEnd::Finished)
         }
     };
@@ -181,6 +191,7 @@ struct Parts {
 impl Parts {
     async fn play(
         &mut self,
+        site: Site,
         scenario: &Scenario,
         demand: &Demand,
         journal: &Journal,
@@ -188,7 +199,7 @@ impl Parts {
         middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let recorder = journal.recorder();
-        let tier = Tier::new(scenario, recorder.clone(), folder).await?;
+        let tier = Tier::new(site, scenario, recorder.clone(), folder)?;
         let tier = self.tier.insert(tier);
         let swarm = Swarm::start(demand, tier.start().await?, recorder.clone()).await?;
         let session = Session {

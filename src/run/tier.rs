@@ -4,6 +4,8 @@ use std::path::Path;
 
 use super::Error;
 use crate::fleet::Fleet;
+#[cfg(feature = "kubernetes")]
+use crate::fleet::kubernetes::{KubernetesFleet, Target, Unreachable, WorkerPod};
 use crate::fleet::local::LocalFleet;
 use crate::history::Recorder;
 use crate::scenario::{self, Scenario};
@@ -13,27 +15,73 @@ pub enum Tier {
     /// A plain load test of `bot.url`.
     Unseen,
     Local(Box<LocalFleet>),
+    #[cfg(feature = "kubernetes")]
+    Kubernetes(Box<KubernetesFleet>),
+}
+
+/// Where a scenario will run, looked at and found fit before anything is made.
+pub enum Site {
+    Here,
+    #[cfg(feature = "kubernetes")]
+    Cluster(Box<Target>),
+}
+
+impl Site {
+    /// Refuses a load that is known not to fit, and a cluster that the steps could not work on.
+    pub async fn check(scenario: &Scenario, demand: &Demand) -> Result<Self, Error> {
+        let Some(scenario::Fleet::Kubernetes(section)) = &scenario.fleet else {
+            Swarm::check(demand)?;
+            return Ok(Self::Here);
+        };
+        if section.workers.is_none() {
+            Swarm::check(demand)?;
+        }
+        #[cfg(feature = "kubernetes")]
+        return match Target::inspect(scenario, section).await {
+            Ok(target) => Ok(Self::Cluster(Box::new(target))),
+            Err(error) => Err(scenario.secrets.scrub(&error.to_string()).into()),
+        };
+        #[cfg(not(feature = "kubernetes"))]
+        Err("this drainproof was built without the `kubernetes` feature".into())
+    }
+
+    /// What a run would do.
+    pub fn describe(&self, scenario: &Scenario) -> String {
+        let text = match self {
+            Self::Here => {
+                let against = match &scenario.fleet {
+                    Some(scenario::Fleet::Local(local)) => {
+                        format!("{} server process(es) that it starts", local.replicas)
+                    }
+                    _ => "a server that is already running".to_owned(),
+                };
+                let steps = scenario.steps.iter();
+                let steps = steps.map(|step| format!("  - {}\n", step.action));
+                format!("On this machine, a run would:\n  - play against {against}\n")
+                    + &steps.collect::<String>()
+            }
+            #[cfg(feature = "kubernetes")]
+            Self::Cluster(target) => target.describe(),
+        };
+        scenario.secrets.scrub(&text)
+    }
 }
 
 impl Tier {
-    /// Refuses, before anything is made, a load that is known not to fit.
-    pub fn check(scenario: &Scenario, demand: &Demand) -> Result<(), Error> {
-        match &scenario.fleet {
-            Some(scenario::Fleet::Kubernetes(_)) => Ok(()),
-            _ => Ok(Swarm::check(demand)?),
-        }
-    }
-
     /// Starts nothing, and changes nothing.
-    pub async fn new(scenario: &Scenario, recorder: Recorder, out: &Path) -> Result<Self, Error> {
-        Ok(match &scenario.fleet {
-            None => Self::Unseen,
-            Some(scenario::Fleet::Local(_)) => {
-                Self::Local(Box::new(LocalFleet::new(scenario, recorder, out)?))
-            }
-            Some(scenario::Fleet::Kubernetes(_)) => {
-                return Err("this drainproof was built without the `kubernetes` feature".into());
-            }
+    pub fn new(
+        site: Site,
+        scenario: &Scenario,
+        recorder: Recorder,
+        out: &Path,
+    ) -> Result<Self, Error> {
+        Ok(match site {
+            Site::Here if scenario.fleet.is_none() => Self::Unseen,
+            Site::Here => Self::Local(Box::new(LocalFleet::new(scenario, recorder, out)?)),
+            #[cfg(feature = "kubernetes")]
+            Site::Cluster(target) => Self::Kubernetes(Box::new(KubernetesFleet::new(
+                *target, scenario, recorder, out,
+            )?)),
         })
     }
 
@@ -41,6 +89,8 @@ impl Tier {
         match self {
             Self::Unseen => None,
             Self::Local(fleet) => Some(&**fleet),
+            #[cfg(feature = "kubernetes")]
+            Self::Kubernetes(fleet) => Some(&**fleet),
         }
     }
 
@@ -49,6 +99,33 @@ impl Tier {
         if let Some(fleet) = self.fleet() {
             fleet.start().await?;
         }
+        #[cfg(feature = "kubernetes")]
+        if let Self::Kubernetes(fleet) = self {
+            return Ok(fleet
+                .start_workers()
+                .await?
+                .into_iter()
+                .map(remote)
+                .collect());
+        }
         Ok(Vec::new())
+    }
+}
+
+#[cfg(feature = "kubernetes")]
+fn remote(pod: WorkerPod) -> Remote {
+    use crate::swarm::{DialError, Stream};
+    Remote {
+        name: pod.name.clone(),
+        dial: Box::new(move || {
+            let pod = pod.clone();
+            Box::pin(async move {
+                match pod.dial().await {
+                    Ok(stream) => Ok(Box::new(stream) as Box<dyn Stream>),
+                    Err(Unreachable::ForNow(why)) => Err(DialError::Retry(why)),
+                    Err(Unreachable::ForGood(why)) => Err(DialError::Gone(why)),
+                }
+            })
+        }),
     }
 }

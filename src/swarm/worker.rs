@@ -43,17 +43,18 @@ pub async fn serve_parent() -> Result<(), Error> {
         Ok(tokio::io::join(input, output))
     };
     let link = lines(Box::new(pipes().map_err(Error::Pipes)?));
-    Worker::new(Some(link)).serve(None).await
+    Worker::new(Some(link)).serve(None, Duration::MAX).await
 }
 
 /// Serves whoever connects to `address`. A new connection replaces the one before.
-pub async fn listen(address: SocketAddr) -> Result<(), Error> {
+/// Returns once no coordinator has spoken for `expire`.
+pub async fn listen(address: SocketAddr, expire: Duration) -> Result<(), Error> {
     let listener = TcpListener::bind(address).await;
     let listener = listener.map_err(|error| Error::Listen(address, error))?;
     if let Ok(address) = listener.local_addr() {
         tracing::info!("worker listening on {address}");
     }
-    Worker::new(None).serve(Some(listener)).await
+    Worker::new(None).serve(Some(listener), expire).await
 }
 
 struct Worker {
@@ -86,11 +87,12 @@ impl Worker {
         }
     }
 
-    async fn serve(mut self, listener: Option<TcpListener>) -> Result<(), Error> {
+    async fn serve(mut self, listener: Option<TcpListener>, expire: Duration) -> Result<(), Error> {
         let mut memory_check = tokio::time::interval(MEMORY_CHECK);
         // A parent cannot come back, so it is waited for however long it is stopped.
         let patience = listener.as_ref().map_or(Duration::MAX, |_| WRITE_PATIENCE);
-        while self.link.is_some() || listener.is_some() {
+        let mut heard = Instant::now();
+        while (self.link.is_some() || listener.is_some()) && heard.elapsed() < expire {
             let accept = async {
                 match &listener {
                     Some(listener) => listener.accept().await,
@@ -109,7 +111,10 @@ impl Worker {
                     (self.link, self.sent) = (Some(lines(Box::new(stream))), None);
                 }
                 order = order => match order {
-                    Some(Ok(order)) => self.obey(serde_json::from_str(&order)?).await,
+                    Some(Ok(order)) => {
+                        heard = Instant::now();
+                        self.obey(serde_json::from_str(&order)?).await;
+                    }
                     _ => self.link = None,
                 },
                 Some(message) = self.from_shards.1.recv() => self.keep(&message)?,

@@ -88,7 +88,13 @@ pub fn addresses(pod: &Pod) -> Vec<SmolStr> {
     };
     let mut addresses = Vec::new();
     if spec.host_network != Some(true) {
-        addresses.extend(status.pod_ips.iter().flatten().map(|it| as_host(&it.ip)));
+        addresses.extend(
+            status
+                .pod_ips
+                .iter()
+                .flatten()
+                .map(|it| SmolStr::from(&it.ip)),
+        );
     }
     let ports = (spec.containers.iter()).flat_map(|container| container.ports.iter().flatten());
     for port in ports.filter_map(|port| port.host_port) {
@@ -204,7 +210,7 @@ mod tests {
         };
         assert_eq!(
             addresses(&pod(false)),
-            ["10.0.0.2", "[fd00::2]", "192.0.2.1:7777"]
+            ["10.0.0.2", "fd00::2", "192.0.2.1:7777"]
         );
         assert_eq!(addresses(&pod(true)), ["192.0.2.1:7777"]);
     }

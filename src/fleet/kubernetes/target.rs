@@ -79,13 +79,7 @@ impl Target {
                 (step.timeout).map_or(target.patience(it, target.most_pods()), |span| span.0)
             }
         });
-        // Before each step and after the last, a run may wait for matches.
-        let waits = (scenario.rules.length.0 * 2 + scenario.rules.queue_timeout.0)
-            .saturating_mul(scenario.steps.len() as u32 + 1);
-        let longest = held.fold(
-            scenario.load.ramp.0 + waits + 4 * START_UP,
-            Duration::saturating_add,
-        );
+        let longest = held.fold(scenario.load.ramp.0, Duration::saturating_add);
         if let Some(crew) = &mut target.crew {
             crew.lifetime = longest;
             crew.rehearse().await?;

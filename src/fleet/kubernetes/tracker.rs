@@ -100,6 +100,20 @@ impl Tracked {
         }
     }
 
+    /// A second delete can only shorten the grace. The kubelet's own, to 0, comes after the exit.
+    fn shorten_grace(&mut self, now: Time) {
+        let given = (self.object.metadata.deletion_grace_period_seconds).map(pod::seconds);
+        if let (Some((told, grace)), Some(given)) = (self.stopping, given)
+            && given < grace
+            && self.running.is_some()
+        {
+            self.stopping = Some((told, given));
+            // The API counts it from the first delete, and the kubelet from this one.
+            let (grace, by) = (given, StoppedBy::Deletion);
+            self.say(now, PodEvent::Stopping { grace, by });
+        }
+    }
+
     fn fail_hook(&mut self, at: Time) {
         self.hook_failed = false;
         if let Some(Hook { action, .. }) = self.hook.take() {
@@ -256,6 +270,7 @@ impl Tracker {
                 }
             }
         }
+        pod.shorten_grace(now);
         if let Some(trouble) = pod::trouble(object) {
             pod.note(now, trouble);
         }

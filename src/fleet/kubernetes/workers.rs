@@ -24,6 +24,11 @@ use crate::scenario;
 const PORT: u16 = 7700;
 /// Enough for a cluster autoscaler to add a node and for the image to be pulled.
 const START_DEADLINE: Duration = Duration::from_secs(180);
+/// A worker that hears nothing for this long exits. The first to start may wait for the last.
+const EXPIRY: Duration = Duration::from_secs(240);
+/// Added to the scenario's own length, for a search that takes as long as it takes. The Job's
+/// deadline is only for pods that cannot expire, such as those that never started.
+const SPARE_LIFE: Duration = Duration::from_secs(6 * 3600);
 /// How long a finished Job stays, with its pods' logs, when we were not there to delete it.
 const LINGER_S: u32 = 60;
 /// Reasons for which a container waits that time does not cure.
@@ -40,7 +45,7 @@ pub struct Crew {
     section: scenario::Workers,
     namespace: String,
     name: String,
-    /// The longest that the run can take. Kubernetes ends the Job then, whatever became of us.
+    /// The longest that the scenario's steps can take.
     pub lifetime: Duration,
 }
 
@@ -85,9 +90,8 @@ impl Crew {
     pub fn describe(&self) -> String {
         let scenario::Workers { count, image, .. } = &self.section;
         format!(
-            "run the players in a Job of {count} pod(s) of {image} in namespace {}, which expires after {} min",
+            "run the players in a Job of {count} pod(s) of {image} in namespace {}",
             self.namespace,
-            self.lifetime.as_secs().div_ceil(60)
         )
     }
 
@@ -104,7 +108,7 @@ impl Crew {
             "app.kubernetes.io/name": "drainproof",
             "app.kubernetes.io/component": "worker",
         });
-        let lifetime_s = self.lifetime.as_secs().min(i32::MAX as u64);
+        let lifetime_s = (self.lifetime.saturating_add(SPARE_LIFE).as_secs()).min(i32::MAX as u64);
         let mut pod = json!({
             "metadata": {
                 "labels": labels,
@@ -135,7 +139,7 @@ impl Crew {
                     "args": [
                         "worker",
                         "--listen", format!("127.0.0.1:{PORT}"),
-                        "--expire", format!("{lifetime_s}s"),
+                        "--expire", format!("{}s", EXPIRY.as_secs()),
                     ],
                     "terminationMessagePolicy": "FallbackToLogsOnError",
                     "resources": {

@@ -217,3 +217,12 @@ fn a_pod_is_gone_before_its_namesake_is_created() {
     assert!(watch.0.handle_list_ended(at(30.0)));
     assert_eq!(watch.said(), ["21 Gone", "21 Created"]);
 }
+
+#[test]
+fn a_second_delete_that_shortens_the_grace_is_said_once() {
+    let mut watch = Watch::new();
+    watch.show(deleted(running(), 10, 20), 10.5);
+    watch.show(deleted(running(), 10, 2), 12.0);
+    watch.show(deleted(running(), 10, 2), 13.0);
+    assert_eq!(watch.said()[2..], ["12 Deletion 2s"]);
+}
