@@ -1,0 +1,163 @@
+use super::*;
+use crate::verdict::Attribution;
+
+#[test]
+fn a_short_grace_is_named_with_the_grace_that_was_needed() {
+    let mut story = Story::rollout(3.0);
+    story.drains("old", 20.1).exits("old", 23.0, 137);
+    story.loses("old", 19.6, 23.0).loses("old", 17.0, 23.0);
+    let judgement = story.blames(Cause::GraceTooShort);
+    let loss = &judgement.losses[0];
+    assert_eq!(
+        loss.what,
+        "old was killed 3.0 s after it was told to stop, with 2 matches live; \
+         the longest needed up to 6.6 s more"
+    );
+    assert_eq!(loss.fix, "set terminationGracePeriodSeconds to at least 13");
+    assert_eq!(judgement.lost_matches[0].last_frames, ["last words"]);
+    assert_eq!(
+        (judgement.steps[0].lost, judgement.steps[0].exposed),
+        (2, 2)
+    );
+}
+
+#[test]
+fn a_kill_at_the_deadline_depends_on_whether_the_server_knew() {
+    let mut story = Story::rollout(3.0);
+    story.exits("old", 23.0, 137).loses("old", 19.0, 23.0);
+    story.pod("old", 20.1, PodEvent::Asked { ready: true });
+    story.blames(Cause::DrainNeverBegan);
+    story.pod("old", 20.0, PodEvent::HookStarted);
+    story.blames(Cause::GraceTooShort);
+    story.pod("old", 20.5, PodEvent::HookEnded { error: None });
+    story.blames(Cause::DrainNeverBegan);
+}
+
+#[test]
+fn an_exit_before_the_deadline_is_the_servers_or_its_hooks() {
+    let mut story = Story::rollout(30.0);
+    story.exits("old", 20.2, 0).loses("old", 19.0, 20.1);
+    story.loses("old", 11.0, 20.1);
+    story.blames(Cause::ExitedEarly);
+    let error = Some("no such program".into());
+    story.pod("old", 20.05, PodEvent::HookEnded { error });
+    let judgement = story.blames(Cause::HookFailed);
+    assert!(judgement.losses[0].what.contains("no such program"));
+}
+
+#[test]
+fn a_crash_is_charged_to_the_life_that_ended_and_not_to_its_restart() {
+    let mut story = Story::new();
+    story.exits("old", 5.0, 134).loses("old", 2.0, 5.0);
+    story.pod("old", 5.01, PodEvent::Running { addresses: vec![] });
+    story.loses("old", 5.02, 5.03).completes("old", 6.0, 14.0);
+    let pods = story.blames(Cause::Crashed).pods;
+    let counts: Vec<_> = pods.iter().map(|pod| (pod.matches, pod.lost)).collect();
+    assert_eq!(counts, [(2, 2), (1, 0), (1, 0)]);
+}
+
+#[test]
+fn results_that_come_together_and_too_soon_are_cut_short() {
+    let mut story = Story::rollout(30.0);
+    story.exits("old", 23.1, 0).completes("old", 19.0, 23.0);
+    story.is(Verdict::Pass, "1 match exposed");
+    story.completes("old", 18.0, 23.0);
+    assert_eq!(story.blames(Cause::CutShort).matches.lost, 2);
+}
+
+#[test]
+fn one_short_result_at_the_signal_is_cut_short_even_behind_a_service() {
+    for place in [on("old"), Place::default()] {
+        let mut story = Story::rollout(30.0);
+        story.exits("old", 20.2, 0);
+        story.plays(&place, 19.0, 20.1, SeatEnd::Result);
+        story.blames(Cause::CutShort);
+    }
+}
+
+#[test]
+fn an_abort_or_a_result_under_the_least_length_is_cut_short() {
+    let mut story = Story::new();
+    story.plan.min_length = span(8.5);
+    story.plays(&on("old"), 1.0, 10.0, SeatEnd::Aborted);
+    assert_eq!(story.blames(Cause::CutShort).matches.lost, 2);
+}
+
+#[test]
+fn a_seat_without_its_result_loses_the_match() {
+    for ends in [
+        vec![SeatEnd::Result, RESET, SeatEnd::Result],
+        vec![SeatEnd::Result; 2],
+        vec![SeatEnd::Overdue; 3],
+        vec![RESET; 3],
+    ] {
+        let mut story = Story::new();
+        for end in ends {
+            story.seat("m", &on("old"), (1.0, true), 10.0, end);
+        }
+        assert_eq!(story.blames(Cause::NoResult).matches.lost, 1);
+    }
+}
+
+#[test]
+fn a_silence_is_dated_from_the_last_frame() {
+    let mut story = Story::rollout(19.0);
+    story.exits("old", 39.0, 137);
+    story.plays(&on("old"), 18.0, 19.9, SeatEnd::Silent);
+    let judgement = story.blames(Cause::WentSilent);
+    assert_eq!(judgement.lost_matches[0].lost_s, 19.9);
+    assert_eq!(judgement.matches.exposed, 1);
+}
+
+#[test]
+fn a_match_placed_past_the_allowance_is_named_whether_or_not_it_survives() {
+    let mut story = Story::rollout(15.0);
+    story.drains("old", 20.1).exits("old", 35.0, 137);
+    story
+        .completes("old", 19.0, 27.0)
+        .completes("old", 24.9, 33.0);
+    story.is(Verdict::Pass, "exposed");
+    story.completes("old", 26.0, 34.5);
+    story.is(Verdict::Fail, "old got 1 new match up to 6.0 s after");
+    story.loses("old", 30.0, 35.0);
+    story.blames(Cause::PlacedWhileDraining);
+}
+
+#[test]
+fn a_pod_that_leaves_before_its_players_arrive_forgot_their_seats() {
+    let mut story = Story::rollout(30.0);
+    story.drains("old", 20.1).exits("old", 20.2, 0);
+    (0..3).for_each(|_| story.seat("m", &on("old"), (19.5, false), 21.0, RESET));
+    story.blames(Cause::SeatNeverJoined);
+    story.loses("old", 18.0, 20.2).blames(Cause::ExitedEarly);
+}
+
+#[test]
+fn sockets_that_end_while_the_pod_lives_were_cut() {
+    let mut story = Story::rollout(30.0);
+    story.loses("other", 20.0, 24.0).loses("other", 15.0, 24.0);
+    story.exits("old", 24.1, 0).loses("old", 19.0, 24.0);
+    story.blames(Cause::ConnectionCut);
+}
+
+#[test]
+fn with_no_sight_of_the_pods_a_loss_counts_and_has_no_cause() {
+    let mut story = Story::empty();
+    story.plays(&Place::default(), 1.0, 3.0, RESET);
+    assert_eq!(story.blames(Cause::Undetermined).lost_matches[0].pod, None);
+}
+
+#[test]
+fn a_pod_is_found_by_its_address_or_else_by_timing() {
+    for (address, how) in [
+        ("old.test:7777", Attribution::Dialled),
+        ("service:80", Attribution::Inferred),
+    ] {
+        let mut story = Story::rollout(3.0);
+        let (pod, address) = (None, Some(address.into()));
+        story.drains("old", 20.1).exits("old", 23.0, 137);
+        story.plays(&Place { pod, address }, 19.0, 23.2, RESET);
+        let lost = &story.blames(Cause::GraceTooShort).lost_matches[0];
+        assert_eq!((lost.pod.as_deref(), lost.attribution), (Some("old"), how));
+    }
+}
