@@ -5,5 +5,6 @@
     reason = "some of it serves only the tests that are opt-in or behind a feature"
 )]
 mod harness;
+mod layering;
 mod local_fleet;
 mod reference_tier;
