@@ -1,5 +1,6 @@
 //! The command line: one file for each subcommand, with arguments in and an exit code out.
 
+mod completions;
 mod drain;
 mod matchmaker;
 mod report;
@@ -60,6 +61,8 @@ enum Command {
     Matchmaker(matchmaker::Args),
     /// Drain the reference session server in this pod, as a preStop hook
     Drain(drain::Args),
+    /// Print the completion script for a shell
+    Completions(completions::Args),
     #[command(hide = true)]
     Supervise,
     /// Play a share of a run's players; `run` starts these by itself
@@ -74,6 +77,7 @@ impl Command {
             Self::Serve(args) => serve::run(*args),
             Self::Matchmaker(args) => matchmaker::run(args),
             Self::Drain(args) => drain::run(args),
+            Self::Completions(args) => completions::run(args),
             Self::Supervise => supervise::run(),
             Self::Worker(args) => worker::run(args),
         }
