@@ -1,10 +1,14 @@
 //! The `exec` step: the user's own deploy command, run while the fleet watches its pods.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::Error;
 use super::process::Launcher;
 use crate::scenario::Scenario;
+
+/// How long a deploy command may take, unless its step has a `timeout`.
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Where commands run, and where their output goes.
 #[derive(Clone)]

@@ -32,6 +32,7 @@ pub struct Session<'a> {
     pub swarm: &'a Swarm,
     pub fleet: Option<&'a dyn Fleet>,
     pub recorder: Recorder,
+    pub folder: &'a Path,
     journal: &'a Journal,
 }
 
@@ -208,6 +209,7 @@ impl Parts {
             swarm: self.swarm.insert(swarm),
             fleet: tier.fleet(),
             recorder,
+            folder,
             journal,
         };
         session.play(middle).await

@@ -8,6 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
 use super::{Error, Session};
+use crate::fleet::exec;
 use crate::history::{Event, StepId, StepKind};
 use crate::scenario::{Action, Disruption, Step};
 use crate::verdict::Watch;
@@ -109,7 +110,11 @@ async fn take(session: &Session<'_>, id: StepId, step: &Step, kind: StepKind) ->
     if let Action::Disrupt(_) = step.action {
         // The tier must show that it still works before the next step can mend or break it.
         let (ended, rules) = (session.now(), session.rules);
-        let shown = |watch: &Watch, _| watch.has_match_since(ended) || has_failed(session, watch);
+        // A run that has failed waits less, but long enough not to accuse a tier that still works.
+        let fair_chance = ended + rules.bot.length + rules.silence;
+        let shown = |watch: &Watch, now| {
+            watch.has_match_since(ended) || (now >= fair_chance && has_failed(session, watch))
+        };
         session
             .until(rules.overdue() + rules.queue_timeout, shown)
             .await;
@@ -123,7 +128,19 @@ async fn disrupt(
     step: &Step,
     disruption: &Disruption,
 ) -> Result<Option<String>, Error> {
-    let fleet = (session.fleet).ok_or_else(|| format!("`{}` needs a `fleet`", step.action))?;
+    let Some(fleet) = session.fleet else {
+        let Disruption::Exec(command) = disruption else {
+            return Err(format!("`{}` needs a `fleet`", step.action).into());
+        };
+        let context = exec::Context::new(session.scenario, session.folder)?;
+        let limit = step.timeout.map_or(exec::PATIENCE, |span| span.0);
+        return match timeout(limit, exec::run(command, Vec::new(), &context)).await {
+            Ok(done) => done.map(|()| None),
+            Err(_) => Ok(Some(format!(
+                "after {limit:.0?}, its command was still running"
+            ))),
+        };
+    };
     let limit = (step.timeout).map_or_else(|| fleet.patience(disruption), |span| span.0);
     match timeout(limit, fleet.disrupt(disruption)).await {
         Ok(done) => done.map(|()| None),

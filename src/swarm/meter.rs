@@ -22,6 +22,8 @@ pub struct Meter {
     /// Players that exist, in play or not.
     pub alive: u64,
     caught_up: Time,
+    /// When a stall was last recorded.
+    stalled: Time,
     frame_samples: u32,
     shortage: Option<String>,
 }
@@ -35,6 +37,7 @@ impl Meter {
             sample: Sample::default(),
             alive: 0,
             caught_up: Time::ZERO,
+            stalled: Time::ZERO,
             frame_samples: FRAME_SAMPLES,
             shortage: None,
         }
@@ -50,8 +53,13 @@ impl Meter {
         self.sample.player_us += self.alive * now.0.saturating_sub(from.0);
         if now >= from + STALL {
             self.caught_up = now + CATCH_UP;
-            self.record(Event::Stalled { from });
+            self.stall(from);
         }
+    }
+
+    fn stall(&mut self, from: Time) {
+        self.stalled = self.now;
+        self.record(Event::Stalled { from });
     }
 
     /// Notes that something which was due at `due` runs now.
@@ -60,6 +68,10 @@ impl Meter {
         self.sample.lag.record(late);
         if late >= BEHIND {
             self.caught_up = self.now + CATCH_UP;
+        }
+        // A starved shard never stops for long, but each of its players waits as if it had.
+        if late >= STALL && self.now >= self.stalled + STALL {
+            self.stall(due);
         }
     }
 
@@ -119,5 +131,18 @@ mod tests {
         let from = Time(900_000);
         assert_eq!(meter.take_records()[0].event, Event::Stalled { from });
         assert_eq!(meter.fair(Time(2_000_000)), Time(6_000_000));
+    }
+
+    #[test]
+    fn a_shard_that_keeps_running_but_a_second_late_is_stalled_too() {
+        let mut meter = Meter::new(ShardId(0), Time::ZERO);
+        for tenth in 1..=25 {
+            meter.advance(Time(tenth * 100_000));
+            meter.ran(Time(200_000));
+        }
+        let stalls = meter.take_records().into_iter().map(|r| (r.at, r.event));
+        let from = Time(200_000);
+        let expected = [1_200_000, 2_200_000].map(|at| (Time(at), Event::Stalled { from }));
+        assert!(stalls.eq(expected));
     }
 }

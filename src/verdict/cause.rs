@@ -22,7 +22,9 @@ pub fn force_ended(evidence: &mut Evidence) -> Vec<Case> {
     let mut by_pod: BTreeMap<LifeId, Vec<Case>> = BTreeMap::new();
     let lengths = &evidence.lengths;
     for case in std::mem::take(&mut evidence.brief) {
-        let stands_out = lengths.shortest.is_some() && lengths.stands_out(case.game.length());
+        // A start that we read late makes a match look shorter than it was.
+        let length = case.game.length() + evidence.measures.lag_near(case.game.began());
+        let stands_out = lengths.shortest.is_some() && lengths.stands_out(length);
         if let Some(life) = case.life.filter(|_| stands_out) {
             by_pod.entry(life).or_default().push(case);
         }
@@ -115,7 +117,8 @@ impl<'a> Inquest<'a> {
         } else {
             LIVED_ON
         };
-        let dead = life.filter(|life| life.end() <= at + slack);
+        let gone_by = |time: Time| life.filter(|life| life.end() <= time);
+        let dead = gone_by(at + slack);
         if dead.is_some_and(crashed) {
             return Cause::Crashed;
         }
@@ -130,7 +133,8 @@ impl<'a> Inquest<'a> {
         {
             return Cause::NoResult;
         }
-        if *end == SeatEnd::Silent && !killed {
+        let unanswered = matches!(end, SeatEnd::Disconnected(Disconnect::TimedOut(_)));
+        if (*end == SeatEnd::Silent && !killed) || (unanswered && gone_by(at).is_none()) {
             return Cause::WentSilent;
         }
         let of_its_pod = (case.life.zip(life))

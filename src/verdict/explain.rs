@@ -211,7 +211,10 @@ impl Group<'_> {
     fn went_silent(&self) -> (String, &'static str) {
         let Self { pod, matches, .. } = self;
         if self.cases.iter().all(|case| case.game.started.is_none()) {
-            let what = format!("{pod} let in the players of {matches}, and never started them");
+            let what = format!(
+                "{pod} never started {matches} assigned to it; players saw: {}",
+                seen(self.evidence, self.first)
+            );
             return (what, "find why a ready server starts no match");
         }
         let last = self.cases.iter().map(|case| case.game.over()).min();

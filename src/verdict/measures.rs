@@ -222,6 +222,14 @@ impl Measures {
             .retain(|stretch| stretch.lag.count + stretch.rtt.count > 0);
     }
 
+    /// Our own lag, at p99, in the second that holds `at` and in the one before.
+    pub fn lag_near(&self, at: Time) -> Duration {
+        let second = at.0.div_ceil(1_000_000);
+        let near = self.seconds.range(second.saturating_sub(1)..=second);
+        let lag_ms = near.filter_map(|(_, second)| second.lag_p99_ms);
+        Duration::from_secs_f64(lag_ms.fold(0.0, f64::max) / 1e3)
+    }
+
     pub fn timeline(&self) -> Vec<Second> {
         self.seconds.values().copied().collect()
     }

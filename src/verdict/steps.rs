@@ -180,6 +180,9 @@ fn outcome(
         (Some(waiting), _) => format!("it never finished: {waiting}"),
         (_, None) => "the run ended before it did".into(),
         _ if !step.kind.removes_pods() || tested => return (Verdict::Pass, covered),
+        _ if evidence.setting.pods.lives.is_empty() => {
+            "it lost no match, but with no `fleet` nothing shows that it stopped a server".into()
+        }
         _ if drains.pods == 0 => "it stopped no pod, so no drain was tested".into(),
         _ => format!(
             "it exposed no match with half of a match still to play ({covered}); \

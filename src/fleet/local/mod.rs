@@ -31,8 +31,6 @@ use crate::scenario::{self, Disruption, Local, Probe, Rollout, Scenario, Text};
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// What a step allows for each wave of new pods to start, beyond the delays that the scenario gives.
 const WAVE_ALLOWANCE: Duration = Duration::from_secs(10);
-/// How long a deploy command is expected to take, at most.
-const EXEC_ALLOWANCE: Duration = Duration::from_secs(300);
 /// How often the controllers look again when nothing has happened, for what only time changes.
 const TICK: Duration = Duration::from_millis(50);
 const USAGE_PERIOD: Duration = Duration::from_secs(1);
@@ -296,7 +294,7 @@ impl Fleet for LocalFleet {
         let (surge, unavailable) = Strategy::from(spec).bounds(replicas);
         let waves = replicas.div_ceil(surge.saturating_add(unavailable).max(1));
         let command = match step {
-            Disruption::Exec(_) => EXEC_ALLOWANCE,
+            Disruption::Exec(_) => exec::PATIENCE,
             _ => Duration::ZERO,
         };
         command + wave.saturating_mul(waves.max(1)) + self.cluster.grace() + LEAST_NOTICE

@@ -66,6 +66,31 @@ fn results_that_come_together_and_too_soon_are_cut_short() {
 }
 
 #[test]
+fn a_match_that_looks_short_because_we_read_its_start_late_is_not_cut_short() {
+    let mut story = Story::rollout(30.0);
+    story.exits("old", 25.1, 0);
+    story
+        .completes("old", 19.0, 25.0)
+        .completes("old", 19.0, 25.0);
+    story.blames(Cause::CutShort);
+    story
+        .measures(0, 19.0, &[], &[(900, 1)])
+        .measures(0, 30.0, &[], &[(1, 999)]);
+    story.is(Verdict::Pass, "2 matches exposed");
+}
+
+#[test]
+fn a_dial_that_a_live_pod_never_answers_is_a_silence() {
+    let unanswered = SeatEnd::Disconnected(Disconnect::TimedOut("connecting".into()));
+    for (exit, cause) in [(39.0, Cause::WentSilent), (20.1, Cause::SeatNeverJoined)] {
+        let mut story = Story::rollout(30.0);
+        story.exits("old", exit, 0);
+        (0..3).for_each(|_| story.seat("m", &on("old"), (19.9, false), 29.9, unanswered.clone()));
+        story.blames(cause);
+    }
+}
+
+#[test]
 fn one_short_result_at_the_signal_is_cut_short_even_behind_a_service() {
     for place in [on("old"), Place::default()] {
         let mut story = Story::rollout(30.0);
