@@ -1,5 +1,7 @@
 //! The one integration test binary. Each module drives the real program over real sockets.
 
+#[cfg(feature = "kubernetes")]
+mod cluster;
 #[allow(
     dead_code,
     reason = "some of it serves only the tests that are opt-in or behind a feature"

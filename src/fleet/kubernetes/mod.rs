@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Error, Fleet, exec};
@@ -41,6 +41,9 @@ use view::View;
 pub use target::Target;
 pub use workers::{Unreachable, WorkerPod};
 
+/// A kubelet reports an exit a second or two late. If we stopped looking at once, a server that
+/// crashed under the last matches would seem to have outlived them.
+const LAST_REPORTS: Duration = Duration::from_secs(3);
 /// For the last sightings to reach the history.
 const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
 /// How long an API server that is away may hold up the end of a run.
@@ -155,6 +158,9 @@ impl KubernetesFleet {
     }
 
     async fn put_back(&self) -> Result<(), Error> {
+        if self.view.borrow().listed {
+            sleep(LAST_REPORTS).await;
+        }
         let _ = timeout(FLUSH_DEADLINE, self.until(View::is_recorded)).await;
         self.observing
             .lock()

@@ -1,0 +1,155 @@
+//! What is shipped, and each step that only a cluster has.
+
+use drainproof::history::{Event, PodEvent, StoppedBy};
+use serde_json::{Value, json};
+
+use super::*;
+
+fn shipped(scenario: &str) -> Trial {
+    Trial::file(scenario).set(&format!("fleet.kubernetes.context={}", context()))
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_shipped_scenario_passes_with_the_shipped_role_and_fails_with_a_short_grace() {
+    let tier = Tier::shipped("deploy", "drainproof");
+    let trial = || {
+        let trial = shipped("scenarios/kubernetes.yaml").set("load={players: 120, ramp: 4s}");
+        let trial = trial.set("match={length: 6s, routing_allowance: 30s}");
+        with_kubeconfig(trial, &tier.least_privilege())
+    };
+    let run = trial().run();
+    assert_proven(&run);
+    assert_eq!(run.report()["generator"]["workers"], 3);
+    tier.assert_put_back(4);
+
+    let patch = r#"{"spec":{"template":{"spec":{"terminationGracePeriodSeconds":3}}}}"#;
+    tier.kubectl(&format!("patch deployment/session-tier -p {patch}"));
+    assert_cause(&trial().set("steps=[scale: 2]").run(), "grace-too-short");
+    tier.assert_put_back(4);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_shell_as_pid_1_never_begins_to_drain() {
+    let _tier = Tier::shipped("deploy/faults/shell-as-pid-1", "drainproof-shell-as-pid-1");
+    let run = shipped("scenarios/faults/cluster-shell-as-pid-1.yaml").run();
+    assert_cause(&run, "drain-never-began");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_broken_hook_is_named() {
+    let _tier = Tier::shipped("deploy/faults/broken-hook", "drainproof-broken-hook");
+    let run = shipped("scenarios/faults/cluster-broken-hook.yaml").run();
+    assert_cause(&run, "hook-failed");
+    run.says("/opt/game/drain");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn evictions_go_at_the_pace_of_the_budget_and_say_when_it_forbids_them() {
+    let tier = Tier::new("evict", |_| ());
+    let run = tier.trial("[evict: 2]").run();
+    assert_proven(&run);
+    let history = run.history();
+    let ready_and_stopped = (history
+        .iter()
+        .skip_while(|record| !is_stopping(&record.event)))
+    .filter_map(|record| match &record.event {
+        Event::Pod {
+            change: PodEvent::Stopping { by, .. },
+            ..
+        } => Some(format!("{by:?}")),
+        Event::Pod {
+            change: PodEvent::Ready(true),
+            ..
+        } => Some("ready".to_owned()),
+        _ => None,
+    });
+    assert_eq!(
+        ready_and_stopped.collect::<Vec<_>>(),
+        ["Eviction", "ready", "Eviction", "ready"]
+    );
+
+    tier.kubectl(r#"patch pdb/session-tier -p {"spec":{"maxUnavailable":0}}"#);
+    let run = tier.trial("[{evict: 1, timeout: 3s}]").run();
+    run.exits(3)
+        .says("The disruption budget session-tier needs 2 healthy pods");
+    assert_eq!(stopped(&run), []);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_drain_moves_only_the_workload_to_the_other_node_and_lifts_its_cordon() {
+    let tier = Tier::new("drain", |_| ());
+    let bystander = tier.get("pods -l app=matchmaker")["items"][0].clone();
+    let node = bystander["spec"]["nodeName"].as_str().unwrap();
+    let run = (tier.trial(&format!("[drain_node: {node}]"))).run();
+    assert_proven(&run);
+    run.says(&format!("uncordon {node}"));
+
+    let report = run.report();
+    for pod in report["pods"].as_array().unwrap() {
+        assert_eq!(pod["node"] == node, !pod["stopping_s"].is_null(), "{pod}");
+    }
+    assert!(
+        stopped(&run)
+            .iter()
+            .all(|(_, by)| *by == StoppedBy::Eviction)
+    );
+    let after = &tier.get("pods -l app=matchmaker")["items"][0];
+    assert_eq!(after["metadata"]["uid"], bystander["metadata"]["uid"]);
+    assert_eq!(
+        tier.get(&format!("node/{node}"))["spec"]["unschedulable"],
+        Value::Null
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_stateful_set_rolls_one_pod_at_a_time_under_the_same_names() {
+    let tier = Tier::new("stateful", |tier| {
+        tier["kind"] = json!("StatefulSet");
+        tier["spec"].as_object_mut().unwrap().remove("strategy");
+    });
+    let trial = tier.trial("[rollout, scale: 1]");
+    let run = trial
+        .set("fleet.kubernetes.workload=statefulset/session-tier")
+        .run();
+    assert_proven(&run);
+    let names = stopped(&run).into_iter().map(|(name, _)| name);
+    assert_eq!(
+        names.collect::<Vec<_>>(),
+        ["session-tier-1", "session-tier-0", "session-tier-1"]
+    );
+    assert_eq!(run.report()["pods"].as_array().unwrap().len(), 4);
+    assert_eq!(tier.get("statefulset/session-tier")["spec"]["replicas"], 2);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_deploy_command_is_aimed_at_the_named_context_and_not_the_current_one() {
+    let tier = Tier::new("exec", |_| ());
+    let kubeconfig = Tier::kubeconfig(|config| config["current-context"] = json!("production"));
+    let trial = tier.trial("[exec: kubectl rollout restart deployment/session-tier]");
+    let run = with_kubeconfig(trial, &kubeconfig).run();
+    assert_proven(&run);
+    assert_eq!(stopped(&run).len(), 2);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_new_image_that_cannot_be_had_is_named_and_put_back_if_asked() {
+    let tier = Tier::new("image", |tier| {
+        pod_spec(tier)["containers"][0]["imagePullPolicy"] = json!("Never");
+    });
+    let trial = tier.trial("[{rollout: {image: 'drainproof:missing'}, timeout: 10s}]");
+    let run = trial.set("fleet.kubernetes.restore_image=true").run();
+    run.exits(3).says("ErrImageNeverPull");
+    let mut after = tier.get("deployment/session-tier");
+    assert_eq!(
+        pod_spec(&mut after)["containers"][0]["image"],
+        "drainproof:dev"
+    );
+}
