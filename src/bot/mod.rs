@@ -4,8 +4,11 @@
 //! swarm alone keeps the deadlines, paces the inputs, pairs them with their acknowledgements and
 //! writes the history, so every kind of bot is held to the same rules.
 
+pub mod codec;
 mod reference;
+mod script;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, Script};
 
 /// A bot's own number for one of its sockets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +39,7 @@ pub struct Spec {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Kind {
     Reference { join_delay: Duration },
+    Script(Arc<Script>),
 }
 
 impl Spec {
@@ -45,7 +49,8 @@ impl Spec {
             seats: scenario.rules.seats,
             length: scenario.rules.length.0,
             input_hz: scenario.bot.input_hz,
-            kind: Kind::Reference { join_delay },
+            kind: (scenario.bot.loaded.script.clone())
+                .map_or(Kind::Reference { join_delay }, Kind::Script),
         };
         spec.factory().map(|_| spec)
     }
@@ -53,6 +58,7 @@ impl Spec {
     pub fn factory(&self) -> Result<Box<dyn Factory>, Error> {
         Ok(match &self.kind {
             Kind::Reference { join_delay } => Box::new(reference::Racers::new(self, *join_delay)?),
+            Kind::Script(script) => Box::new(script::Host::new(self, script)?),
         })
     }
 }
@@ -65,6 +71,16 @@ pub trait Factory {
 
 pub trait Bot {
     fn handle(&mut self, now: Time, input: Input, actions: &mut Vec<Action>) -> Result<(), Error>;
+
+    /// What the bot is waiting for and where, if it can say.
+    fn waiting(&self) -> Option<String> {
+        None
+    }
+
+    /// A binary message, decoded for people to read.
+    fn describe(&self, message: &[u8]) -> String {
+        codec::describe(message, [])
+    }
 }
 
 #[derive(Debug)]
@@ -100,6 +116,10 @@ pub enum Action {
     WakeAt(Time),
     /// Starts `InputDue` at the scenario's rate.
     Pace,
+    /// The same for a server that acknowledges no input, so that there is no RTT.
+    PaceUnanswered,
+    /// A line that a script printed.
+    Print(String),
     /// The server acknowledged input `seq`.
     Acked {
         seq: u64,

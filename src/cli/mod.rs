@@ -2,7 +2,9 @@
 
 mod completions;
 mod drain;
+mod init;
 mod matchmaker;
+mod probe;
 mod report;
 mod run;
 mod serve;
@@ -53,6 +55,10 @@ struct Cli {
 enum Command {
     /// Play a scenario, and say whether any match was lost
     Run(run::Args),
+    /// Play one match, show its frames, and say where it stalled
+    Probe(probe::Args),
+    /// Write a scenario and a bot to start from
+    Init(init::Args),
     /// Judge a stored run again, and write its reports
     Report(report::Args),
     /// Run the reference session server
@@ -73,6 +79,8 @@ impl Command {
     fn run(self) -> Result<Exit, Error> {
         match self {
             Self::Run(args) => run::run(args),
+            Self::Probe(args) => probe::run(args),
+            Self::Init(args) => init::run(args),
             Self::Report(args) => report::run(args),
             Self::Serve(args) => serve::run(*args),
             Self::Matchmaker(args) => matchmaker::run(args),

@@ -132,6 +132,11 @@ pub enum Event {
         #[serde(rename = "from_us")]
         from: Time,
     },
+    /// What passed between a player and the server, for `probe`. It is shown and never stored.
+    Trace {
+        player: PlayerId,
+        trace: Trace,
+    },
     /// Like matches of a forecast, which formed together and end now.
     Cohort {
         pod: PodName,
@@ -152,6 +157,16 @@ pub enum Event {
     Mark,
     /// The shard's last record.
     ShardEnded,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trace {
+    Sent(String),
+    Received(String),
+    Note(String),
+    /// What the bot was waiting for when it could go no further.
+    Stalled(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ mod recorder;
 mod seat;
 mod time;
 
-pub use event::{Event, Record, RunEnd, Sample, ShardId, StepId, StepKind};
+pub use event::{Event, Record, RunEnd, Sample, ShardId, StepId, StepKind, Trace};
 pub use file::{Error, FILE_NAME, FORMAT, Reader, Writer};
 pub use histogram::Latencies;
 pub use plan::{Expectation, Measure, Metric, Plan, Stat};

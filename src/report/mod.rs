@@ -9,6 +9,7 @@ mod fixture;
 mod html;
 mod junit;
 mod markdown;
+pub mod probe;
 pub mod progress;
 pub mod terminal;
 pub mod text;

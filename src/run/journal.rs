@@ -63,7 +63,10 @@ impl Journal {
         let journal = self.clone();
         Recorder::new(self.clock, move |record| {
             let pages = &mut *journal.pages();
-            pages.write(|writer| writer.append(&record));
+            // Whole frames may hold tokens that the server gave out, which nothing can mask.
+            if !matches!(record.event, Event::Trace { .. }) {
+                pages.write(|writer| writer.append(&record));
+            }
             pages.watch.observe(&record);
             pages.taps.iter_mut().for_each(|tap| tap(&record));
         })

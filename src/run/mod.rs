@@ -32,6 +32,8 @@ pub struct Options {
     pub most_players: u64,
     /// Each sees every record as it is stored.
     pub taps: Vec<Tap>,
+    /// Whether each player tries once and tells the taps all it sees, with no progress display.
+    pub probe: bool,
 }
 
 pub struct Outcome {

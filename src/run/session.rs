@@ -126,7 +126,10 @@ impl Session<'_> {
 
 fn demand(scenario: &Scenario, options: &Options) -> Result<Demand, Error> {
     Ok(Demand {
-        rules: Rules::new(scenario, bot::Spec::new(scenario)?),
+        rules: Rules {
+            probe: options.probe,
+            ..Rules::new(scenario, bot::Spec::new(scenario)?)
+        },
         players: scenario.most_players().max(options.most_players),
     })
 }
@@ -152,7 +155,7 @@ pub async fn conduct(
     let plan = scenario.plan(jiff::Timestamp::now());
     let journal = Journal::begin(&folder, plan, options.taps)?;
     let view = journal.clone();
-    let progress = Progress::start(move || view.look(Watch::snapshot));
+    let progress = (!options.probe).then(|| Progress::start(move || view.look(Watch::snapshot)));
 
     let mut parts = Parts::default();
     let mut end = tokio::select! {
@@ -163,7 +166,7 @@ pub async fn conduct(
             played.map_or_else(|error| RunEnd::Error(error.to_string()), |()| RunEnd::Finished)
         }
     };
-    if end == RunEnd::Interrupted {
+    if let (RunEnd::Interrupted, Some(progress)) = (&end, &progress) {
         progress.say("Stopping and cleaning up. Press Ctrl-C again to quit at once.");
     }
     if let Err(error) = parts.stop().await {

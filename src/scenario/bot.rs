@@ -1,11 +1,30 @@
-//! The `bot` section.
+//! The `bot` section, and the files that it names.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
+use include_dir::{Dir, include_dir};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::Span;
+use super::check::{Invalid, require};
+use super::{Scenario, Secrets, Span, Tls, TlsFiles, Users};
+
+static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/bots");
+
+/// Every file goes to every worker in one message, so each is kept to a size that travels quickly.
+const LARGEST_FILE: usize = 32 << 20;
+/// A value whose name ends in one of these is a credential, even if it is written in the scenario.
+const CREDENTIALS: [&str; 6] = [
+    "token",
+    "secret",
+    "password",
+    "key",
+    "auth",
+    "authorization",
+];
 
 /// What each player does.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -15,12 +34,22 @@ pub struct Bot {
     pub input_hz: f64,
     /// Where players go first. By default, the fleet's own front door.
     pub url: Option<String>,
-    /// A Lua file that plays one match. By default, the reference bot plays.
+    /// A Lua file that plays one match, or a built-in one: `json`, `colyseus`, `socketio`,
+    /// `echo` or `racer`. By default, the reference bot plays.
     pub script: Option<String>,
-    /// Values for the script.
-    pub vars: BTreeMap<String, serde_json::Value>,
+    /// Values for the script, as `bot.vars`.
+    pub vars: BTreeMap<String, Value>,
+    /// A CSV file with a header and a row of credentials for each player, as `bot.user`.
+    pub users: Option<String>,
+    /// A `.proto` file with the script's message types. Its imports are looked for beside it.
+    pub proto: Option<String>,
+    /// Certificates for `wss://` and `https://`.
+    pub tls: TlsFiles,
     /// How long the reference bot takes between its ticket and connecting.
     pub join_delay: Span,
+    /// What the files above hold, once they have been read.
+    #[serde(skip)]
+    pub loaded: Loaded,
 }
 
 impl Default for Bot {
@@ -30,7 +59,226 @@ impl Default for Bot {
             url: None,
             script: None,
             vars: BTreeMap::new(),
+            users: None,
+            proto: None,
+            tls: TlsFiles::default(),
             join_delay: Span::default(),
+            loaded: Loaded::default(),
         }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Loaded {
+    pub script: Option<Arc<Script>>,
+    pub tls: Tls,
+}
+
+/// A script with all that it reads, so that a worker needs no file.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Script {
+    pub name: String,
+    pub source: String,
+    pub vars: BTreeMap<String, Value>,
+    pub users: Option<Users>,
+    /// An encoded `FileDescriptorSet`.
+    pub proto: Vec<u8>,
+}
+
+/// It holds credentials, so it shows only its name.
+impl std::fmt::Debug for Script {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Script").field(&self.name).finish()
+    }
+}
+
+/// A file of `bots/`, by its path there without `.lua`.
+pub fn built_in_bot(name: &str) -> Option<&'static str> {
+    BUILT_IN.get_file(format!("{name}.lua"))?.contents_utf8()
+}
+
+fn invalid(key: &str, message: impl ToString) -> Invalid {
+    Invalid {
+        path: format!("bot.{key}"),
+        message: message.to_string(),
+    }
+}
+
+impl Scenario {
+    /// Reads the files that the `bot` section names, and hides its credentials.
+    pub(super) fn load_bot(&mut self) -> Result<(), Invalid> {
+        self.hide_written_credentials();
+        let bot = &self.bot;
+        let cert = self.bot_file("tls.cert", &bot.tls.cert)?;
+        let key = self.bot_file("tls.key", &bot.tls.key)?;
+        let message = "a client certificate needs both `cert` and `key`";
+        require(cert.is_some() == key.is_some(), "bot.tls", message)?;
+        let tls = Tls {
+            ca: self.bot_file("tls.ca", &bot.tls.ca)?,
+            identity: cert.zip(key),
+        };
+        tls.trusting(rustls::RootCertStore::empty())?;
+        let message = "`users` and `proto` are for a script; set `script`";
+        let unused = bot.script.is_none() && (bot.users.is_some() || bot.proto.is_some());
+        require(!unused, "bot", message)?;
+        let script = (bot.script.as_ref())
+            .map(|name| self.script(name))
+            .transpose()?;
+        let users = script.iter().flat_map(|script| &script.users);
+        for cell in users.flat_map(|users| &users.rows).flatten() {
+            self.secrets.add(cell);
+        }
+        let script = script.map(Arc::new);
+        self.bot.loaded = Loaded { script, tls };
+        Ok(())
+    }
+
+    fn script(&self, name: &str) -> Result<Script, Invalid> {
+        let (name, source) = match (self.read(name, LARGEST_FILE), built_in_bot(name)) {
+            (Ok(source), _) => (name.into(), source),
+            (Err(_), Some(source)) => (format!("{name}.lua"), source.into()),
+            (Err(why), None) => {
+                let stem = name
+                    .strip_suffix(".lua")
+                    .filter(|stem| built_in_bot(stem).is_some());
+                let hint = stem.map(|stem| format!(". For the built-in bot, write `{stem}`"));
+                let message = self.unreadable(name, &why) + &hint.unwrap_or_default();
+                return Err(invalid("script", message));
+            }
+        };
+        let users = self.bot_file("users", &self.bot.users)?;
+        let users = users.map(|text| Users::parse(&text).map_err(|why| invalid("users", why)));
+        let users = users.transpose()?;
+        if let Some(rows) = users.as_ref().map(|users| users.rows.len() as u64) {
+            // A server may throw a player out when its account signs in again, and be blamed for it.
+            let players = self.most_players();
+            let message = format!(
+                "the file has {rows} accounts, but up to {players} players play at once; add rows, or repeat them if players may share an account"
+            );
+            require(rows >= players, "bot.users", message)?;
+        }
+        self.bot_file("proto", &self.bot.proto)?;
+        let proto = (self.bot.proto.as_ref()).map(|path| compile(&self.folder.join(path)));
+        Ok(Script {
+            name,
+            source,
+            vars: self.bot.vars.clone(),
+            users,
+            proto: proto.transpose()?.unwrap_or_default(),
+        })
+    }
+
+    fn bot_file(&self, key: &str, path: &Option<String>) -> Result<Option<String>, Invalid> {
+        let read = |path: &String| {
+            (self.read(path, LARGEST_FILE)).map_err(|why| invalid(key, self.unreadable(path, &why)))
+        };
+        path.as_ref().map(read).transpose()
+    }
+
+    fn unreadable(&self, path: &str, why: &std::io::Error) -> String {
+        format!("cannot read {}: {why}", self.folder.join(path).display())
+    }
+
+    /// Values from the environment are hidden already. These are in the text that reports store.
+    fn hide_written_credentials(&mut self) {
+        let mut found = Vec::new();
+        for (name, value) in &self.bot.vars {
+            credentials(name, value, &mut found);
+        }
+        if let Some(url) = self
+            .bot
+            .url
+            .as_ref()
+            .and_then(|url| url::Url::parse(url).ok())
+        {
+            found.extend(url.password().map(String::from));
+            for (name, value) in url.query_pairs() {
+                credentials(&name, &value.into(), &mut found);
+            }
+        }
+        let mut written = Secrets::default();
+        for value in &found {
+            written.add(value);
+            self.secrets.add(value);
+        }
+        self.text = written.scrub(&self.text);
+    }
+}
+
+fn credentials(name: &str, value: &Value, found: &mut Vec<String>) {
+    let name = name.to_lowercase();
+    let singular = name.strip_suffix('s').unwrap_or(&name);
+    let is_credential = CREDENTIALS.iter().any(|word| singular.ends_with(word));
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(name, v)| credentials(name, v, found)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| credentials(&name, item, found)),
+        Value::String(text) if is_credential => found.push(text.clone()),
+        Value::Number(number) if is_credential => found.push(number.to_string()),
+        _ => {}
+    }
+}
+
+fn compile(path: &Path) -> Result<Vec<u8>, Invalid> {
+    let compile = || {
+        let mut compiler = protox::Compiler::new(path.parent())?;
+        let file = path.file_name().unwrap_or_default();
+        compiler.include_imports(true).open_file(file)?;
+        Ok(compiler.encode_file_descriptor_set())
+    };
+    // Its `Debug` is the form with the file and the line.
+    compile().map_err(|error: protox::Error| invalid("proto", format!("{error:?}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::scenario::{Scenario, parse};
+
+    fn load(bot: &str) -> Result<Scenario, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
+        write("two.csv", "\u{feff}token\ns3cret\nhidden\n");
+        write("one.csv", "token\ns3cret\n");
+        write(
+            "game.proto",
+            "syntax = \"proto3\";\nmessage M { int33 a = 1; }",
+        );
+        let text = format!("load: {{players: 2}}\nmatch: {{seats: 1}}\nbot: {{{bot}}}");
+        parse(&text, "s.yaml", folder.path(), &[]).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_fault_in_a_file_is_named_before_the_run() {
+        for (bot, expected) in [
+            ("script: echo.lua", "For the built-in bot, write `echo`"),
+            ("script: echo, proto: game.proto", "game.proto:2:13"),
+            (
+                "script: echo, users: one.csv",
+                "1 accounts, but up to 2 players",
+            ),
+            ("users: two.csv", "set `script`"),
+            ("tls: {ca: two.csv}", "no valid PEM certificate"),
+            ("tls: {cert: two.csv}", "both `cert` and `key`"),
+        ] {
+            let error = load(bot).unwrap_err();
+            assert!(
+                error.starts_with("s.yaml:3") && error.contains(expected),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn credentials_are_hidden_wherever_they_were_written() {
+        let bot = "script: echo, users: two.csv, url: 'ws://a/?apiKey=in-url', \
+                   vars: {room: race, login: {password: written}}";
+        let scenario = load(bot).unwrap();
+        let scrubbed = scenario.secrets.scrub("s3cret in-url written race");
+        assert_eq!(scrubbed, "[secret] [secret] [secret] race");
+        assert!(!scenario.text.contains("in-url") && !scenario.text.contains("written"));
+        assert!(scenario.text.contains("race"));
     }
 }

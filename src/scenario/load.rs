@@ -161,7 +161,7 @@ fn assemble(
     let expect = root.get("expect").map(Expect::read).transpose();
     let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
     let embedded = || file.bot.url.is_none().then(|| Fleet::Local(Box::default()));
-    let scenario = Scenario {
+    let mut scenario = Scenario {
         name: secrets.scrub(file.name.as_deref().or(stem).unwrap_or(name)),
         load: file.load,
         rules: file.rules,
@@ -174,7 +174,7 @@ fn assemble(
         text,
         secrets,
     };
-    match scenario.check() {
+    match scenario.check().and_then(|()| scenario.load_bot()) {
         Ok(()) => Ok(scenario),
         Err(invalid) => Err(root.error(&invalid.path, invalid.message)),
     }

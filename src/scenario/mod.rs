@@ -12,7 +12,9 @@ mod secrets;
 mod step;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod units;
+mod users;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -27,7 +29,9 @@ pub use load::{Error, built_in, load, parse, schema};
 pub use local::*;
 pub use secrets::Secrets;
 pub use step::*;
+pub use tls::{Tls, TlsFiles};
 pub use units::*;
+pub use users::Users;
 
 /// A scenario that has been read and checked.
 #[derive(Clone, Debug)]

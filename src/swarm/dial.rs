@@ -1,22 +1,34 @@
-//! Opens a shard's connections: names, source addresses, the upgrade, and HTTP steps.
+//! Opens a shard's connections: names, source addresses, TLS, the upgrade, and HTTP steps.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
+use std::error::Error;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use smol_str::format_smolstr;
+use bytes::Bytes;
+use http::header::{CONNECTION, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Request, Response, Uri};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use smol_str::{SmolStr, format_smolstr};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_tungstenite::client_async_with_config;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 
-use super::socket::{self, LONGEST_MESSAGE, Socket, Tcp};
+use super::socket::{self, LONGEST_MESSAGE, Socket};
+use super::transport::{Tcp, Transport, tls_failure};
 use crate::bot::Dial;
 use crate::history::{Clock, Disconnect, ShardId, Time};
+use crate::scenario::Tls;
 
 /// How long a name's addresses are reused: long enough to spare the resolver a lookup a player.
 const NAME_LIFE: Duration = Duration::from_secs(5);
@@ -60,37 +72,64 @@ pub struct Dialler {
     sources: u8,
     turn: Cell<u8>,
     names: RefCell<HashMap<String, (Time, Addresses)>>,
-    http: OnceCell<reqwest::Result<reqwest::Client>>,
+    tls: Tls,
+    connector: OnceCell<Result<TlsConnector, String>>,
 }
 
 impl Dialler {
-    pub fn new(clock: Clock, shard: ShardId, sources: u8) -> Self {
+    pub fn new(clock: Clock, shard: ShardId, sources: u8, tls: Tls) -> Self {
         Self {
             clock,
             shard,
             sources,
             turn: Cell::new(0),
             names: RefCell::default(),
-            http: OnceCell::new(),
+            tls,
+            connector: OnceCell::new(),
         }
     }
 
     /// A WebSocket, with the headers of the server's answer to the upgrade.
-    pub async fn connect(&self, dial: Dial) -> Result<(Box<Socket>, http::HeaderMap), Failure> {
+    pub async fn connect(&self, dial: Dial) -> Result<(Box<Socket>, HeaderMap), Failure> {
         let dialled = self.clock.now();
         let mut request = dial.url.into_client_request().map_err(failed)?;
         request.headers_mut().extend(dial.headers);
-        let uri = request.uri();
-        if uri.scheme_str() != Some("ws") {
-            return Err(failed("the URL must begin with ws://"));
-        }
-        let (host, port) = (uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
-        let address = format_smolstr!("{host}:{port}");
-        let tcp = Tcp::from(self.tcp(&address).await?);
-        let upgrade = client_async_with_config(request, tcp, Some(socket::config())).await;
+        introduced(request.headers_mut());
+        let (transport, address) = self.open(request.uri()).await?;
+        let upgrade = client_async_with_config(request, transport, Some(socket::config())).await;
         let (stream, response) = upgrade.map_err(|e| Failure::Theirs(socket::disconnect(e)))?;
         let socket = Box::new(Socket::new(stream, address, dialled));
         Ok((socket, response.into_parts().0.headers))
+    }
+
+    /// A stream to the server that `uri` names, and the `host:port` that was dialled.
+    async fn open(&self, uri: &Uri) -> Result<(Transport, SmolStr), Failure> {
+        let (secure, port) = match uri.scheme_str() {
+            Some("ws" | "http") => (false, 80),
+            Some("wss" | "https") => (true, 443),
+            _ => return Err(failed("the URL must begin with ws:// or wss://")),
+        };
+        let host = uri.host().unwrap_or_default();
+        let address = format_smolstr!("{host}:{}", uri.port_u16().unwrap_or(port));
+        let tcp = Tcp::from(self.tcp(&address).await?);
+        if !secure {
+            return Ok((Transport::Left(tcp), address));
+        }
+        // Boxed, since a handshake's state is several times the size of a plain dial's.
+        let tls = Box::pin(self.handshake(host, tcp)).await?;
+        Ok((Transport::Right(tls), address))
+    }
+
+    async fn handshake(&self, host: &str, tcp: Tcp) -> Result<Box<TlsStream<Tcp>>, Failure> {
+        let connector =
+            (self.connector).get_or_init(|| Ok(Arc::new(self.tls.client_config()?).into()));
+        let connector = connector.as_ref().map_err(failed)?;
+        let name =
+            ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(failed)?;
+        let stream = connector.connect(name, tcp).await.map(Box::new);
+        stream.map_err(|error| {
+            failed(tls_failure(&error).unwrap_or_else(|| format!("TLS: {}", error.kind())))
+        })
     }
 
     async fn tcp(&self, address: &str) -> io::Result<TcpStream> {
@@ -144,24 +183,65 @@ impl Dialler {
     }
 
     /// The answer to an HTTP request, whatever its status.
-    pub async fn request(
-        &self,
-        request: http::Request<Bytes>,
-    ) -> Result<http::Response<Bytes>, Failure> {
-        let client = (self.http).get_or_init(|| reqwest::Client::builder().no_proxy().build());
-        let client = client.as_ref().map_err(failed)?;
-        let hidden = |error: reqwest::Error| failed(error.without_url());
-        let request = request.try_into().map_err(hidden)?;
-        let mut answer = client.execute(request).await.map_err(hidden)?;
-        let mut body = BytesMut::new();
-        while let Some(chunk) = answer.chunk().await.map_err(hidden)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > LONGEST_MESSAGE {
-                let why = format!("an HTTP body of over {LONGEST_MESSAGE} bytes");
-                return Err(Failure::Theirs(Disconnect::Protocol(why)));
-            }
-        }
-        Ok(http::Response::from(answer).map(|_| body.freeze()))
+    ///
+    /// Each has a connection of its own. Through a shared one, a load balancer would send every
+    /// player to one pod, and go on doing so while that pod drains.
+    pub async fn request(&self, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+        let (transport, _) = self.open(request.uri()).await?;
+        let mut request = request.map(Full::new);
+        let uri = std::mem::take(request.uri_mut());
+        let host = uri
+            .authority()
+            .and_then(|all| all.as_str().rsplit('@').next());
+        let host = HeaderValue::try_from(host.unwrap_or_default()).map_err(failed)?;
+        *request.uri_mut() = uri
+            .path_and_query()
+            .cloned()
+            .map_or_else(Uri::default, Uri::from);
+        let headers = introduced(request.headers_mut());
+        headers.entry(HOST).or_insert(host);
+        // The side that closes first keeps the port for a minute, and we have the fewer.
+        headers
+            .entry(CONNECTION)
+            .or_insert(HeaderValue::from_static("close"));
+        let exchange = async {
+            let (mut sender, connection) = http1::handshake(TokioIo::new(transport)).await?;
+            let answer = async move {
+                let (head, body) = sender.send_request(request).await?.into_parts();
+                let body = Limited::new(body, LONGEST_MESSAGE).collect().await?;
+                Ok(Response::from_parts(head, body.to_bytes()))
+            };
+            tokio::join!(answer, connection).0
+        };
+        exchange
+            .await
+            .map_err(|error: Box<dyn Error + Send + Sync>| Failure::Theirs(broken(&*error)))
+    }
+}
+
+/// Many firewalls in front of game servers turn away a request that names no client.
+fn introduced(headers: &mut HeaderMap) -> &mut HeaderMap {
+    let name = concat!("drainproof/", env!("CARGO_PKG_VERSION"));
+    headers
+        .entry(USER_AGENT)
+        .or_insert(HeaderValue::from_static(name));
+    headers
+}
+
+/// How an HTTP exchange ended early.
+fn broken(error: &(dyn Error + 'static)) -> Disconnect {
+    let mut causes = std::iter::successors(Some(error), |error| (*error).source());
+    let io = causes.find_map(|cause| cause.downcast_ref::<io::Error>());
+    match (
+        io.map(io::Error::kind),
+        error.downcast_ref::<hyper::Error>(),
+    ) {
+        _ if let Some(why) = io.and_then(tls_failure) => Disconnect::Protocol(why),
+        (Some(io::ErrorKind::ConnectionReset), _) => Disconnect::Reset,
+        (Some(io::ErrorKind::UnexpectedEof), _) => Disconnect::Fin,
+        (_, Some(error)) if error.is_incomplete_message() || error.is_canceled() => Disconnect::Fin,
+        (_, Some(error)) => Disconnect::Protocol(format!("HTTP: {error}")),
+        (_, None) => Disconnect::Protocol(format!("an HTTP body of over {LONGEST_MESSAGE} bytes")),
     }
 }
 

@@ -16,6 +16,8 @@ mod player;
 mod seat;
 mod shard;
 mod socket;
+mod trace;
+mod transport;
 pub mod worker;
 
 pub use budget::Demand;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bot;
 use crate::history::{Record, Time};
-use crate::scenario::{Scenario, Secrets};
+use crate::scenario::{Scenario, Secrets, Tls};
 
 /// How the players of a run behave, and what they put up with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub struct Rules {
     /// Whether the load counts new players a second, and not players held at once.
     pub arrivals: bool,
     pub secrets: Secrets,
+    pub tls: Tls,
+    /// Whether each player tries once, and traces all that it sends and receives.
+    pub probe: bool,
 }
 
 impl Rules {
@@ -31,6 +34,8 @@ impl Rules {
             queue_timeout: scenario.rules.queue_timeout.0,
             arrivals: scenario.load.arrivals > 0.0,
             secrets: scenario.secrets.clone(),
+            tls: scenario.bot.loaded.tls.clone(),
+            probe: false,
         }
     }
 

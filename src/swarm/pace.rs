@@ -15,6 +15,8 @@ const LAST_MOMENT: Duration = Duration::from_secs(1);
 pub struct Pace {
     interval: Duration,
     due: Time,
+    /// Whether the server acknowledges inputs. If not, they are sent and forgotten.
+    pub answered: bool,
     /// The number of the first entry of `sent`.
     first: u64,
     /// When each input was written, or `Time::NEVER` once it has been acknowledged.
@@ -26,6 +28,7 @@ impl Default for Pace {
         Self {
             interval: Duration::ZERO,
             due: Time::NEVER,
+            answered: true,
             first: 1,
             sent: VecDeque::new(),
         }
@@ -59,7 +62,9 @@ impl Pace {
             meter.ran(due);
             if self.due > now || now < due + STALE {
                 meter.sample.inputs_sent += 1;
-                self.sent.push_back(now);
+                self.sent
+                    .push_back(if self.answered { now } else { Time::NEVER });
+                self.forget_answered();
                 return Some(self.first + self.sent.len() as u64 - 1);
             }
         }
@@ -73,6 +78,10 @@ impl Pace {
             meter.sample.rtt.record(meter.now().since(*sent));
             *sent = Time::NEVER;
         }
+        self.forget_answered();
+    }
+
+    fn forget_answered(&mut self) {
         while self
             .sent
             .pop_front_if(|sent| *sent == Time::NEVER)

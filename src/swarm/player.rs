@@ -19,8 +19,9 @@ use super::orders::Phase;
 use super::seat::{End, Seat};
 use super::shard::Shard;
 use super::socket::Socket;
+use super::trace;
 use crate::bot::{Action, Bot, Input, SocketId};
-use crate::history::{Disconnect, Place, PlayerId, Time};
+use crate::history::{Disconnect, Event, Place, PlayerId, Time, Trace};
 
 /// The first wait after a failure, which doubles up to four times.
 const BACKOFF: Duration = Duration::from_millis(250);
@@ -35,7 +36,10 @@ pub async fn live(shard: Rc<Shard>, id: PlayerId, slot: u64) {
             Ok(mut attempt) => poll_fn(|cx| attempt.poll(cx, timer.as_mut())).await,
             Err(end) => end,
         };
-        if player.end(end) {
+        let got_result = player.end(end);
+        if player.shard.rules.probe {
+            return;
+        } else if got_result {
             if player.shard.rules.arrivals {
                 return;
             }
@@ -176,6 +180,7 @@ impl<'a> Try<'a> {
                 self.lobby = None;
                 self.feed(now, Input::Leave)?;
             } else if timed_out {
+                self.trace_stall();
                 return Err(End::TimedOut);
             } else if was_reaching || self.pending.is_none() {
                 for (_, socket) in &mut self.sockets {
@@ -221,7 +226,6 @@ impl<'a> Try<'a> {
                 Err(why) => {
                     self.close(id);
                     if self.game == Some(id) {
-                        self.seat.pace.stop();
                         self.dropped = Some(Box::new((now, why.clone())));
                     }
                     self.feed(now, Input::Closed(id, why))?;
@@ -253,6 +257,13 @@ impl<'a> Try<'a> {
             Arrival::Socket(id, Err(failure)) => Input::Closed(id, theirs(failure)?),
             Arrival::Response(Ok(response)) => {
                 self.seat.known = true;
+                // With the match's socket gone, this is how a bot polls for its result.
+                if self
+                    .game
+                    .is_none_or(|game| self.sockets.iter().all(|(id, _)| *id != game))
+                {
+                    self.seat.heard(now);
+                }
                 Input::Response(Ok(Box::new(response)))
             }
             Arrival::Response(Err(failure)) => Input::Response(Err(theirs(failure)?)),
@@ -262,12 +273,47 @@ impl<'a> Try<'a> {
 
     fn feed(&mut self, now: Time, input: Input) -> Result<(), End> {
         let mut actions = self.shard.actions.take();
-        (self.bot.handle(now, input, &mut actions)).map_err(|error| self.shard.fail(error))?;
+        let probe = self.shard.rules.probe;
+        if probe {
+            self.trace(trace::input(&*self.bot, &input));
+        }
+        let handled = self.bot.handle(now, input, &mut actions);
+        if probe {
+            self.trace_actions(&actions);
+        }
+        handled.map_err(|error| self.shard.fail(error))?;
         let acted = actions
             .drain(..)
             .try_for_each(|action| self.act(now, action));
         self.shard.actions.set(actions);
         acted
+    }
+
+    fn trace(&self, trace: Option<Trace>) {
+        if let Some(mut trace) = trace {
+            let (Trace::Sent(text)
+            | Trace::Received(text)
+            | Trace::Note(text)
+            | Trace::Stalled(text)) = &mut trace;
+            *text = self.shard.rules.secrets.scrub(text);
+            let player = self.seat.player();
+            self.shard.meter().record(Event::Trace { player, trace });
+        }
+    }
+
+    fn trace_actions(&self, actions: &[Action]) {
+        for action in actions {
+            self.trace(trace::action(&*self.bot, action));
+            if matches!(action, Action::Failed(_) | Action::Done) {
+                self.trace_stall();
+            }
+        }
+    }
+
+    fn trace_stall(&self) {
+        if self.shard.rules.probe {
+            self.trace(self.bot.waiting().map(Trace::Stalled));
+        }
     }
 
     fn act(&mut self, now: Time, action: Action) -> Result<(), End> {
@@ -288,7 +334,15 @@ impl<'a> Try<'a> {
             }),
             Action::Close(id) => self.close(id),
             Action::WakeAt(time) => self.wake = time,
-            Action::Pace => self.pace(now),
+            Action::Pace | Action::PaceUnanswered => {
+                self.seat.pace.answered = matches!(action, Action::Pace);
+                self.paced = true;
+                // A socket may end before its script, still reading what came, asks for inputs.
+                if self.game.is_none_or(|game| self.socket(game).is_some()) {
+                    self.pace(now);
+                }
+            }
+            Action::Print(_) => {}
             Action::Queued => self.seat.taken_in(true, &mut shard.meter()),
             Action::Assigned { id, pod } => {
                 let place = Place { pod, address: None };
@@ -309,9 +363,9 @@ impl<'a> Try<'a> {
                 if let Some(dropped) = self.dropped.take() {
                     let (from, why) = *dropped;
                     (self.seat).rejoined(from, why, &shard.rules, &mut shard.meter());
-                    if self.paced {
-                        self.pace(now);
-                    }
+                }
+                if self.paced {
+                    self.pace(now);
                 }
             }
             Action::Result { .. } if !self.seat.has_match() => {
@@ -326,7 +380,6 @@ impl<'a> Try<'a> {
     }
 
     fn pace(&mut self, now: Time) {
-        self.paced = true;
         (self.seat.pace).start(now, self.shard.rules.bot.input_hz, rand::random());
     }
 
@@ -345,6 +398,9 @@ impl<'a> Try<'a> {
     }
 
     fn close(&mut self, id: SocketId) {
+        if self.game == Some(id) {
+            self.seat.pace.stop();
+        }
         for (_, socket) in self.sockets.extract_if(.., |(open, _)| *open == id) {
             self.shard.close(socket);
         }

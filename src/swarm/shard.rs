@@ -202,7 +202,7 @@ pub fn run(
         clock,
         bots: bots.map_err(|error| rules.secrets.scrub(&error.to_string()))?,
         rules,
-        dialler: Dialler::new(clock, id, budget::sources(part)),
+        dialler: Dialler::new(clock, id, budget::sources(part), part.rules.tls.clone()),
         actions: Cell::default(),
         meter: RefCell::new(Meter::new(id, clock.now())),
         door: RefCell::default(),

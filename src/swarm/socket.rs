@@ -1,19 +1,17 @@
 //! An open WebSocket, and the ways in which it can end.
 
 use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use smol_str::SmolStr;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::error::ProtocolError;
+use tokio_tungstenite::tungstenite::error::{ProtocolError, SubProtocolError};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
+use super::transport::{self, Transport};
 use crate::history::{Disconnect, Time};
 
 /// The longest message, frame or HTTP body that a player accepts.
@@ -33,60 +31,8 @@ pub fn config() -> WebSocketConfig {
         .max_frame_size(Some(LONGEST_MESSAGE))
 }
 
-/// A TCP stream on which writes never fail. A result may lie unread behind a reset, so only
-/// reading decides how a socket ended.
-pub struct Tcp {
-    stream: TcpStream,
-    /// The system reports a reset once, and a write got that report.
-    reset: bool,
-}
-
-impl From<TcpStream> for Tcp {
-    fn from(stream: TcpStream) -> Self {
-        let reset = false;
-        Self { stream, reset }
-    }
-}
-
-impl AsyncRead for Tcp {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        if self.reset && buffer.filled().len() == before {
-            return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Tcp {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes));
-        Poll::Ready(Ok(written.unwrap_or_else(|error| {
-            self.reset |= error.kind() == io::ErrorKind::ConnectionReset;
-            bytes.len()
-        })))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
-}
-
 pub struct Socket {
-    stream: WebSocketStream<Tcp>,
+    stream: WebSocketStream<Transport>,
     /// The `host:port` that was dialled, and when.
     pub address: SmolStr,
     pub dialled: Time,
@@ -96,7 +42,7 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: WebSocketStream<Tcp>, address: SmolStr, dialled: Time) -> Self {
+    pub fn new(stream: WebSocketStream<Transport>, address: SmolStr, dialled: Time) -> Self {
         Self {
             stream,
             address,
@@ -156,6 +102,17 @@ pub fn disconnect(error: Error) -> Disconnect {
         Error::Io(error) if error.kind() == io::ErrorKind::ConnectionReset => Disconnect::Reset,
         Error::Capacity(_) => {
             Disconnect::Protocol(format!("a message of over {LONGEST_MESSAGE} bytes"))
+        }
+        Error::Protocol(ProtocolError::SecWebSocketSubProtocolError(error)) => {
+            Disconnect::Protocol(String::from(match error {
+                SubProtocolError::NoSubProtocol => {
+                    "the server chose none of the subprotocols offered"
+                }
+                _ => "the server chose a subprotocol that was not offered",
+            }))
+        }
+        Error::Io(error) if let Some(why) = transport::tls_failure(&error) => {
+            Disconnect::Protocol(why)
         }
         Error::Protocol(error) => Disconnect::Protocol(error.to_string()),
         error => Disconnect::Protocol(error.to_string()),

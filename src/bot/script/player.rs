@@ -1,0 +1,417 @@
+//! Runs one player's script: offers it each event, and resumes it when its wait is over.
+
+use std::cell::{RefCell, RefMut};
+use std::mem;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use mlua::{Error, Function, IntoLuaMulti, MultiValue, Result, Thread, Value};
+
+use super::socket::{Order, Socket, Status};
+use super::state::{Stage, State, Wait};
+use super::{Vm, request, sandbox};
+use crate::bot::codec::{self, Data};
+use crate::bot::{self, Action, Bot, Input, SocketId};
+use crate::history::{Disconnect, Time};
+
+/// `bot.try` nests no deeper than this.
+const DEEPEST_TRY: usize = 16;
+
+/// How a wait ended: with values for the script, or with a failure of the server.
+type Outcome = std::result::Result<MultiValue, Disconnect>;
+
+pub struct Player {
+    vm: Rc<Vm>,
+    state: Rc<RefCell<State>>,
+    /// The script, then each `bot.try` that it is inside, then a handler while one runs.
+    threads: Vec<Thread>,
+    wake_at: Time,
+}
+
+impl Bot for Player {
+    fn handle(
+        &mut self,
+        now: Time,
+        input: Input,
+        actions: &mut Vec<Action>,
+    ) -> std::result::Result<(), bot::Error> {
+        self.vm.sandbox.begin_turn();
+        {
+            let mut state = self.state();
+            (state.now, state.pending_bytes) = (now, 0);
+            mem::swap(&mut state.actions, actions);
+        }
+        let handled = self.take(input).and_then(|outcome| self.settle(outcome));
+        mem::swap(&mut self.state().actions, actions);
+        handled.map_err(|error| self.vm.sandbox.explain(&error, &self.threads))
+    }
+
+    fn waiting(&self) -> Option<String> {
+        let what = match &self.state().wait {
+            Wait::Connect { .. } => "the WebSocket to open".into(),
+            Wait::Response { .. } => "the HTTP response".into(),
+            Wait::Message(_, pattern) => pattern.to_string(),
+            Wait::Hold(_) | Wait::Sleep => "time to pass".into(),
+            Wait::Nothing | Wait::Try(_) => return None,
+        };
+        Some(format!(
+            "{what} at {}",
+            self.vm.sandbox.locate(&self.threads)
+        ))
+    }
+
+    fn describe(&self, message: &[u8]) -> String {
+        let shapes = self.vm.context.shapes.borrow();
+        codec::describe(message, shapes.iter().map(|shape| &**shape))
+    }
+}
+
+impl Player {
+    pub fn new(vm: Rc<Vm>, state: State) -> Self {
+        Self {
+            vm,
+            state: Rc::new(state.into()),
+            threads: Vec::new(),
+            wake_at: Time::NEVER,
+        }
+    }
+
+    /// It must be let go before Lua runs.
+    fn state(&self) -> RefMut<'_, State> {
+        self.state.borrow_mut()
+    }
+
+    fn is_over(&self) -> bool {
+        self.state().stage == Stage::Over
+    }
+
+    /// Takes in an event, and says if it ends the script's wait.
+    fn take(&mut self, input: Input) -> Result<Option<Outcome>> {
+        match input {
+            Input::Begin => {
+                self.threads = vec![self.vm.sandbox.lua.create_thread(self.vm.main.clone())?];
+                return Ok(Some(Ok(MultiValue::new())));
+            }
+            Input::Opened(_, headers) => return self.opened(&headers).map(Some),
+            Input::Response(Ok(response)) => return self.answered(&response).map(Some),
+            Input::Response(Err(why)) => return Ok(Some(Err(why))),
+            Input::Closed(id, why) => match self.state().sockets.get_mut(id.0 as usize) {
+                Some(socket) => socket.end(Status::Ended(why.into())),
+                None => return Ok(Some(Err(why))),
+            },
+            Input::Message(id, message) => {
+                let records = self.state().socket(id)?.records;
+                for record in records.split(&message.into_data()) {
+                    self.receive(id, record)?;
+                }
+            }
+            Input::Woke => self.woke()?,
+            Input::InputDue { seq } => self.input_due(seq)?,
+            Input::Leave => self.state().end(Action::Done),
+        }
+        Ok(None)
+    }
+
+    fn opened(&mut self, headers: &http::HeaderMap) -> Result<Outcome> {
+        let mut state = self.state();
+        let Wait::Connect { url, records } = mem::replace(&mut state.wait, Wait::Nothing) else {
+            return Err(Error::runtime(
+                "a socket opened that the script did not ask for",
+            ));
+        };
+        let lua = &self.vm.sandbox.lua;
+        let socket = lua.create_sequence_from([state.sockets.len()])?;
+        socket.raw_set("headers", request::header_table(lua, headers)?)?;
+        state.cookies.keep(&url, headers);
+        state.sockets.reserve_exact(1);
+        state.sockets.push(Socket::new(records));
+        socket.into_lua_multi(lua).map(Ok)
+    }
+
+    fn answered(&mut self, response: &http::Response<Bytes>) -> Result<Outcome> {
+        let state = &mut *self.state();
+        let Wait::Response { url, any_status } = &state.wait else {
+            return Err(Error::runtime(
+                "a response came that the script did not ask for",
+            ));
+        };
+        state.cookies.keep(url, response.headers());
+        let status = response.status();
+        if !status.is_success() && !any_status {
+            return Ok(Err(Disconnect::Rejected(status.as_u16())));
+        }
+        state.heard = true;
+        let lua = &self.vm.sandbox.lua;
+        let table = lua.create_table()?;
+        table.raw_set("status", status.as_u16())?;
+        table.raw_set("headers", request::header_table(lua, response.headers())?)?;
+        table.raw_set("body", lua.create_string(response.body())?)?;
+        if let Ok(json) = serde_json::from_slice(response.body()) {
+            table.raw_set("json", self.vm.context.values.field(lua, &json)?)?;
+        }
+        table.into_lua_multi(lua).map(Ok)
+    }
+
+    fn input_due(&mut self, seq: u64) -> Result<()> {
+        let mut state = self.state();
+        let Some((socket, pace)) = state.game.zip(state.pace.as_ref()) else {
+            return Ok(());
+        };
+        let send = pace.send.clone();
+        state.sent = seq;
+        match send {
+            Order::Shape(shape) => state.send(socket, &shape, Some(seq)),
+            Order::Function(function) => {
+                drop(state);
+                let input = self.call(&function, seq, false)?;
+                if self.is_over() {
+                    return Ok(());
+                }
+                let shape = self.vm.context.values.shape(&input);
+                let sent = shape.and_then(|shape| self.state().send(socket, &shape, Some(seq)));
+                sent.map_err(|error| {
+                    let line = function.info().line_defined.unwrap_or_default();
+                    let why = sandbox::message(&error);
+                    Error::runtime(format!("the input from the function at line {line}: {why}"))
+                })
+            }
+        }
+    }
+
+    /// Offers a message to the acknowledgement, the handlers and the wait. If none wants it, it is
+    /// kept for a later wait.
+    fn receive(&mut self, id: SocketId, message: &[u8]) -> Result<()> {
+        if self.is_over() {
+            return Ok(());
+        }
+        let taken = self.acknowledge(id, message)? | self.offer_to_handlers(id, message)?;
+        let mut state = self.state();
+        if let Wait::Message(socket, pattern) = &state.wait
+            && *socket == id
+            && let Some(value) = pattern.read(message)
+        {
+            state.heard = true;
+            drop(state);
+            return self.settle(Some(Ok(self.arguments(&value, message)?)));
+        }
+        if !taken {
+            state.socket(id)?.unread.keep(message);
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, id: SocketId, message: &[u8]) -> Result<bool> {
+        let state = self.state();
+        let pace = state.pace.as_ref().filter(|_| state.game == Some(id));
+        let ack = pace.and_then(|pace| pace.ack.clone());
+        drop(state);
+        let seq = match ack {
+            None => None,
+            Some(Order::Shape(pattern)) => pattern.fit(message).and_then(|fit| fit.seq),
+            Some(Order::Function(function)) => {
+                let seq =
+                    self.call(&function, self.vm.sandbox.lua.create_string(message)?, true)?;
+                let seq = self.vm.sandbox.lua.coerce_integer(seq)?;
+                seq.and_then(|seq| seq.try_into().ok())
+            }
+        };
+        if let Some(seq) = seq.filter(|_| !self.is_over()) {
+            self.state().acknowledged(seq);
+        }
+        Ok(seq.is_some())
+    }
+
+    fn offer_to_handlers(&mut self, id: SocketId, message: &[u8]) -> Result<bool> {
+        let mut taken = false;
+        let count = self.state().socket(id)?.handlers.len();
+        for n in 0..count {
+            let (pattern, order) = self.state().socket(id)?.handlers[n].clone();
+            let Some(fit) = pattern.fit(message).filter(|_| !self.is_over()) else {
+                continue;
+            };
+            taken = true;
+            match order {
+                Some(Order::Shape(reply)) => self.state().send(id, &reply, None)?,
+                Some(Order::Function(function)) if let Some(value) = fit.value() => {
+                    self.call(&function, self.arguments(&value, message)?, true)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(taken)
+    }
+
+    /// What `expect` returns and a handler is called with.
+    fn arguments(&self, value: &Data, message: &[u8]) -> Result<MultiValue> {
+        let lua = &self.vm.sandbox.lua;
+        (
+            self.vm.context.values.lua(lua, value)?,
+            lua.create_string(message)?,
+        )
+            .into_lua_multi(lua)
+    }
+
+    fn woke(&mut self) -> Result<()> {
+        self.wake_at = Time::NEVER;
+        let mut state = self.state();
+        let (now, mut due) = (state.now, Vec::new());
+        for (id, socket) in (0..).zip(&mut state.sockets) {
+            for timer in socket.timers.iter_mut().filter(|timer| timer.due <= now) {
+                timer.due = now + timer.period;
+                due.push((SocketId(id), timer.order.clone()));
+            }
+        }
+        drop(state);
+        for (id, order) in due {
+            match order {
+                _ if self.is_over() => break,
+                Order::Shape(shape) => self.state().send(id, &shape, None)?,
+                Order::Function(function) => drop(self.call(&function, (), false)?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a function of the script's beside its main line, on a coroutine of its own so that it
+    /// can end the try. What it has `heard` lets it report a result, but not the main line.
+    fn call(
+        &mut self,
+        function: &Function,
+        arguments: impl IntoLuaMulti,
+        heard: bool,
+    ) -> Result<Value> {
+        self.threads
+            .push(self.vm.sandbox.lua.create_thread(function.clone())?);
+        let before = mem::replace(&mut self.state().heard, heard);
+        self.state().in_handler = true;
+        let mut returned = self.resume(arguments)?;
+        self.threads.pop();
+        let mut state = self.state();
+        (state.in_handler, state.heard) = (false, before);
+        Ok(returned.pop_front().unwrap_or(Value::Nil))
+    }
+
+    fn resume(&self, arguments: impl IntoLuaMulti) -> Result<MultiValue> {
+        let thread = self.threads.last().ok_or(Error::CoroutineUnresumable)?;
+        self.vm.context.current.replace(Some(self.state.clone()));
+        let returned = thread.resume(arguments);
+        self.vm.context.current.take();
+        returned
+    }
+
+    /// Resumes the script for as long as its waits are over, starting with `outcome` if there is
+    /// one. Then sets the timer.
+    fn settle(&mut self, mut outcome: Option<Outcome>) -> Result<()> {
+        while !self.is_over() {
+            if outcome.is_none() {
+                outcome = self.poll()?;
+            }
+            outcome = match outcome.filter(|_| !self.is_over()) {
+                None => break,
+                Some(Ok(values)) => self.step(values)?,
+                Some(Err(why)) => self.unwind(why)?,
+            };
+        }
+        let mut state = self.state.borrow_mut();
+        let timers = state.sockets.iter().flat_map(|socket| &socket.timers);
+        let next = timers
+            .map(|timer| timer.due)
+            .fold(state.deadline, Time::min);
+        if next != self.wake_at && state.stage != Stage::Over {
+            self.wake_at = next;
+            state.actions.push(Action::WakeAt(next));
+        }
+        Ok(())
+    }
+
+    /// Runs the innermost coroutine to its next wait or its end.
+    fn step(&mut self, values: MultiValue) -> Result<Option<Outcome>> {
+        self.state().wait = Wait::Nothing;
+        let mut returned = self.resume(values)?;
+        if self.threads.pop_if(|thread| thread.is_finished()).is_none() {
+            self.state().look_back = true;
+            return Ok(None);
+        }
+        if self.threads.is_empty() {
+            self.state().returned();
+        }
+        returned.push_front(Value::Boolean(true));
+        Ok(Some(Ok(returned)))
+    }
+
+    /// A failure ends the innermost `bot.try`, or else the player's try at the match.
+    fn unwind(&mut self, why: Disconnect) -> Result<Option<Outcome>> {
+        if self.threads.len() == 1 {
+            self.state().end(Action::Failed(why));
+            return Ok(None);
+        }
+        self.threads.pop();
+        let values = (false, why.to_string()).into_lua_multi(&self.vm.sandbox.lua)?;
+        let mut state = self.state();
+        (state.heard, state.caught) = (false, Some(why.into()));
+        Ok(Some(Ok(values)))
+    }
+
+    /// Whether the script's wait is over, by what has happened so far.
+    fn poll(&mut self) -> Result<Option<Outcome>> {
+        self.catch_up_handlers()?;
+        let state = &mut *self.state.borrow_mut();
+        let is_late = state.now >= state.deadline;
+        let done = || Some(Ok(MultiValue::new()));
+        let (id, pattern) = match &state.wait {
+            Wait::Nothing | Wait::Connect { .. } | Wait::Response { .. } => return Ok(None),
+            Wait::Sleep => return Ok(done().filter(|_| is_late)),
+            Wait::Try(_) if self.threads.len() > DEEPEST_TRY => {
+                return Err(Error::runtime("bot.try is nested too deeply"));
+            }
+            Wait::Try(function) => {
+                self.threads
+                    .push(self.vm.sandbox.lua.create_thread(function.clone())?);
+                return Ok(done());
+            }
+            Wait::Hold(id) => (*id, None),
+            Wait::Message(id, pattern) => (*id, Some(pattern.clone())),
+        };
+        if mem::take(&mut state.look_back)
+            && let Some(pattern) = &pattern
+            && let Some((value, message)) = state.socket(id)?.unread.take(|m| pattern.read(m))
+        {
+            state.heard = true;
+            return Ok(Some(Ok(self.arguments(&value, &message)?)));
+        }
+        Ok(match (&state.socket(id)?.status, pattern) {
+            (Status::Ended(why), _) => Some(Err((**why).clone())),
+            (Status::Closed, _) => return Err(Error::runtime("the script has closed this socket")),
+            (Status::Open, _) if !is_late => None,
+            (Status::Open, None) => done(),
+            // The pattern may differ for each player, and failures are counted by their text.
+            (Status::Open, Some(_)) => Some(Err(Disconnect::TimedOut(format!(
+                "the message expected at {}",
+                self.vm.sandbox.locate(&self.threads)
+            )))),
+        })
+    }
+
+    /// A handler also gets the messages that came before it was set.
+    fn catch_up_handlers(&mut self) -> Result<()> {
+        loop {
+            let mut state = self.state();
+            let mut sockets = (0..).zip(&mut state.sockets);
+            let Some((id, socket)) = sockets.find(|(_, socket)| socket.new_handler) else {
+                return Ok(());
+            };
+            socket.new_handler = false;
+            let (id, backlog) = (SocketId(id), socket.unread.take_all());
+            drop(state);
+            for message in backlog {
+                let taken = self.offer_to_handlers(id, &message)?;
+                let mut state = self.state();
+                let wanted = matches!(&state.wait, Wait::Message(socket, pattern)
+                    if *socket == id && pattern.fit(&message).is_some());
+                if wanted || !taken {
+                    state.socket(id)?.unread.keep(&message);
+                }
+            }
+        }
+    }
+}

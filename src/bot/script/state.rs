@@ -1,0 +1,237 @@
+//! One try at one match: what the script has said, and what it waits for.
+//!
+//! The rules that keep a script from claiming a match that it did not see to its end are here.
+
+use std::rc::Rc;
+
+use mlua::{Error, Function, Result};
+use smol_str::SmolStr;
+use url::Url;
+
+use super::cookies::Cookies;
+use super::socket::{Order, Socket};
+use crate::bot::codec::{Records, Shape};
+use crate::bot::{Action, SocketId};
+use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
+
+/// What a script may ask for between two events: this many actions, and this many bytes to send.
+/// They are outside Lua, where its memory limit does not see them. A socket buffers no more, and
+/// would blame the server for the rest.
+const MOST_PENDING: (usize, usize) = (100_000, 1 << 20);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Seeking,
+    Assigned,
+    Started,
+    Over,
+}
+
+pub enum Wait {
+    Nothing,
+    Connect {
+        url: Box<Url>,
+        records: Records,
+    },
+    Response {
+        url: Box<Url>,
+        any_status: bool,
+    },
+    Message(SocketId, Rc<Shape>),
+    /// For the deadline, which the socket must live to see.
+    Hold(SocketId),
+    Sleep,
+    /// For this function to run as a `bot.try`.
+    Try(Function),
+}
+
+/// The inputs, which go out on the match's socket.
+pub struct Pace {
+    pub send: Order,
+    pub ack: Option<Order>,
+    /// Whether an acknowledgement stands for all the inputs before it too.
+    pub cumulative: bool,
+}
+
+pub struct State {
+    pub player: PlayerId,
+    pub url: SmolStr,
+    pub now: Time,
+    pub stage: Stage,
+    pub wait: Wait,
+    pub deadline: Time,
+    /// Whether the wait is new, and has yet to look among the unread messages.
+    pub look_back: bool,
+    /// Whether a handler is running, and not the script's main line.
+    pub in_handler: bool,
+    /// Indexed by `SocketId`.
+    pub sockets: Vec<Socket>,
+    /// The one that the match is played on.
+    pub game: Option<SocketId>,
+    pub pace: Option<Pace>,
+    /// The last input that was sent, and the last that a cumulative acknowledgement covered.
+    pub sent: u64,
+    acked: u64,
+    pub cookies: Cookies,
+    /// Whether the running code has been handed something from the server since the start or the
+    /// last failure.
+    pub heard: bool,
+    /// The failure that `bot.try` last caught, until the player is past it.
+    pub caught: Option<Box<Disconnect>>,
+    /// The swarm's own list, lent for one event.
+    pub actions: Vec<Action>,
+    pub pending_bytes: usize,
+}
+
+impl State {
+    pub fn new(player: PlayerId, url: &str) -> Self {
+        Self {
+            player,
+            url: url.into(),
+            now: Time::ZERO,
+            stage: Stage::Seeking,
+            wait: Wait::Nothing,
+            deadline: Time::NEVER,
+            look_back: false,
+            in_handler: false,
+            sockets: Vec::new(),
+            game: None,
+            pace: None,
+            sent: 0,
+            acked: 0,
+            cookies: Cookies::default(),
+            heard: false,
+            caught: None,
+            actions: Vec::new(),
+            pending_bytes: 0,
+        }
+    }
+
+    pub fn socket(&mut self, id: SocketId) -> Result<&mut Socket> {
+        let socket = self.sockets.get_mut(id.0 as usize);
+        socket.ok_or_else(|| Error::runtime("this socket is not this player's"))
+    }
+
+    pub fn act(&mut self, action: Action) -> Result<()> {
+        self.pending_bytes += match &action {
+            Action::Send(_, message) => message.len(),
+            Action::Print(text) => text.len(),
+            _ => 0,
+        };
+        if self.actions.len() >= MOST_PENDING.0 || self.pending_bytes > MOST_PENDING.1 {
+            return Err(Error::runtime(format!(
+                "the script sent over {} messages or {} MiB without waiting",
+                MOST_PENDING.0,
+                MOST_PENDING.1 >> 20
+            )));
+        }
+        self.actions.push(action);
+        Ok(())
+    }
+
+    /// A message for a socket that has ended is dropped: the next wait on it says why.
+    pub fn send(&mut self, id: SocketId, shape: &Shape, seq: Option<u64>) -> Result<()> {
+        let socket = self.socket(id)?;
+        let message = shape
+            .message(seq, &socket.records)
+            .map_err(Error::runtime)?;
+        if socket.is_open() {
+            self.act(Action::Send(id, message))?;
+        }
+        Ok(())
+    }
+
+    pub fn acknowledged(&mut self, seq: u64) {
+        if self.pace.as_ref().is_some_and(|pace| pace.cumulative) {
+            let covered = self.acked + 1..=seq.min(self.sent);
+            self.acked = self.acked.max(*covered.end());
+            self.actions
+                .extend(covered.map(|seq| Action::Acked { seq }));
+        } else {
+            self.actions.push(Action::Acked { seq });
+        }
+    }
+
+    pub fn queued(&mut self) -> Result<()> {
+        self.advance("queued", Stage::Seeking, Stage::Seeking)?;
+        self.act(Action::Queued)
+    }
+
+    pub fn assigned(&mut self, id: MatchId, pod: Option<PodName>) -> Result<()> {
+        self.advance("assigned", Stage::Seeking, Stage::Assigned)?;
+        self.act(Action::Assigned { id, pod })
+    }
+
+    pub fn started(&mut self, socket: SocketId, id: MatchId, pod: Option<PodName>) -> Result<()> {
+        self.advance("started", Stage::Assigned, Stage::Started)?;
+        (self.game, self.heard) = (Some(socket), false);
+        self.act(Action::Started { id, pod, socket })
+    }
+
+    pub fn rejoined(&mut self, socket: SocketId) -> Result<()> {
+        self.require_start("bot.rejoined")?;
+        (self.game, self.caught, self.heard) = (Some(socket), None, false);
+        self.act(Action::Rejoined { socket })
+    }
+
+    pub fn result(&mut self) -> Result<()> {
+        self.require_start("bot.result")?;
+        if !self.heard {
+            return Err(Error::runtime(
+                "bot.result() reports a result that the server sent, but nothing has been \
+                 received since the start or the last failure. Wait for it with ws:expect",
+            ));
+        }
+        self.end(Action::Result { aborted: false });
+        Ok(())
+    }
+
+    pub fn aborted(&mut self) {
+        self.end(match self.stage {
+            Stage::Seeking => Action::Failed(Disconnect::TurnedAway("aborted".into())),
+            _ => Action::Result { aborted: true },
+        });
+    }
+
+    /// Giving up with what `bot.try` returned reports that failure itself, not a text about it.
+    pub fn fail(&mut self, why: String) {
+        let caught = self
+            .caught
+            .take()
+            .filter(|caught| caught.to_string() == why);
+        self.end(Action::Failed(
+            caught.map_or(Disconnect::TurnedAway(why), |caught| *caught),
+        ));
+    }
+
+    /// The script has run off its end.
+    pub fn returned(&mut self) {
+        let caught = self.caught.take();
+        self.end(caught.map_or(Action::Done, |caught| Action::Failed(*caught)));
+    }
+
+    pub fn end(&mut self, last: Action) {
+        self.stage = Stage::Over;
+        self.actions.push(last);
+    }
+
+    fn advance(&mut self, call: &str, latest: Stage, to: Stage) -> Result<()> {
+        if self.stage > latest {
+            return Err(Error::runtime(format!(
+                "bot.{call}() is out of order. A script plays one match: queued, assigned, \
+                 started, result"
+            )));
+        }
+        (self.stage, self.caught) = (to, None);
+        Ok(())
+    }
+
+    fn require_start(&self, call: &str) -> Result<()> {
+        match self.stage {
+            Stage::Started => Ok(()),
+            _ => Err(Error::runtime(format!(
+                "{call}() must come after bot.started()"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! `drainproof init`
+
+use std::fs;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+
+use super::{Error, Exit};
+use crate::scenario::{self, built_in_bot};
+
+const SCENARIO: &str = "scenario.yaml";
+/// Generated for editors, and the same for every bot.
+const TYPES: &str = "types/drainproof.lua";
+const SCHEMA: &str = "types/scenario.schema.json";
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Bot {
+    /// JSON messages, with a bearer token
+    Json,
+    /// Colyseus 0.16
+    Colyseus,
+    /// Socket.IO 4
+    Socketio,
+    /// Any echo server
+    Echo,
+    /// drainproof's own session tier, which needs no server of yours
+    Racer,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write to
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+    /// The bot to start from
+    #[arg(long, value_name = "NAME", default_value = "racer", ignore_case = true)]
+    bot: Bot,
+}
+
+impl Bot {
+    /// Its file in `bots/`, and a command that might start a server for it.
+    fn parts(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Json => ("json", "[python3, server.py]"),
+            Self::Colyseus => ("colyseus", "[node, server.js]"),
+            Self::Socketio => ("socketio", "[node, server.js]"),
+            Self::Echo => ("echo", "[./server]"),
+            Self::Racer => ("racer", "[./server]"),
+        }
+    }
+
+    fn scenario(self) -> String {
+        let (name, command) = self.parts();
+        let seats = if self == Self::Echo { 1 } else { 3 };
+        let vars = match self {
+            Self::Json | Self::Socketio => "  vars:\n    token: ${TOKEN:-test-token}\n",
+            Self::Colyseus => "  vars:\n    room: race\n",
+            Self::Echo | Self::Racer => "",
+        };
+        let (off, note) = match self {
+            Self::Racer => ("# ", "Your server, in place of the reference tier."),
+            _ => ("", "Your server."),
+        };
+        format!(
+            "\
+# yaml-language-server: $schema={SCHEMA}
+name: {name}
+load:
+  players: 60
+  ramp: 3s
+match:
+  seats: {seats}
+  length: 10s  # the longest that a match lasts
+bot:
+  script: bot.lua
+  input_hz: 5
+{vars}  # For a server that is running already, give its URL and remove `fleet` and the rollout.
+  # url: wss://game.example.com
+fleet:
+  local:
+    # {note} It must listen on $PORT, and answer GET /ready with 200.
+    {off}command: {command}
+    replicas: 2
+    grace: 30s  # as terminationGracePeriodSeconds
+steps:
+  - hold: 3s
+  - rollout
+expect:
+  rtt_p99: 250ms
+"
+        )
+    }
+}
+
+pub fn run(args: Args) -> Result<Exit, Error> {
+    let lua = |name| built_in_bot(name).unwrap_or_default().to_owned();
+    let files = [
+        (SCENARIO, args.bot.scenario()),
+        ("bot.lua", lua(args.bot.parts().0)),
+        (TYPES, lua("types/drainproof")),
+        (SCHEMA, format!("{:#}\n", scenario::schema().as_value())),
+    ];
+    let folder = args.folder.strip_prefix(".").unwrap_or(&args.folder);
+    let files = files.map(|(name, text)| (folder.join(name), text));
+    let exists = |path: &PathBuf| path.symlink_metadata().is_ok();
+    if let Some((path, _)) = files[..2].iter().find(|(path, _)| exists(path)) {
+        let path = path.display();
+        return Err(
+            format!("{path} exists already, so nothing was written; name another folder").into(),
+        );
+    }
+    for (path, text) in files.iter().filter(|(path, _)| !exists(path)) {
+        let write = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::File::create_new(path)?.write_all(text.as_bytes())
+        };
+        write().map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+        let _ = writeln!(stdout(), "wrote {}", path.display());
+    }
+    let scenario = files[0].0.display();
+    let first = match args.bot {
+        Bot::Racer => "Next:".into(),
+        _ => format!("Set fleet.local.command in {scenario} to start your server. Then:"),
+    };
+    let _ = writeln!(
+        stdout(),
+        "\n{first}\n  drainproof probe {scenario}   # one match, frame by frame\n  \
+         drainproof run {scenario}     # a rollout under load, and a verdict"
+    );
+    Ok(Exit::Pass)
+}

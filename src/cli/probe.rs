@@ -1,0 +1,80 @@
+//! `drainproof probe`
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::run::ScenarioArgs;
+use super::{Error, Exit};
+use crate::history::Record;
+use crate::report::probe::Probe;
+use crate::run::{Options, conduct};
+use crate::scenario::Fleet;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scenario: ScenarioArgs,
+    /// Show the frames of every seat, and not only those of the first
+    #[arg(long)]
+    all_seats: bool,
+    /// Keep the history and the pods' logs in this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+#[tokio::main(worker_threads = 2)]
+pub async fn run(args: Args) -> Result<Exit, Error> {
+    let mut scenario = args.scenario.load()?;
+    let seats = scenario.rules.seats;
+    (scenario.load.players, scenario.load.arrivals) = (seats.into(), 0.0);
+    scenario.steps.clear();
+    let scratch = tempfile::Builder::new().prefix("drainproof-").tempdir()?;
+    // One match bounds what can queue here. A slow reader of the output must not hold up the run.
+    let (records, mut inbox) = mpsc::unbounded_channel();
+    let (over, mut is_over) = mpsc::unbounded_channel();
+    let mut probe = Probe::new(&scenario.rules, args.all_seats);
+    let printer = tokio::task::spawn_blocking(move || {
+        while let Some(record) = inbox.blocking_recv() {
+            if let Some(line) = probe.observe(&record) {
+                let _ = writeln!(stdout(), "{line}");
+            }
+            if probe.is_over() {
+                let _ = over.send(());
+            }
+        }
+        probe
+    });
+    let options = Options {
+        out: Some(args.out.clone().unwrap_or_else(|| scratch.path().into())),
+        taps: vec![Box::new(move |record: &Record| {
+            drop(records.send(record.clone()))
+        })],
+        probe: true,
+        ..Options::default()
+    };
+    let outcome = conduct(&scenario, options, async |session| {
+        session.swarm.set_load(seats.into(), Duration::ZERO);
+        let _ = tokio::time::timeout(session.rules.longest_try(), is_over.recv()).await;
+        Ok(())
+    });
+    let outcome = outcome.await?;
+    let probe = printer.await?;
+    let (completed, conclusion) = probe.conclusion();
+    let has_logs = matches!(scenario.fleet, Some(Fleet::Local(_)));
+    let logs = (has_logs && !completed).then(|| args.out.unwrap_or_else(|| scratch.keep()));
+    if let Some(error) = outcome.judgement.error {
+        return Err(error.into());
+    }
+    let _ = writeln!(stdout(), "\n{conclusion}");
+    if let Some(logs) = logs {
+        let _ = writeln!(stdout(), "The pods' logs are under {}.", logs.display());
+    }
+    Ok(match completed {
+        true => Exit::Pass,
+        false if probe.was_interrupted() => Exit::Inconclusive,
+        false => Exit::Fail,
+    })
+}

@@ -1,0 +1,206 @@
+//! One match as a timeline, and what to make of how it went.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::text::{clip, counted, millis, plain, seconds};
+use crate::history::{
+    Event, MatchId, PlayerId, Record, RunEnd, Sample, SeatEnd, Stat, Time, Trace,
+};
+use crate::scenario::Match;
+
+/// Enough to read a message's fields, and little enough to scroll past a map or an asset.
+const LONGEST_FRAME: usize = 2000;
+
+#[derive(Default)]
+struct Seat {
+    id: Option<MatchId>,
+    started: Option<Time>,
+    /// What the bot was waiting for when it could go no further.
+    stalled: Option<String>,
+    /// How long it played, or why it got no result.
+    end: Option<Result<f64, String>>,
+}
+
+pub struct Probe {
+    rules: Match,
+    all_seats: bool,
+    first: Option<Time>,
+    seats: BTreeMap<PlayerId, Seat>,
+    sample: Sample,
+    refused: bool,
+    interrupted: bool,
+}
+
+impl Probe {
+    pub fn new(rules: &Match, all_seats: bool) -> Self {
+        Self {
+            rules: rules.clone(),
+            all_seats,
+            first: None,
+            seats: BTreeMap::new(),
+            sample: Sample::default(),
+            refused: false,
+            interrupted: false,
+        }
+    }
+
+    /// The record's line of the timeline, if it has one.
+    pub fn observe(&mut self, record: &Record) -> Option<String> {
+        let (player, mark, text) = self.follow(record)?;
+        let since = record.at.since(*self.first.get_or_insert(record.at));
+        let text = plain(&clip(text.trim_end(), LONGEST_FRAME));
+        Some(format!(
+            "{:8.3}  seat {}  {mark} {text}",
+            since.as_secs_f64(),
+            player.0 + 1
+        ))
+    }
+
+    fn follow(&mut self, record: &Record) -> Option<(PlayerId, char, String)> {
+        let (player, note) = match &record.event {
+            Event::Trace { player, trace } => {
+                let shown = self.all_seats || player.0 == 0;
+                let seat = self.seats.entry(*player).or_default();
+                return match trace {
+                    Trace::Sent(text) => shown.then(|| (*player, '>', text.clone())),
+                    Trace::Received(text) => shown.then(|| (*player, '<', text.clone())),
+                    Trace::Note(text) => shown.then(|| (*player, '*', text.clone())),
+                    Trace::Stalled(what) => {
+                        seat.stalled = Some(what.clone());
+                        None
+                    }
+                };
+            }
+            Event::Assigned { player, id, .. } => {
+                self.seats.entry(*player).or_default().id = Some(id.clone());
+                (player, format!("assigned to match {}", id.0))
+            }
+            Event::Started { player, id, .. } => {
+                let seat = self.seats.entry(*player).or_default();
+                (seat.id, seat.started) = (Some(id.clone()), Some(record.at));
+                (player, format!("started match {}", id.0))
+            }
+            Event::Reconnected { player, from, .. } => {
+                let gap = millis(record.at.since(*from).as_secs_f64() * 1000.0);
+                (player, format!("rejoined after {gap}"))
+            }
+            Event::SeatEnded { player, end, .. } => {
+                let seat = self.seats.entry(*player).or_default();
+                let played = record.at.since(seat.started.unwrap_or(record.at));
+                let (end, note) = match end {
+                    SeatEnd::Result => (Ok(played.as_secs_f64()), end.to_string()),
+                    _ => (Err(end.to_string()), format!("lost: {end}")),
+                };
+                seat.end = Some(end);
+                (player, note)
+            }
+            Event::Refused { player, why } => {
+                self.seats.entry(*player).or_default().end = Some(Err(why.to_string()));
+                self.refused = true;
+                (player, format!("refused: {why}"))
+            }
+            Event::Sample(sample) => {
+                self.sample.merge(sample);
+                return None;
+            }
+            Event::RunEnded(end) => {
+                self.interrupted = *end == RunEnd::Interrupted;
+                return None;
+            }
+            _ => return None,
+        };
+        Some((*player, '*', note))
+    }
+
+    /// Whether there is no more to learn. A match cannot form without a player that was refused.
+    pub fn is_over(&self) -> bool {
+        let ended = self.seats.values().filter(|seat| seat.end.is_some());
+        self.refused || ended.count() >= self.rules.seats as usize
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.interrupted
+    }
+
+    /// Whether the match was completed, and a few lines that say so or say what went wrong.
+    pub fn conclusion(&self) -> (bool, String) {
+        let ends = self.seats.values().filter_map(|seat| seat.end.as_ref());
+        let played: Vec<f64> = ends.flatten().copied().collect();
+        if played.len() < self.rules.seats as usize {
+            return (false, self.failures().join("\n"));
+        }
+        let ids: BTreeSet<_> = self.seats.values().map(|seat| &seat.id).collect();
+        if ids.len() > 1 && !self.rules.shared {
+            return (
+                false,
+                format!(
+                    "Not completed: the {} seats named {} different matches.\n\
+                 Give bot.started the id that a match's players share, and set match.seats to their \
+                 number. If other people play on this server too, set match.shared.",
+                    played.len(),
+                    ids.len()
+                ),
+            );
+        }
+        let longest = played.iter().copied().fold(0.0, f64::max);
+        if longest < self.rules.min_length.0.as_secs_f64() {
+            let (longest, least) = (seconds(longest), self.rules.min_length);
+            return (
+                false,
+                format!(
+                    "Not completed: the result came after {longest}, and match.min_length is {least}."
+                ),
+            );
+        }
+        let mut lines = vec![format!(
+            "Completed: {} had the result after {}.",
+            counted(played.len() as u64, "seat"),
+            seconds(longest)
+        )];
+        lines.push(match self.sample.rtt.stat(Stat::P50) {
+            // An input that no message is paired with counts at its age, which averages half a match.
+            Some(ms) if ms > 1000.0 => format!(
+                "The median RTT was {}, so most inputs went unanswered. Check `ack` in ws:pace.",
+                millis(ms)
+            ),
+            Some(ms) => {
+                let inputs = counted(self.sample.inputs_sent, "input");
+                format!("{inputs} sent, with a median RTT of {}.", millis(ms))
+            }
+            None => "No input was acknowledged, so a run will have no RTT.".into(),
+        });
+        if longest > self.rules.length.0.as_secs_f64() * 1.1 + 0.5 {
+            let length = self.rules.length;
+            lines.push(format!(
+                "match.length is {length}: raise it to the longest that a match lasts."
+            ));
+        }
+        (true, lines.join("\n"))
+    }
+
+    fn failures(&self) -> Vec<String> {
+        let mut alike = BTreeMap::<_, Vec<String>>::new();
+        for (player, seat) in &self.seats {
+            let why = match &seat.end {
+                Some(Ok(_)) => continue,
+                Some(Err(why)) => why.as_str(),
+                None => "was called away",
+            };
+            let seats = alike
+                .entry((seat.end.is_none(), why, &seat.stalled))
+                .or_default();
+            seats.push((player.0 + 1).to_string());
+        }
+        let mut lines = vec!["Not completed.".to_owned()];
+        for ((_, why, stalled), seats) in alike {
+            let noun = if seats.len() == 1 { "Seat" } else { "Seats" };
+            lines.push(plain(&format!("{noun} {}: {why}", seats.join(", "))));
+            lines.extend(
+                stalled
+                    .iter()
+                    .map(|what| plain(&format!("  stalled waiting for {what}"))),
+            );
+        }
+        lines
+    }
+}

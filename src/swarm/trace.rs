@@ -1,0 +1,56 @@
+//! Tells, for `probe`, all that passes between a bot and the server.
+
+use tokio_tungstenite::tungstenite::Message;
+
+use crate::bot::{Action, Bot, Input, SocketId};
+use crate::history::Trace;
+
+/// A player's first socket needs no number.
+fn on(socket: SocketId, text: String) -> String {
+    match socket.0 {
+        0 => text,
+        number => format!("(socket {}) {text}", number + 1),
+    }
+}
+
+fn payload(bot: &dyn Bot, bytes: &[u8]) -> String {
+    str::from_utf8(bytes).map_or_else(|_| bot.describe(bytes), String::from)
+}
+
+fn frame(bot: &dyn Bot, socket: SocketId, message: &Message) -> String {
+    let text = match message {
+        Message::Binary(bytes) => bot.describe(bytes),
+        text => text.to_string(),
+    };
+    on(socket, text)
+}
+
+pub fn input(bot: &dyn Bot, input: &Input) -> Option<Trace> {
+    Some(match input {
+        Input::Opened(socket, _) => Trace::Received(on(*socket, "101 Switching Protocols".into())),
+        Input::Message(socket, message) => Trace::Received(frame(bot, *socket, message)),
+        Input::Response(Ok(response)) => Trace::Received(format!(
+            "{} {}",
+            response.status(),
+            payload(bot, response.body())
+        )),
+        Input::Closed(socket, why) => Trace::Note(on(*socket, why.to_string())),
+        Input::Response(Err(why)) => Trace::Note(why.to_string()),
+        Input::Begin | Input::Woke | Input::InputDue { .. } | Input::Leave => return None,
+    })
+}
+
+pub fn action(bot: &dyn Bot, action: &Action) -> Option<Trace> {
+    Some(match action {
+        Action::Connect(socket, dial) => Trace::Sent(on(*socket, format!("connect {}", dial.url))),
+        Action::Request(request) => {
+            let body = payload(bot, request.body());
+            Trace::Sent(format!("{} {} {body}", request.method(), request.uri()))
+        }
+        Action::Send(socket, message) => Trace::Sent(frame(bot, *socket, message)),
+        Action::Close(socket) => Trace::Sent(on(*socket, "close".into())),
+        Action::Queued => Trace::Note("queued".into()),
+        Action::Print(line) => Trace::Note(format!("print: {line}")),
+        _ => return None,
+    })
+}
