@@ -4,6 +4,8 @@ pub mod bot;
 pub mod cli;
 pub mod fleet;
 pub mod history;
+pub mod lint;
+pub mod manifest;
 pub mod protocol;
 pub mod report;
 pub mod run;

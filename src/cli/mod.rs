@@ -3,6 +3,7 @@
 mod completions;
 mod drain;
 mod init;
+mod lint;
 mod matchmaker;
 mod probe;
 mod report;
@@ -61,6 +62,8 @@ enum Command {
     Init(init::Args),
     /// Judge a stored run again, and write its reports
     Report(report::Args),
+    /// Review manifests for what would lose matches
+    Lint(lint::Args),
     /// Run the reference session server
     Serve(Box<serve::Args>),
     /// Run the reference matchmaker
@@ -82,6 +85,7 @@ impl Command {
             Self::Probe(args) => probe::run(args),
             Self::Init(args) => init::run(args),
             Self::Report(args) => report::run(args),
+            Self::Lint(args) => lint::run(args),
             Self::Serve(args) => serve::run(*args),
             Self::Matchmaker(args) => matchmaker::run(args),
             Self::Drain(args) => drain::run(args),

@@ -1,3 +1,12 @@
 //! How platforms choose and replace pods, as pure arithmetic.
 
+pub mod admission;
+pub mod agones;
+pub mod autoscaler;
+mod calendar;
+pub mod horizontal;
+pub mod hpa;
+pub mod promql;
 pub mod rollout;
+pub mod signal;
+pub mod view;

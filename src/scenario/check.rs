@@ -32,6 +32,7 @@ impl Scenario {
     pub(super) fn check(&self) -> Result<(), Invalid> {
         self.check_match()?;
         self.check_load()?;
+        self.check_scaling()?;
         let hz = (0.001..=1000.0).contains(&self.bot.input_hz);
         require(hz, "bot.input_hz", "must be from 0.001 to 1000")?;
         if let Some(Fleet::Local(local)) = &self.fleet {
@@ -89,7 +90,7 @@ impl Scenario {
         require_load(load.arrivals, "load.arrivals")?;
         let (held, arriving) = (load.players > 0, load.arrivals > 0.0);
         require(
-            held || arriving,
+            held || arriving || self.forecast.curve.is_some(),
             "load",
             "give `players` or `arrivals`, above 0",
         )?;
@@ -99,7 +100,7 @@ impl Scenario {
             "give `players` or `arrivals`, not both",
         )?;
         require(
-            arriving || self.rules.shared || load.players >= seats.into(),
+            !held || self.rules.shared || load.players >= seats.into(),
             "load.players",
             format!("too few to fill a match of {seats} seats"),
         )

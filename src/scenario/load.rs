@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
 use schemars::JsonSchema;
@@ -10,7 +10,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::overrides::{self, Expander};
-use super::{Bot, Expect, Fleet, Load, Match, Scenario, Secrets, Step};
+use super::{
+    Autoscaling, Bot, Expect, Fleet, Forecast, Load, Match, Scenario, Secrets, Step, Tier,
+};
 use crate::yaml::{self, Limits, Node, Origin};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
@@ -33,6 +35,7 @@ pub struct Error(String);
 struct File {
     /// Names the run in reports. By default, the file's name.
     name: Option<String>,
+    #[serde(default)]
     load: Load,
     #[serde(default, rename = "match")]
     rules: Match,
@@ -48,6 +51,10 @@ struct File {
     #[serde(default, rename = "expect")]
     #[schemars(with = "Expect")]
     _expect: BTreeMap<String, IgnoredAny>,
+    #[serde(default)]
+    autoscaler: Autoscaling,
+    #[serde(default)]
+    forecast: Forecast,
 }
 
 /// The JSON Schema of a scenario file.
@@ -75,9 +82,11 @@ pub fn load(source: &str, sets: &[String]) -> Result<Scenario, Error> {
     if !path.is_file() && names.contains(&source) {
         let file = BUILT_IN.get_file(format!("{source}.yaml"));
         let text = file.and_then(|file| file.contents_utf8()).unwrap_or("");
-        let mut scenario = parse(text, source, Path::new("."), sets)?;
-        scenario.built_in = path.parent().map(Path::to_owned);
-        return Ok(scenario);
+        let home = Home {
+            folder: ".".into(),
+            built_in: path.parent().map(Path::to_owned),
+        };
+        return parse_in(&variable, text, source, &home, sets);
     }
     let text = std::fs::File::open(path).and_then(|file| yaml::read_text(file, MOST_BYTES));
     let text = text.map_err(|error| match error.kind() {
@@ -93,28 +102,49 @@ pub fn load(source: &str, sets: &[String]) -> Result<Scenario, Error> {
 
 /// Reads a scenario's text. `name` is the file's, for messages; relative paths start at `folder`.
 pub fn parse(text: &str, name: &str, folder: &Path, sets: &[String]) -> Result<Scenario, Error> {
-    parse_in(&|name| std::env::var(name).ok(), text, name, folder, sets)
+    let home = Home {
+        folder: folder.to_owned(),
+        built_in: None,
+    };
+    parse_in(&variable, text, name, &home, sets)
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// Where the files that a scenario names are.
+#[derive(Default)]
+pub(super) struct Home {
+    folder: PathBuf,
+    built_in: Option<PathBuf>,
 }
 
 pub(super) fn parse_in(
     environment: &dyn Fn(&str) -> Option<String>,
     text: &str,
     name: &str,
-    folder: &Path,
+    home: &Home,
     sets: &[String],
 ) -> Result<Scenario, Error> {
     let text = yaml::read_text(text.as_bytes(), MOST_BYTES)
         .map_err(|error| Error(format!("cannot read the scenario {name}: {error}")))?;
     let mut secrets = Secrets::default();
     let scenario = tree(&text, sets).and_then(|mut root| {
-        let stored = root.to_string();
+        let mut stored = root.clone();
         let mut expander = Expander {
             environment,
             secrets: &mut secrets,
             added: 0,
         };
         expander.expand(&mut root)?;
-        assemble(&root, name, folder, stored, secrets.clone())
+        let (built_in, most) = (home.built_in.as_deref(), crate::manifest::MOST_BYTES);
+        let (tier, defaults) = Tier::read(&root, &|path| read(&home.folder, built_in, path, most))?;
+        if let Some(defaults) = &defaults {
+            overrides::fill(&mut root, defaults);
+            overrides::fill(&mut stored, defaults);
+        }
+        assemble(&root, name, home, tier, stored.to_string(), secrets.clone())
     });
     scenario.map_err(|error| {
         let place = match error.origin {
@@ -144,20 +174,18 @@ fn tree(text: &str, sets: &[String]) -> Result<Node, yaml::Error> {
 fn assemble(
     root: &Node,
     name: &str,
-    folder: &Path,
+    home: &Home,
+    tier: Tier,
     text: String,
     secrets: Secrets,
 ) -> Result<Scenario, yaml::Error> {
     let file: File = root.decode()?;
-    let steps = (root
-        .get("steps")
-        .map_or(&[][..], Node::items)
-        .iter()
-        .enumerate())
-    .map(|(at, step)| {
-        Step::read(step, file.load.arrivals > 0.0).map_err(|e| e.within(at).within("steps"))
-    })
-    .collect::<Result<_, _>>()?;
+    let steps = root.get("steps").map_or(&[][..], Node::items);
+    let steps = (steps.iter().enumerate())
+        .map(|(at, step)| {
+            Step::read(step, file.load.arrivals > 0.0).map_err(|e| e.within(at).within("steps"))
+        })
+        .collect::<Result<_, _>>()?;
     let expect = root.get("expect").map(Expect::read).transpose();
     let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
     let embedded = || file.bot.url.is_none().then(|| Fleet::Local(Box::default()));
@@ -169,8 +197,11 @@ fn assemble(
         bot: file.bot,
         steps,
         expect: expect.map_err(|e| e.within("expect"))?.unwrap_or_default(),
-        folder: folder.to_owned(),
-        built_in: None,
+        autoscaling: file.autoscaler,
+        forecast: file.forecast,
+        tier,
+        folder: home.folder.clone(),
+        built_in: home.built_in.clone(),
         text,
         secrets,
     };
@@ -183,10 +214,18 @@ fn assemble(
 impl Scenario {
     /// The text of a file that the scenario names, which for a built-in one may be built in too.
     pub fn read(&self, path: &str, most_bytes: usize) -> io::Result<String> {
-        let folder = self.built_in.as_ref();
-        match folder.and_then(|folder| BUILT_IN.get_file(folder.join(path))) {
-            Some(file) => yaml::read_text(file.contents(), most_bytes),
-            None => yaml::read_text(std::fs::File::open(self.folder.join(path))?, most_bytes),
-        }
+        read(&self.folder, self.built_in.as_deref(), path, most_bytes)
+    }
+}
+
+fn read(
+    folder: &Path,
+    built_in: Option<&Path>,
+    path: &str,
+    most_bytes: usize,
+) -> io::Result<String> {
+    match built_in.and_then(|folder| BUILT_IN.get_file(folder.join(path))) {
+        Some(file) => yaml::read_text(file.contents(), most_bytes),
+        None => yaml::read_text(std::fs::File::open(folder.join(path))?, most_bytes),
     }
 }

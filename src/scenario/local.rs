@@ -49,6 +49,11 @@ pub struct Local {
     pub recreate: bool,
     /// As `minReadySeconds`.
     pub min_ready: Span,
+    /// Files with the workload's manifest, which gives the defaults for the keys here, and with an
+    /// autoscaler's, which then decides the replicas.
+    pub manifests: Vec<String>,
+    /// The name of the workload that holds matches, where the manifests have several.
+    pub workload: Option<String>,
 }
 
 impl Default for Local {
@@ -70,6 +75,8 @@ impl Default for Local {
             max_unavailable: Pods::Percent(25),
             recreate: false,
             min_ready: Span::default(),
+            manifests: Vec::new(),
+            workload: None,
         }
     }
 }

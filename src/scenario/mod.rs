@@ -1,5 +1,6 @@
 //! The scenario: the load, the fleet, the steps and the expectations of a run.
 
+mod autoscaler;
 mod bot;
 mod check;
 mod expect;
@@ -12,6 +13,7 @@ mod secrets;
 mod step;
 #[cfg(test)]
 mod tests;
+mod tier;
 mod tls;
 mod units;
 mod users;
@@ -22,6 +24,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use autoscaler::*;
 pub use bot::*;
 pub use expect::Expect;
 pub use kubernetes::*;
@@ -29,6 +32,7 @@ pub use load::{Error, built_in, load, parse, schema};
 pub use local::*;
 pub use secrets::Secrets;
 pub use step::*;
+pub use tier::Tier;
 pub use tls::{Tls, TlsFiles};
 pub use units::*;
 pub use users::Users;
@@ -43,6 +47,10 @@ pub struct Scenario {
     pub fleet: Option<Fleet>,
     pub steps: Vec<Step>,
     pub expect: Expect,
+    pub autoscaling: Autoscaling,
+    pub forecast: Forecast,
+    /// What `fleet.local.manifests` holds.
+    pub tier: Tier,
     /// The folder that relative paths start from.
     pub folder: PathBuf,
     /// For a built-in scenario, its folder among the built-in files.

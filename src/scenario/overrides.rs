@@ -32,7 +32,21 @@ pub(super) fn set(root: &mut Node, setting: &str, origin: Origin) -> Result<(), 
     place(root, &path, value).map_err(|message| fail(&message))
 }
 
-fn relocate(node: &mut Node, origin: Origin) {
+/// Adds to `node` whatever keys of `defaults` it lacks, at any depth.
+pub(super) fn fill(node: &mut Node, defaults: &Node) {
+    let Value::Map(entries) = &mut node.value else {
+        return;
+    };
+    for default in defaults.entries() {
+        match entries.iter_mut().find(|entry| entry.key == default.key) {
+            Some(entry) if entry.node.is_null() => *entry = default.clone(),
+            Some(entry) => fill(&mut entry.node, &default.node),
+            None => entries.push(default.clone()),
+        }
+    }
+}
+
+pub(super) fn relocate(node: &mut Node, origin: Origin) {
     node.origin = origin;
     match &mut node.value {
         Value::Scalar { .. } => {}

@@ -10,8 +10,14 @@ fn read(text: &str, sets: &[&str]) -> Result<Scenario, String> {
         _ => None,
     };
     let sets: Vec<String> = sets.iter().map(|&set| set.to_owned()).collect();
-    load::parse_in(&environment, text, "dir/game.yaml", "dir".as_ref(), &sets)
-        .map_err(|error| error.to_string())
+    load::parse_in(
+        &environment,
+        text,
+        "dir/game.yaml",
+        &Default::default(),
+        &sets,
+    )
+    .map_err(|error| error.to_string())
 }
 
 fn labels(scenario: &Scenario) -> Vec<String> {

@@ -7,11 +7,7 @@ use super::ledger::Match;
 use super::pods::Life;
 use super::{Attribution, Cause, Loss, counted, secs};
 use crate::history::{Disconnect, SeatEnd, StoppedBy};
-
-/// The grace period to ask for when a drain may take `needed`: a quarter more, in whole seconds.
-pub fn enough_grace(needed: Duration) -> u64 {
-    (needed.as_secs_f64() * 1.25).ceil() as u64
-}
+pub use crate::manifest::workload::enough_grace;
 
 /// What the first seat to go without a result saw.
 pub fn seen(evidence: &Evidence, game: &Match) -> String {

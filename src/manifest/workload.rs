@@ -1,0 +1,209 @@
+//! The pods that a Deployment, a StatefulSet, a Fleet or a GameServerBuild makes.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{Document, Kind, Quantity};
+use crate::yaml::{Error, Node};
+
+/// An annotation that says, as `"false"`, that a workload is no session tier.
+pub const HOLDS_MATCHES: &str = "drainproof/holds-matches";
+pub const DEFAULT_GRACE_SECONDS: u64 = 30;
+
+/// The grace period to ask for when a drain may take `needed`: a quarter more, in whole seconds.
+pub fn enough_grace(needed: Duration) -> u64 {
+    (needed.as_secs_f64() * 1.25).ceil() as u64
+}
+
+/// Parts of the image names of programs that are often deployed beside a game, and hold no match.
+const INFRASTRUCTURE: [&str; 24] = [
+    "alertmanager",
+    "cloud-sql-proxy",
+    "cockroach",
+    "envoy",
+    "etcd",
+    "exporter",
+    "fluent",
+    "grafana",
+    "haproxy",
+    "istio",
+    "kafka",
+    "keda",
+    "kube-state-metrics",
+    "linkerd",
+    "mariadb",
+    "memcached",
+    "mongo",
+    "mysql",
+    "opentelemetry",
+    "postgres",
+    "prometheus",
+    "rabbitmq",
+    "redis",
+    "valkey",
+];
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub termination_grace_period_seconds: Option<u64>,
+    pub containers: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: Option<String>,
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub ports: Vec<Port>,
+    pub lifecycle: Lifecycle,
+    pub readiness_probe: Option<Action>,
+    pub liveness_probe: Option<Action>,
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    pub name: Option<String>,
+    pub container_port: Option<u16>,
+    pub protocol: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Lifecycle {
+    pub pre_stop: Option<Action>,
+}
+
+/// What a hook or a probe does.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Action {
+    pub exec: Option<Exec>,
+    pub http_get: Option<Request>,
+    pub tcp_socket: Option<Request>,
+    pub sleep: Option<Sleep>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Exec {
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    pub path: Option<String>,
+    /// A number or a name.
+    pub port: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Sleep {
+    pub seconds: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    requests: Amounts,
+    limits: Amounts,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Amounts {
+    cpu: Option<Quantity>,
+}
+
+impl Container {
+    /// A limit with no request is also the request.
+    pub fn cpu_request(&self) -> Option<Quantity> {
+        self.resources.requests.cpu.or(self.resources.limits.cpu)
+    }
+
+    /// The number of a port that is given by number or by name.
+    pub fn port_number(&self, port: &str) -> Option<u16> {
+        let named = self.ports.iter().find(|p| p.name.as_deref() == Some(port));
+        named.map_or(port.parse().ok(), |port| port.container_port)
+    }
+
+    fn is_infrastructure(&self) -> bool {
+        let image = self.image.as_deref().unwrap_or("");
+        let mut words = image.split(['/', ':', '@']);
+        words.any(|word| {
+            let named = |name: &&str| word == *name || word.ends_with(&format!("-{name}"));
+            INFRASTRUCTURE.iter().any(named)
+        })
+    }
+}
+
+impl Document {
+    /// The path of the pod template's `spec`.
+    pub fn pod_path(&self) -> &'static str {
+        match self.kind {
+            Kind::Fleet => "spec.template.spec.template.spec",
+            _ => "spec.template.spec",
+        }
+    }
+
+    /// The path of an Agones GameServer's `spec`.
+    pub fn server_path(&self) -> Option<&'static str> {
+        match self.kind {
+            Kind::Fleet => Some("spec.template.spec"),
+            Kind::GameServer => Some("spec"),
+            _ => None,
+        }
+    }
+
+    pub fn pod(&self) -> Result<PodSpec, Error> {
+        Ok(self.node.decode_at(self.pod_path())?.unwrap_or_default())
+    }
+
+    /// The position of the container that is the game server.
+    pub fn game_container(&self, pod: &PodSpec) -> usize {
+        let named = match self.server_path() {
+            Some(server) => self.text(&format!("{server}.container")),
+            None => self.annotation(
+                "spec.template.metadata",
+                "kubectl.kubernetes.io/default-container",
+            ),
+        };
+        let position = |test: &dyn Fn(&Container) -> bool| pod.containers.iter().position(test);
+        position(&|container| Some(&*container.name) == named)
+            .or_else(|| position(&|container| !container.is_infrastructure()))
+            .unwrap_or(0)
+    }
+
+    /// Whether this is a workload that may be a session tier.
+    pub fn holds_matches(&self) -> bool {
+        if self.kind.is_autoscaler() {
+            return false;
+        }
+        if let Some(said) = self.annotation("metadata", HOLDS_MATCHES) {
+            return said != "false";
+        }
+        let containers = self.pod().map_or(Vec::new(), |pod| pod.containers);
+        let infrastructure =
+            !containers.is_empty() && containers.iter().all(Container::is_infrastructure);
+        self.kind.spares_busy_servers() || !(infrastructure || self.name().contains("matchmak"))
+    }
+
+    /// Whether this is a Kustomize patch, in which a field that is left out may be set elsewhere.
+    pub fn is_patch(&self) -> bool {
+        if self.kind.is_autoscaler() {
+            let rules = ["spec.triggers", "spec.metrics", "spec.policy.type"];
+            return self.target().is_none()
+                && rules.iter().all(|path| self.node.get(path).is_none());
+        }
+        let containers = self.node.get(&format!("{}.containers", self.pod_path()));
+        let containers = containers.map_or(&[][..], Node::items);
+        self.node.get("spec.selector").is_none()
+            && containers.iter().all(|c| c.get("image").is_none())
+    }
+}

@@ -1,0 +1,326 @@
+//! Any of the autoscalers, built from a scenario's manifests. A real run and a forecast both drive it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::admission;
+use super::agones::{self, Failure, Remote, Server};
+use super::horizontal::Horizontal;
+use super::signal::Source;
+use super::view::{Pod, View};
+use crate::history::{Event, Time};
+use crate::manifest::agones::{Aggregate, FleetAutoscalerSpec, FleetStatus, Policy, Store};
+use crate::manifest::{Error, Kind};
+use crate::scenario::{Autoscaling, Gauges, Scenario};
+
+/// Thundernetes reacts to each change at once. This stands for that.
+const BUILD_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Autoscaler {
+    pub model: Model,
+    settings: Autoscaling,
+    seats: u32,
+    /// The run's time and the date at which the autoscaler's own clock read zero.
+    began: (Time, Timestamp),
+    /// A calendar floor beside the manifests' own: from when, and how many pods.
+    pub pre_warm: Option<(Time, u32)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Model {
+    Horizontal(Box<Horizontal>),
+    Fleet(Box<FleetAutoscaler>),
+    /// A GameServerBuild.
+    Build {
+        standing_by: u32,
+        max: u32,
+        due: Duration,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct FleetAutoscaler {
+    pub policy: Policy,
+    fleet: agones::Fleet,
+    interval: Duration,
+    due: Duration,
+}
+
+/// A moment on the autoscaler's own clock.
+pub struct Moment<'a> {
+    pub now: Duration,
+    pub date: Timestamp,
+    pub settings: &'a Autoscaling,
+    pub warm_floor: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub replicas: u32,
+    pub reason: String,
+}
+
+impl Choice {
+    pub fn new(replicas: u32, reason: String) -> Self {
+        Self { replicas, reason }
+    }
+
+    pub fn event(self, from: u32) -> Event {
+        Event::Scaled {
+            from,
+            to: self.replicas,
+            reason: self.reason,
+        }
+    }
+}
+
+impl Autoscaler {
+    /// None if nothing scales the fleet. `today` is the date unless the scenario sets one.
+    pub fn new(scenario: &Scenario, today: Timestamp) -> Result<Option<Self>, Error> {
+        let (tier, settings) = (&scenario.tier, scenario.autoscaling.clone());
+        let date = settings.date.unwrap_or(today);
+        for document in tier.workload.iter().chain(&tier.autoscaler) {
+            if let Some(problem) = admission::problems(document, date).into_iter().next() {
+                return Err(document.explain(problem.error));
+            }
+        }
+        let model = match (&tier.autoscaler, &tier.workload) {
+            (Some(document), _) if document.kind == Kind::FleetAutoscaler => {
+                Model::Fleet(Box::new(FleetAutoscaler::new(scenario, document)?))
+            }
+            (Some(document), workload) => {
+                let pod = workload
+                    .as_ref()
+                    .and_then(|workload| Some((workload, workload.pod().ok()?)));
+                let request = pod
+                    .and_then(|(w, pod)| pod.containers.get(w.game_container(&pod))?.cpu_request());
+                Model::Horizontal(Box::new(Horizontal::new(document, request)?))
+            }
+            (None, Some(build)) if build.kind == Kind::GameServerBuild => {
+                let number = |path| {
+                    build
+                        .node
+                        .decode_at(path)
+                        .map_err(|error| build.explain(error))
+                };
+                Model::Build {
+                    standing_by: number("spec.standingBy")?.unwrap_or(0),
+                    max: number("spec.max")?.unwrap_or(0),
+                    due: Duration::ZERO,
+                }
+            }
+            _ => return Ok(None),
+        };
+        let seats = scenario.rules.seats;
+        Ok(Some(Self {
+            model,
+            settings,
+            seats,
+            began: (Time::ZERO, date),
+            pre_warm: None,
+        }))
+    }
+
+    /// Starts its clock at `time`, and its calendar this long before the scenario's date.
+    pub fn begin(&mut self, time: Time, early: Duration) {
+        self.began = (
+            time,
+            self.began.1.saturating_sub(early).unwrap_or(Timestamp::MIN),
+        );
+    }
+
+    fn own_due(&self) -> Duration {
+        match &self.model {
+            Model::Horizontal(horizontal) => horizontal.due(),
+            Model::Fleet(autoscaler) => autoscaler.due,
+            Model::Build { due, .. } => *due,
+        }
+    }
+
+    /// When [`step`](Self::step) is next to be called.
+    pub fn due(&self) -> Time {
+        self.began.0 + self.own_due().div_f64(self.settings.speedup)
+    }
+
+    /// The calendar's reading at `time`.
+    pub fn date_at(&self, time: Time) -> Timestamp {
+        let elapsed = time.since(self.began.0).mul_f64(self.settings.speedup);
+        self.began
+            .1
+            .saturating_add(elapsed)
+            .unwrap_or(Timestamp::MAX)
+    }
+
+    /// The longest that a scale-in should take to follow a fall in demand, in the run's time.
+    pub fn reaction(&self) -> Duration {
+        let own = match &self.model {
+            Model::Horizontal(horizontal) => horizontal.reaction(),
+            Model::Fleet(autoscaler) => autoscaler.interval * 2,
+            Model::Build { .. } => BUILD_PERIOD,
+        };
+        (own + self.settings.metrics_lag.0).div_f64(self.settings.speedup)
+    }
+
+    /// The metrics that it reads from the tier's pages.
+    pub fn metrics(&self) -> Vec<&str> {
+        let Model::Horizontal(horizontal) = &self.model else {
+            return Vec::new();
+        };
+        let names = horizontal
+            .signals
+            .iter()
+            .flat_map(|signal| match &signal.source {
+                Source::Query { query, .. } => query.metrics().collect(),
+                Source::Gauge(name) => vec![name.as_str()],
+                _ => Vec::new(),
+            });
+        names.collect()
+    }
+
+    /// Does what is due. It gives a choice only if the count is to change; `Err` says why it could
+    /// not choose, which leaves the count as it is.
+    pub fn step(&mut self, view: &View, remote: &mut dyn Remote) -> Result<Option<Choice>, String> {
+        // The time that was due, not the time of the call, so that lateness moves no window's edge.
+        let (now, time) = (self.own_due(), self.due());
+        let moment = Moment {
+            now,
+            date: self.began.1.saturating_add(now).unwrap_or(Timestamp::MAX),
+            settings: &self.settings,
+            warm_floor: self
+                .pre_warm
+                .filter(|&(from, _)| time >= from)
+                .map(|(_, pods)| pods),
+        };
+        let busy = view.live().filter(|pod| is_allocated(pod)).count() as u32;
+        let spared = |choice: Choice| Choice {
+            replicas: choice
+                .replicas
+                .max(busy)
+                .max(moment.warm_floor.unwrap_or(0)),
+            ..choice
+        };
+        let choice = match &mut self.model {
+            Model::Horizontal(horizontal) => horizontal.step(&moment, view)?,
+            Model::Fleet(autoscaler) => {
+                autoscaler.due += autoscaler.interval;
+                autoscaler.observe(view, &self.settings.gauges, self.seats);
+                match agones::evaluate(&autoscaler.policy, &autoscaler.fleet, moment.date, remote) {
+                    Ok(outcome) => {
+                        let limited = if outcome.limited {
+                            "; limited by its bounds"
+                        } else {
+                            ""
+                        };
+                        let replicas = outcome.replicas.clamp(0, u32::MAX.into()) as u32;
+                        Some(spared(Choice::new(
+                            replicas,
+                            format!("{}{limited}", outcome.why),
+                        )))
+                    }
+                    Err(Failure::ScheduleInactive) => None,
+                    Err(failure) => return Err(failure.to_string()),
+                }
+            }
+            Model::Build {
+                standing_by,
+                max,
+                due,
+            } => {
+                *due += BUILD_PERIOD;
+                let reason = format!(
+                    "Thundernetes: {busy} active and {standing_by} standing by, within {max}"
+                );
+                Some(spared(Choice::new(
+                    busy.saturating_add(*standing_by).min(*max),
+                    reason,
+                )))
+            }
+        };
+        Ok(choice.filter(|choice| choice.replicas != view.replicas))
+    }
+}
+
+fn is_allocated(pod: &Pod) -> bool {
+    pod.load.is_busy() == Some(true)
+}
+
+impl FleetAutoscaler {
+    fn new(scenario: &Scenario, document: &crate::manifest::Document) -> Result<Self, Error> {
+        let spec: FleetAutoscalerSpec = document.spec().map_err(|error| document.explain(error))?;
+        let metadata = |path| {
+            let map = scenario
+                .tier
+                .workload
+                .as_ref()
+                .map(|fleet| fleet.node.decode_at(path));
+            map.and_then(Result::ok).flatten().unwrap_or_default()
+        };
+        let fleet = agones::Fleet {
+            name: document.text("spec.fleetName").unwrap_or("").to_owned(),
+            namespace: document.namespace().to_owned(),
+            labels: metadata("metadata.labels"),
+            annotations: metadata("metadata.annotations"),
+            spec: scenario.tier.fleet_spec()?,
+            ..agones::Fleet::default()
+        };
+        if let Some(problem) = admission::missing_key(document, &fleet.spec) {
+            return Err(document.explain(problem));
+        }
+        let interval = Duration::from_secs(spec.interval_seconds().into());
+        Ok(Self {
+            policy: spec.policy,
+            fleet,
+            interval,
+            due: Duration::ZERO,
+        })
+    }
+
+    /// A server that holds a player or a match is Allocated.
+    fn observe(&mut self, view: &View, gauges: &Gauges, seats: u32) {
+        let (fleet, seats) = (&mut self.fleet, f64::from(seats));
+        let template = &fleet.spec.template.spec;
+        fleet.status = FleetStatus {
+            replicas: view.live().count() as i64,
+            ready_replicas: view
+                .live()
+                .filter(|pod| pod.ready && !is_allocated(pod))
+                .count() as i64,
+            allocated_replicas: view.live().filter(|pod| is_allocated(pod)).count() as i64,
+            ..FleetStatus::default()
+        };
+        for (store, key, fill) in template.all() {
+            let counts_players = gauges.counts_players(store, key);
+            let mut total = Aggregate::default();
+            for pod in view.live() {
+                let (players, matches) = (pod.load.players, pod.load.matches);
+                let used = match counts_players {
+                    true => players.or(matches.map(|matches| matches * seats)),
+                    false => matches.or(players.map(|players| (players / seats).ceil())),
+                };
+                let count = (used.unwrap_or(0.0) as i64)
+                    .saturating_add(fill.count)
+                    .clamp(0, fill.capacity);
+                total.count += count;
+                total.capacity += fill.capacity;
+                if is_allocated(pod) {
+                    total.allocated_count += count;
+                    total.allocated_capacity += fill.capacity;
+                }
+            }
+            let totals = match store {
+                Store::Counter => &mut fleet.status.counters,
+                Store::List => &mut fleet.status.lists,
+            };
+            totals.insert(key.to_owned(), total);
+        }
+        // Empty servers are alike, so their order does not matter.
+        let empty = Server {
+            stores: template.clone(),
+            ..Server::default()
+        };
+        let deletable = fleet.status.replicas - fleet.status.allocated_replicas;
+        fleet.deletable.resize(deletable as usize, empty);
+    }
+}
