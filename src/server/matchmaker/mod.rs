@@ -5,6 +5,8 @@
 
 mod lobby;
 mod placement;
+#[cfg(test)]
+mod properties;
 mod queue;
 mod sockets;
 
