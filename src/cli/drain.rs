@@ -22,5 +22,5 @@ pub fn run(args: Args) -> Result<Exit, Error> {
         stop_accepting: args.stop_accepting,
         wait_for_empty: args.wait_for_empty,
     };
-    on_one_thread(hook::call(args.address.into(), request))
+    on_one_thread(hook::call(args.address.resolve()?.0, request))
 }

@@ -1,6 +1,7 @@
 //! `drainproof serve`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -8,22 +9,43 @@ use smol_str::SmolStr;
 
 use super::{Error, Exit};
 use crate::protocol::{DEFAULT_REGION, Fault};
-use crate::server::{MatchmakerUrl, session};
+use crate::server::MatchmakerUrl;
+use crate::server::session::{self, GsdkConfig, Source};
 
 /// Where the session server listens, which its hook must know too.
 #[derive(clap::Args)]
 pub(super) struct Address {
-    /// The address that the session server listens on; 0.0.0.0 in a pod
-    #[arg(long, env = "HOST", default_value = "127.0.0.1")]
-    host: IpAddr,
-    /// Its port, for players, probes and metrics alike
-    #[arg(long, env = "PORT", default_value_t = 7777)]
-    port: u16,
+    /// The address that the session server listens on [default: 127.0.0.1; under Agones or the GSDK, 0.0.0.0]
+    #[arg(long, env = "HOST")]
+    host: Option<IpAddr>,
+    /// Its port, for players, probes and metrics alike [default: 7777, or the GSDK's]
+    #[arg(long, env = "PORT")]
+    port: Option<u16>,
+    #[arg(long, env = "AGONES_SDK_HTTP_PORT", hide = true)]
+    agones_sdk_port: Option<u16>,
+    #[arg(long, env = "GSDK_CONFIG_FILE", hide = true)]
+    gsdk_config_file: Option<PathBuf>,
 }
 
-impl From<Address> for SocketAddr {
-    fn from(address: Address) -> Self {
-        Self::new(address.host, address.port)
+impl Address {
+    /// The address, and the platform that the environment shows.
+    pub fn resolve(self) -> Result<(SocketAddr, Option<Source>), Error> {
+        let gsdk = self
+            .gsdk_config_file
+            .as_deref()
+            .map(GsdkConfig::read)
+            .transpose()?;
+        let port = self.port.or(gsdk.as_ref().and_then(GsdkConfig::port));
+        let agones = self
+            .agones_sdk_port
+            .map(|sdk_port| Source::Agones { sdk_port });
+        let platform = agones.or(gsdk.map(Source::Gsdk));
+        // A platform sends players to a port of the node, which loopback would not serve.
+        let host = self.host.unwrap_or(match platform {
+            Some(_) => Ipv4Addr::UNSPECIFIED.into(),
+            None => Ipv4Addr::LOCALHOST.into(),
+        });
+        Ok((SocketAddr::new(host, port.unwrap_or(7777)), platform))
     }
 }
 
@@ -31,9 +53,9 @@ impl From<Address> for SocketAddr {
 pub struct Args {
     #[command(flatten)]
     address: Address,
-    /// The matchmaker to register with, such as ws://127.0.0.1:7000
+    /// The matchmaker to register with, such as ws://127.0.0.1:7000; unused under Agones or the GSDK
     #[arg(long, env = "MATCHMAKER_URL", value_name = "URL")]
-    matchmaker_url: MatchmakerUrl,
+    matchmaker_url: Option<MatchmakerUrl>,
     /// The name that players are told [default: pod-PORT]
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     pod_name: Option<SmolStr>,
@@ -91,9 +113,16 @@ pub(super) fn on_one_thread<E: Into<Error>>(
 }
 
 pub fn run(args: Args) -> Result<Exit, Error> {
+    let (listen, platform) = args.address.resolve()?;
+    let source = platform
+        .or(args.matchmaker_url.map(Source::Matchmaker))
+        .ok_or(
+            "the server has nowhere to get matches from. Start `drainproof matchmaker`, \
+         and give its URL with --matchmaker-url or MATCHMAKER_URL, such as ws://127.0.0.1:7000",
+        )?;
     on_one_thread(session::run(session::Settings {
-        listen: args.address.into(),
-        matchmaker: args.matchmaker_url,
+        listen,
+        source,
         name: args.pod_name,
         ip: args.pod_ip,
         url: args.advertise_url.map(Into::into),

@@ -12,12 +12,14 @@
 mod fault;
 mod game;
 mod queue;
+mod session;
 
 pub use fault::Fault;
 pub use game::{ClientFrame, FrameError, Input, PLAY_PATH, ServerFrame, close};
 pub use queue::{
     Assignment, FromMatchmaker, Mode, ModeError, Party, QUEUE_PATH, QueueRequest, ToMatchmaker,
 };
+pub use session::Session;
 
 /// The region of a player or a pod that names none.
 pub const DEFAULT_REGION: &str = "local";

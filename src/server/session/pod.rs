@@ -10,11 +10,14 @@ use smol_str::{SmolStr, format_smolstr};
 use tokio::sync::{mpsc, watch};
 
 use super::faults::Faults;
-use super::{Settings, game};
-use crate::protocol::Mode;
+use super::{Settings, Source, game};
+use crate::protocol::{Mode, Session};
 use crate::server::link::Reservation;
 use crate::server::log::Entry;
 use crate::server::socket::Socket;
+
+/// How long a player waits for the platform to tell the server of its match. A heartbeat comes only each second.
+const PLATFORM_LAG: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Status {
@@ -27,6 +30,8 @@ pub(super) struct Status {
     /// Whether matches can be placed here.
     pub registered: bool,
     pub draining: bool,
+    /// Whether it has ever had a match.
+    pub used: bool,
 }
 
 /// A player with a good ticket, on the way to its match.
@@ -47,7 +52,10 @@ pub(super) struct Pod {
     pub state_hz: Option<f64>,
     pub faults: Faults,
     pub status: watch::Sender<Status>,
+    /// Whether a player can arrive before the news of its match.
+    hears_late: bool,
     tickets: Mutex<HashMap<SmolStr, Ticket>>,
+    players: Mutex<Vec<SmolStr>>,
 }
 
 impl Pod {
@@ -59,7 +67,9 @@ impl Pod {
             state_hz: settings.state_hz,
             faults: Faults::new(settings.fault),
             status: watch::Sender::default(),
+            hears_late: !matches!(settings.source, Source::Matchmaker(_)),
             tickets: Mutex::default(),
+            players: Mutex::default(),
         }
     }
 
@@ -71,48 +81,87 @@ impl Pod {
         self.capacity.saturating_sub(status.seats)
     }
 
-    /// Takes on a match, unless the pod is full or draining. From here on, a drain waits for it.
+    /// Takes on a match for the matchmaker, unless the pod is full or draining. From here on, a drain waits for it.
     pub fn reserve(self: &Arc<Self>, mode: Mode) -> Option<Reservation> {
-        mode.check().ok()?;
-        let fits = self.status.send_if_modified(|status| {
-            let fits = self.room(status) >= mode.seats.into();
-            if fits {
-                status.matches += 1;
-                status.seats += u32::from(mode.seats);
-            }
-            fits
-        });
-        if !fits {
+        if mode.check().is_err() || self.room(&self.status.borrow()) < mode.seats.into() {
             return None;
         }
         let match_id = format_smolstr!("{:016x}", rand::random::<u64>());
         let secret = |_| BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>());
         let tickets: Vec<SmolStr> = (0..mode.seats).map(secret).map(Into::into).collect();
+        tokio::spawn(self.book(match_id.clone(), mode, tickets.clone(), Vec::new()));
+        Some(Reservation { match_id, tickets })
+    }
+
+    /// Takes on a match that a platform has already given to this server, whose players are on their way whatever
+    /// the server thinks. The future plays it. There is none if the match cannot be played.
+    pub fn take_on(self: &Arc<Self>, session: Session) -> Option<impl Future<Output = ()> + use<>> {
+        let (mode, tickets) = (session.mode, session.tickets());
+        let is_sound = mode.check().is_ok() && tickets.len() == usize::from(mode.seats);
+        is_sound.then(|| self.book(session.match_id, mode, tickets, session.players))
+    }
+
+    fn book(
+        self: &Arc<Self>,
+        id: SmolStr,
+        mode: Mode,
+        tickets: Vec<SmolStr>,
+        players: Vec<SmolStr>,
+    ) -> impl Future<Output = ()> + use<> {
         // Each ticket sends once, which bounds the channel.
         let (door, arrivals) = mpsc::unbounded_channel();
         for (seat, ticket) in (0..).zip(&tickets) {
             let door = door.clone();
             self.tickets().insert(ticket.clone(), Ticket { seat, door });
         }
-        let booking = Booking {
-            pod: self.clone(),
-            id: match_id.clone(),
-            mode,
-            tickets: tickets.clone(),
-        };
-        let (r#match, seats) = (&*match_id, mode.seats);
+        self.status.send_modify(|status| {
+            status.used = true;
+            status.matches += 1;
+            status.seats += u32::from(mode.seats);
+        });
+        let (r#match, seats) = (&*id, mode.seats);
         Entry::MatchReserved { r#match, seats }.log();
-        tokio::spawn(game::host(booking, arrivals));
-        Some(Reservation { match_id, tickets })
+        let pod = self.clone();
+        game::host(
+            Booking {
+                pod,
+                id,
+                mode,
+                players,
+                tickets,
+            },
+            arrivals,
+        )
     }
 
     /// Sends a player to its match, using up the ticket. The socket comes back if the ticket opens no seat.
-    pub fn admit(&self, ticket: &str, socket: Socket) -> Result<(), Socket> {
+    pub async fn admit(&self, ticket: &str, socket: Socket) -> Result<(), Socket> {
+        if self.hears_late {
+            let mut status = self.status.subscribe();
+            let booked = status.wait_for(|_| self.tickets().contains_key(ticket));
+            let _ = tokio::time::timeout(PLATFORM_LAG, booked).await;
+        }
         let Some(Ticket { seat, door }) = self.tickets().remove(ticket) else {
             return Err(socket);
         };
         let arrival = Arrival { seat, socket };
         door.send(arrival).map_err(|unsent| unsent.0.socket)
+    }
+
+    /// Returns whether that was a change.
+    pub fn set_registered(&self, to: bool) -> bool {
+        let set = |status: &mut Status| std::mem::replace(&mut status.registered, to) != to;
+        let changed = self.status.send_if_modified(set);
+        if changed && to {
+            Entry::Registered { pod: &self.name }.log();
+        }
+        changed
+    }
+
+    /// Resolves when a platform has no more use for this server: it has had a match and emptied, or it drains.
+    pub async fn spent(&self) {
+        let is_spent = |status: &Status| status.draining || (status.used && status.matches == 0);
+        let _ = self.status.subscribe().wait_for(is_spent).await;
     }
 
     /// The first step of a drain. There is no way back.
@@ -125,10 +174,21 @@ impl Pod {
         }
     }
 
-    /// The second step of a drain.
+    /// The second step of a drain. When it returns, the process may exit.
+    pub async fn finish(&self) {
+        self.emptied().await;
+        Entry::Drained.log();
+        self.faults.before_exit().await;
+    }
+
     pub async fn emptied(&self) {
         let mut status = self.status.subscribe();
         let _ = status.wait_for(|status| status.matches == 0).await;
+    }
+
+    /// The connected players that a platform has named.
+    pub fn players(&self) -> MutexGuard<'_, Vec<SmolStr>> {
+        self.players.lock().expect("nothing panics under this lock")
     }
 
     fn tickets(&self) -> MutexGuard<'_, HashMap<SmolStr, Ticket>> {
@@ -141,6 +201,8 @@ pub(super) struct Booking {
     pub pod: Arc<Pod>,
     pub id: SmolStr,
     pub mode: Mode,
+    /// By seat, where a platform has named them.
+    pub players: Vec<SmolStr>,
     tickets: Vec<SmolStr>,
 }
 
@@ -157,17 +219,32 @@ impl Drop for Booking {
 }
 
 /// Counts a player as connected for as long as it lives.
-pub(super) struct Presence(Arc<Pod>);
+pub(super) struct Presence {
+    pod: Arc<Pod>,
+    player: Option<SmolStr>,
+}
 
 impl Presence {
-    pub fn new(pod: Arc<Pod>) -> Self {
+    pub fn new(booking: &Booking, seat: u16) -> Self {
+        let pod = booking.pod.clone();
+        let player = booking.players.get(usize::from(seat)).cloned();
+        pod.players().extend(player.clone());
         pod.status.send_modify(|status| status.connections += 1);
-        Self(pod)
+        Self { pod, player }
     }
 }
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        self.0.status.send_modify(|status| status.connections -= 1);
+        self.pod
+            .status
+            .send_modify(|status| status.connections -= 1);
+        let mut players = self.pod.players();
+        if let Some(index) = players
+            .iter()
+            .position(|id| Some(id) == self.player.as_ref())
+        {
+            players.swap_remove(index);
+        }
     }
 }

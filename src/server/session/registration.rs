@@ -40,19 +40,13 @@ pub(super) async fn keep(
     loop {
         let Err(error) = hold(&pod, &matchmaker, &mut registration).await;
         let reason = format!("matchmaker at {}: {error}", matchmaker.authority);
-        if set_registered(&pod, false) || reason != logged {
+        if pod.set_registered(false) || reason != logged {
             logged = reason;
             let (pod, reason) = (&*pod.name, &*logged);
             Entry::Unregistered { pod, reason }.log();
         }
         time::sleep(RETRY).await;
     }
-}
-
-/// Returns whether that was a change.
-fn set_registered(pod: &Pod, to: bool) -> bool {
-    pod.status
-        .send_if_modified(|status| std::mem::replace(&mut status.registered, to) != to)
 }
 
 async fn dial(matchmaker: &MatchmakerUrl) -> Result<Socket, LinkError> {
@@ -90,9 +84,7 @@ async fn hold(
                 told = room();
                 socket::send(&mut socket, &FromPod::Room { room: told }).await?;
             };
-            if set_registered(pod, true) {
-                Entry::Registered { pod: &pod.name }.log();
-            }
+            pod.set_registered(true);
             if let ToPod::Reserve { region, mode } = serde_json::from_slice(&frame)? {
                 let suits = region == registration.region;
                 let reservation = suits.then(|| pod.reserve(mode)).flatten();

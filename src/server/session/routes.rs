@@ -31,7 +31,7 @@ async fn play(State(pod): State<Arc<Pod>>, request: Request) -> Response {
         let Ok(ClientFrame::Join { ticket }) = ClientFrame::decode(&first) else {
             return socket::close(socket, close::BAD_FRAME, "expected a join").await;
         };
-        if let Err(socket) = pod.admit(&ticket, socket) {
+        if let Err(socket) = pod.admit(&ticket, socket).await {
             socket::close(socket, close::BAD_TICKET, "unknown, used or expired ticket").await;
         }
     })

@@ -46,7 +46,7 @@ impl Finisher {
 pub(super) async fn play(table: Arc<Table>, arrival: Arrival) -> Option<Finisher> {
     let Arrival { seat, mut socket } = arrival;
     let Booking { pod, id, .. } = &table.booking;
-    let presence = Presence::new(pod.clone());
+    let presence = Presence::new(&table.booking, seat);
     let mut phases = table.phase.subscribe();
     phases.mark_changed();
     let mut start = Some(ServerFrame::<()>::Start {
