@@ -26,6 +26,10 @@ rules:
     resources: [deployments, deployments/scale]
     resourceNames: [session-tier]
     verbs: [patch]
+  # scale and await
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list]
   # kill
   - apiGroups: [""]
     resources: [pods]

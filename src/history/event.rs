@@ -79,6 +79,13 @@ pub enum Event {
         to: u32,
         reason: String,
     },
+    /// A platform was asked at `from_us` for a server for `players`, and has now given `pod` or none.
+    Allocation {
+        #[serde(rename = "from_us")]
+        from: Time,
+        pod: Option<PodName>,
+        players: Vec<smol_str::SmolStr>,
+    },
     /// The fleet could not see its pods from `from_us` until now.
     FleetUnseen {
         #[serde(rename = "from_us")]

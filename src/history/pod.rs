@@ -59,6 +59,18 @@ pub enum PodEvent {
         cpu_cores: f64,
         memory_bytes: u64,
     },
+    /// A platform handed its server out, and spares it from now on; or has taken it back.
+    Allocated(bool),
+    /// Its set is being shrunk or `replaced`, which exposes its matches. The platform does not stop
+    /// it, and may still send it players: after a replacement their matches are exposed too.
+    Outgoing {
+        replaced: bool,
+    },
+    /// Whom the platform believes to be connected to it.
+    Players {
+        count: u64,
+        ids: Vec<SmolStr>,
+    },
     /// The pod is no more.
     Gone,
 }

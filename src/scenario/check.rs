@@ -144,6 +144,7 @@ impl Scenario {
                     "give 1 node or more",
                 )
             }
+            Disruption::AwaitScaleIn => require(cluster, path, "this fleet has no autoscaler"),
             Disruption::Exec(command) => {
                 let blank = command.first().is_none_or(String::is_empty);
                 require(!blank, path, "`exec` needs a program to run")

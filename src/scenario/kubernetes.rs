@@ -1,5 +1,7 @@
 //! The `fleet.kubernetes` section.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -16,7 +18,7 @@ pub struct Kubernetes {
     pub in_cluster: bool,
     /// The namespace of the workload.
     pub namespace: String,
-    /// `deployment/NAME` or `statefulset/NAME`.
+    /// `deployment/NAME`, `statefulset/NAME`, `fleet/NAME` (Agones) or `gameserverbuild/NAME` (Thundernetes).
     pub workload: String,
     /// The container that runs the game. By default, the one that kubectl would pick.
     pub container: Option<String>,
@@ -24,6 +26,22 @@ pub struct Kubernetes {
     pub restore_image: bool,
     /// Runs the players in pods. Without it they run on this machine.
     pub workers: Option<Workers>,
+    /// How to ask Agones or Thundernetes for a server, when there is no `bot.url`.
+    pub allocation: Option<Allocation>,
+}
+
+/// How players are seated on a platform. Without a counter or a list, each match gets a server of its own.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Allocation {
+    /// Agones: a counter of matches. Each takes 1, on a server that is in use already if one has room.
+    pub counter: Option<String>,
+    /// Agones: a list of players. Each match adds its own, on a server that has room for them.
+    pub list: Option<String>,
+    /// Agones: labels that a server must have to be given a match.
+    pub labels: BTreeMap<String, Text>,
+    /// The port that players dial: its name on Agones, its container port on Thundernetes. By default, the first.
+    pub port: Option<String>,
 }
 
 /// The pods that the players run in.

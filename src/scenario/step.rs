@@ -44,6 +44,8 @@ pub enum Disruption {
     DrainNode(Nodes),
     /// Runs the user's own deploy command.
     Exec(Vec<String>),
+    /// Waits for the autoscaler's next scale-in, and for those pods to go.
+    AwaitScaleIn,
 }
 
 /// What the new version changes. With nothing set, the rollout is a restart.
@@ -67,6 +69,13 @@ pub enum Nodes {
     Named(String),
 }
 
+/// What an `await` step waits for.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Awaited {
+    ScaleIn,
+}
+
 /// The long form of a `load` step.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -78,7 +87,7 @@ struct LoadChange<N> {
     over: Span,
 }
 
-const ACTIONS: [&str; 8] = [
+const ACTIONS: [&str; 9] = [
     "hold",
     "load",
     "rollout",
@@ -87,6 +96,7 @@ const ACTIONS: [&str; 8] = [
     "evict",
     "drain_node",
     "exec",
+    "await",
 ];
 const OPTIONS: [&str; 2] = ["wait", "timeout"];
 
@@ -145,6 +155,9 @@ impl Action {
                 Some(node) if node.parse::<i64>().is_err() => Nodes::Named(node.to_owned()),
                 _ => Nodes::Count(one_unless_given()?),
             }),
+            "await" => value
+                .decode()
+                .map(|Awaited::ScaleIn| Disruption::AwaitScaleIn)?,
             _ => Disruption::Exec(match &value.value {
                 Value::Scalar { .. } => vec!["sh".into(), "-c".into(), value.decode()?],
                 _ => value.decode()?,
@@ -177,6 +190,7 @@ impl JsonSchema for Step {
                     "evict": {"description": "Evicts this many pods.", "type": ["integer", "null"]},
                     "drain_node": {"description": "Drains this many nodes, or the one named.", "type": ["integer", "string", "null"]},
                     "exec": {"description": "Runs a deploy command: a shell line, or a program and its arguments.", "type": ["string", "array"]},
+                    "await": {"description": "Waits for the autoscaler's next scale-in.", "enum": ["scale-in"]},
                     "wait": {"description": "Whether the next step waits for this one to end.", "type": "boolean", "default": true},
                     "timeout": {"description": "How long the step may take.", "allOf": [span]},
                 },
@@ -199,6 +213,7 @@ impl fmt::Display for Action {
             Disruption::Evict(pods) => write!(f, "evict {pods}"),
             Disruption::DrainNode(Nodes::Count(nodes)) => write!(f, "drain {nodes} node(s)"),
             Disruption::DrainNode(Nodes::Named(node)) => write!(f, "drain node {node}"),
+            Disruption::AwaitScaleIn => f.write_str("await scale-in"),
             Disruption::Exec(command) => write!(f, "exec {}", command.first().map_or("", |c| c)),
         }
     }

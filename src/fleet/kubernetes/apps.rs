@@ -112,6 +112,7 @@ fn shape(object: &DynamicObject) -> Result<Shape, Error> {
         generation,
         unfinished,
         cannot_roll,
+        is_pool: false,
     })
 }
 

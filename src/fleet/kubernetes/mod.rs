@@ -7,10 +7,12 @@
 mod access;
 mod api;
 mod apps;
+mod autoscaler;
 mod calendar;
 mod change;
 mod observer;
 mod pod;
+mod pool;
 mod steps;
 mod target;
 mod tracker;
@@ -20,6 +22,7 @@ mod workload;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -35,6 +38,7 @@ use api::{insist, unless_gone};
 use calendar::Calendar;
 use change::Change;
 use observer::Observer;
+use pool::Pool;
 use tracker::Tracker;
 use view::View;
 
@@ -55,11 +59,14 @@ pub struct KubernetesFleet {
     target: Target,
     observer: Observer,
     view: Arc<watch::Sender<View>>,
-    /// Ends the observer.
-    observing: Mutex<Option<DropGuard>>,
+    /// Ends the observer, and whatever else was spawned.
+    observing: Mutex<Vec<DropGuard>>,
+    pool: Option<Arc<Pool>>,
+    /// Whether a `scale` step has taken the count out of the autoscaler's hands.
+    pinned: Arc<AtomicBool>,
     /// What `stop` has to put back.
     owed: Mutex<Vec<Change>>,
-    /// Always empty: on a cluster the scenario says where players go.
+    /// Empty, unless players are seated by allocation: otherwise the scenario says where they go.
     front_door: watch::Sender<Vec<String>>,
     exec: exec::Context,
     out: PathBuf,
@@ -77,6 +84,8 @@ impl KubernetesFleet {
         let view = View::new(Tracker::new(&target.game, calendar), target.found.clone());
         let view = Arc::new(watch::Sender::new(view));
         Ok(Self {
+            pool: Pool::new(&target, recorder.clone()),
+            pinned: Arc::default(),
             observer: Observer {
                 client: target.connection.client.clone(),
                 workload: target.workload.clone(),
@@ -121,15 +130,22 @@ impl KubernetesFleet {
         Obstacle { view, subject }
     }
 
+    /// Runs `task` until `stop`.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let guard = CancellationToken::new();
+        tokio::spawn((guard.clone()).run_until_cancelled_owned(task));
+        let mut guards = self
+            .observing
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        guards.push(guard.drop_guard());
+    }
+
     async fn settle(&self) -> Result<(), Error> {
         let target = &self.target;
         tracing::info!("testing {}", target.headline());
-        let guard = CancellationToken::new();
-        tokio::spawn((guard.clone()).run_until_cancelled_owned(self.observer.clone().run()));
-        *self
-            .observing
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = Some(guard.drop_guard());
+        self.spawn(self.observer.clone().run());
+        self.spawn(self.record_decisions());
 
         let deadline = target::START_UP + target.found.grace();
         if timeout(EXPLAIN_AFTER, self.until(View::is_settled))
@@ -146,6 +162,9 @@ impl KubernetesFleet {
                         self.waiting_for()
                     )
                 })?;
+        }
+        if let Some(pool) = &self.pool {
+            self.open_pool(pool).await?;
         }
         let commands = target.undo_commands();
         if !commands.is_empty() {
@@ -165,7 +184,7 @@ impl KubernetesFleet {
         self.observing
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .take();
+            .clear();
         if let Some(from) = self.view.borrow().unseen_since {
             self.observer.recorder.event(Event::FleetUnseen { from });
         }
@@ -218,7 +237,8 @@ impl Fleet for KubernetesFleet {
     }
 
     fn replicas(&self) -> u32 {
-        self.view.borrow().shape.replicas
+        let build = self.pool.as_ref().and_then(|pool| pool.build_size());
+        build.unwrap_or_else(|| self.view.borrow().shape.replicas)
     }
 
     fn disrupt<'a>(&'a self, step: &'a Disruption) -> BoxFuture<'a, Result<(), Error>> {

@@ -11,7 +11,7 @@ use super::api::{Failure, insist, unless_gone};
 use super::change::{Change, patch_template};
 use super::tracker::Tracked;
 use super::view::View;
-use super::{KubernetesFleet, pod};
+use super::{KubernetesFleet, Obstacle, pod};
 use crate::fleet::{Error, exec};
 use crate::scenario::{Disruption, Nodes};
 
@@ -46,13 +46,15 @@ impl Victim {
 
 impl KubernetesFleet {
     pub(super) async fn carry_out(&self, step: &Disruption) -> Result<(), Error> {
+        if let Some(pool) = &self.pool
+            && self.carry_out_on(pool, step).await?
+        {
+            return Ok(());
+        }
         let victims = match step {
             Disruption::Rollout(rollout) => self.roll(rollout.image.as_deref()).await?,
-            Disruption::Scale(replicas) => {
-                self.owe(Change::Replicas(self.target.found.replicas));
-                self.make(&Change::Replicas(*replicas)).await?;
-                Vec::new()
-            }
+            Disruption::Scale(replicas) => self.scale(*replicas).await.map(|()| Vec::new())?,
+            Disruption::AwaitScaleIn => self.await_scale_in().await.map(|()| Vec::new())?,
             Disruption::Kill(count) => self.kill(self.choose(*count)?).await?,
             Disruption::Evict(count) => self.evict(self.choose(*count)?).await?,
             Disruption::DrainNode(nodes) => self.drain(nodes).await?,
@@ -79,7 +81,7 @@ impl KubernetesFleet {
     }
 
     /// Repeats a request through passing failures, which `waiting_for` shows meanwhile.
-    async fn request<T, F: Future<Output = kube::Result<T>>>(
+    pub(super) async fn request<T, F: Future<Output = kube::Result<T>>>(
         &self,
         subject: String,
         request: impl Fn() -> F,
@@ -88,7 +90,7 @@ impl KubernetesFleet {
         insist(request, |failure| obstacle.is(failure)).await
     }
 
-    async fn make(&self, change: &Change) -> Result<(), Error> {
+    pub(super) async fn make(&self, change: &Change) -> Result<(), Error> {
         let command = change.command(&self.target);
         Ok((self
             .request(command.clone(), || change.make(&self.target))
@@ -112,6 +114,9 @@ impl KubernetesFleet {
 
     fn choose(&self, count: u32) -> Result<Vec<Victim>, Error> {
         let mut victims = self.victims(|pod| pod.running.is_some());
+        if let Some(pool) = &self.pool {
+            victims.sort_by_key(|victim| !pool.is_busy(&victim.name));
+        }
         if victims.len() < count as usize {
             let (workload, running) = (&self.target.workload, victims.len());
             return Err(
@@ -223,8 +228,8 @@ impl KubernetesFleet {
         self.evict(self.victims(is_there)).await
     }
 
-    async fn exec(&self, command: &[String]) -> Result<Vec<Victim>, Error> {
-        let before = self.victims(|_| true);
+    /// Returns what shows, from then on, that the step waits for the command's effect.
+    pub(super) async fn run_command(&self, command: &[String]) -> Result<Obstacle<'_>, Error> {
         let env = (self.target.connection).aim(&self.target.workload.namespace, &self.out)?;
         let obstacle = self.obstacle(format!(
             "`{}`",
@@ -232,6 +237,12 @@ impl KubernetesFleet {
         ));
         obstacle.is("it is still running");
         exec::run(command, env, &self.exec).await?;
+        Ok(obstacle)
+    }
+
+    async fn exec(&self, command: &[String]) -> Result<Vec<Victim>, Error> {
+        let before = self.victims(|_| true);
+        let obstacle = self.run_command(command).await?;
         // A command may only ask for a deploy, as a push to a GitOps repository does.
         obstacle.is("it has ended, and no pod has been told to stop");
         let is_stopping = |view: &View, victim: &Victim| {

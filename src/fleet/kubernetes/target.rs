@@ -4,15 +4,17 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
-use kube::Api;
+use kube::api::{Api, DynamicObject};
 
 use super::access::Needs;
 use super::api::{Connection, once};
+use super::autoscaler::Autoscaler;
 use super::change::Change;
+use super::pool;
 use super::workers::Crew;
 use super::workload::{Shape, Workload};
 use crate::fleet::Error;
-use crate::scenario::{self, Action, Disruption, Nodes, Scenario};
+use crate::scenario::{self, Action, Allocation, Disruption, Nodes, Scenario};
 
 /// For a pod to be scheduled, pull its image and turn ready.
 pub(super) const START_UP: Duration = Duration::from_secs(60);
@@ -29,11 +31,16 @@ pub struct Target {
     pub(super) workload: Workload,
     /// The workload as it was found.
     pub(super) found: Shape,
+    pub(super) object: DynamicObject,
+    pub(super) autoscaler: Option<Autoscaler>,
+    /// Set when the run itself seats players, through the workload's platform.
+    pub(super) allocation: Option<Allocation>,
+    match_length: Duration,
     /// The name of the game container.
     pub(super) game: String,
     pub(super) crew: Option<Crew>,
     pub(super) restore_image: bool,
-    steps: Vec<Disruption>,
+    pub(super) steps: Vec<Disruption>,
 }
 
 impl Target {
@@ -42,34 +49,38 @@ impl Target {
         scenario: &Scenario,
         section: &scenario::Kubernetes,
     ) -> Result<Self, Error> {
-        if scenario.bot.url.is_none() && scenario.bot.script.is_none() {
-            return Err("on a cluster, bot.url must say where players go first, \
-                        such as ws://matchmaker:7000/queue"
-                .into());
-        }
         let steps = (scenario.steps.iter())
             .filter_map(|step| match &step.action {
                 Action::Disrupt(disruption) => Some(disruption.clone()),
                 _ => None,
             })
             .collect::<Vec<_>>();
+        let kind = Workload::kind_named(section)?;
+        let allocation = pool::allocation(scenario, section, kind)?;
         let connection = Connection::open(section).await?;
         let workload = Workload::named(section, &connection)?;
         let crew = (section.workers.as_ref())
             .map(|workers| Crew::new(workers, &section.namespace, &connection));
-        needs(&workload, &steps, crew.as_ref())
-            .check(&connection)
-            .await?;
-        let found = workload.read().await?;
+        let mut needs = needs(&workload, &steps, crew.as_ref());
+        pool::add_needs(&mut needs, &workload, &steps, allocation.is_some());
+        needs.check(&connection).await?;
+        let object = workload.read().await?;
+        let found = workload.kind.shape(&object)?;
+        let autoscaler = Autoscaler::inspect(&connection, &workload, &steps).await?;
         let mut target = Self {
             game: found.game_container(section.container.as_deref())?,
             restore_image: section.restore_image,
             connection,
             workload,
             found,
+            object,
+            autoscaler,
+            allocation,
+            match_length: scenario.rules.length.0,
             crew,
             steps,
         };
+        pool::check(&target)?;
         for step in &target.steps {
             target.check(step).await?;
         }
@@ -124,11 +135,21 @@ impl Target {
             Disruption::Rollout(_) => (replicas, in_turn, Duration::ZERO),
             Disruption::Exec(_) => (replicas, in_turn, COMMAND),
             Disruption::Scale(to) => (to.abs_diff(replicas), in_turn, Duration::ZERO),
+            Disruption::AwaitScaleIn => {
+                let delay = self.autoscaler.as_ref().map(Autoscaler::patience);
+                (
+                    replicas,
+                    in_turn,
+                    delay.unwrap_or_default() + self.match_length,
+                )
+            }
             Disruption::Kill(_) => (1, false, Duration::ZERO),
             // A budget may let only one go at a time.
             Disruption::Evict(pods) => (*pods, true, Duration::ZERO),
             Disruption::DrainNode(_) => (replicas, true, Duration::ZERO),
         };
+        // A pool waits for a match to end, and for the last one that it let in meanwhile.
+        let extra = extra + self.match_length * if self.found.is_pool { 2 } else { 0 };
         let wave = WAVE + self.found.min_ready + if in_turn { drain } else { Duration::ZERO };
         (START_UP + drain + extra).saturating_add(wave.saturating_mul(pods))
     }
@@ -140,15 +161,30 @@ impl Target {
     /// The commands that undo what the run may change, as far as that is known before it begins.
     pub(super) fn undo_commands(&self) -> Vec<String> {
         let mut changes = Vec::from_iter(self.crew.as_ref().map(Crew::removal));
+        let mut rollouts = 0;
         for step in &self.steps {
-            let change = match step {
-                Disruption::Scale(_) => Some(Change::Replicas(self.found.replicas)),
-                Disruption::Rollout(rollout) if rollout.image.is_some() => {
-                    self.image().map(Change::Image)
+            let undo = match step {
+                Disruption::Scale(_) => {
+                    let release = self.autoscaler.as_ref().map(Autoscaler::release);
+                    release
+                        .into_iter()
+                        .chain([Change::Replicas(self.found.replicas)])
+                        .collect()
                 }
-                _ => None,
+                Disruption::Rollout(rollout) if self.found.is_pool => {
+                    rollouts += 1;
+                    self.undo_pool_rollout(rollouts, rollout.image.is_some())
+                }
+                Disruption::Rollout(rollout) if rollout.image.is_some() => {
+                    Vec::from_iter(self.image().map(Change::Image))
+                }
+                _ => Vec::new(),
             };
-            changes.extend(change.filter(|change| !changes.contains(change)));
+            for change in undo {
+                if !changes.contains(&change) {
+                    changes.push(change);
+                }
+            }
         }
         changes.iter().map(|change| change.command(self)).collect()
     }
@@ -166,6 +202,28 @@ impl Target {
         )
     }
 
+    /// What a step would do, and how it is undone, where an autoscaler or builds make that differ.
+    fn describe_on_platform(&self, step: &Disruption) -> Option<(String, Option<String>)> {
+        let replicas = self.found.replicas;
+        let (line, back) = match (step, &self.autoscaler) {
+            (Disruption::Scale(to), Some(owner)) => (
+                format!("pin {owner} at {to}"),
+                format!("put {owner} back in charge"),
+            ),
+            (Disruption::Rollout(_), _) if self.has_builds() => (
+                "create a new build, allocate from that, and set the old one's standingBy to 0"
+                    .to_owned(),
+                format!("delete the new builds, and set standingBy back to {replicas}"),
+            ),
+            _ => return None,
+        };
+        Some((line, Some(back)))
+    }
+
+    pub(super) fn has_builds(&self) -> bool {
+        (self.workload.kind.platform()).is_some_and(|platform| platform.has_builds())
+    }
+
     /// What a run would do to the cluster.
     pub fn describe(&self) -> String {
         let mut text = format!(
@@ -179,11 +237,18 @@ impl Target {
             Some(crew) => crew.describe(),
             None => "run the players on this machine".to_owned(),
         });
+        if self.allocation.is_some() {
+            would("allocate one of its servers for each match".to_owned());
+        }
         let mut kept = Vec::new();
         let mut restored =
             Vec::from_iter(self.crew.as_ref().map(|_| "delete the workers".to_owned()));
         for step in &self.steps {
             let (line, afterwards) = match step {
+                _ if let Some(told) = self.describe_on_platform(step) => told,
+                Disruption::AwaitScaleIn => {
+                    ("wait for its autoscaler to scale it in".to_owned(), None)
+                }
                 Disruption::Rollout(scenario::Rollout {
                     image: Some(image), ..
                 }) => {
@@ -279,6 +344,16 @@ fn needs(workload: &Workload, steps: &[Disruption], crew: Option<&Crew>) -> Need
         "ask a stopping pod whether it drains",
     );
     for step in steps {
+        if matches!(step, Disruption::Scale(_) | Disruption::AwaitScaleIn) {
+            let purpose = "see whether an autoscaler owns the workload";
+            needs.add(
+                &["list"],
+                "horizontalpodautoscalers.autoscaling",
+                here,
+                None,
+                purpose,
+            );
+        }
         match step {
             Disruption::Rollout(_) => needs.add(&["patch"], &resource, here, name, "roll it"),
             Disruption::Scale(_) => {
@@ -294,7 +369,7 @@ fn needs(workload: &Workload, steps: &[Disruption], crew: Option<&Crew>) -> Need
             Disruption::Evict(_) | Disruption::DrainNode(_) => {
                 needs.add(&["create"], "pods/eviction", here, None, "evict pods");
             }
-            Disruption::Exec(_) => {}
+            Disruption::Exec(_) | Disruption::AwaitScaleIn => {}
         }
         if let Disruption::DrainNode(nodes) = step {
             let node = match nodes {

@@ -69,6 +69,12 @@ impl View {
                 None => slow.push(format!("{} is starting", pod.name)),
             }
         }
+        if self.shape.is_pool {
+            return troubled
+                .into_iter()
+                .chain(self.shape.unfinished.clone())
+                .collect();
+        }
         let stopping = self.tracker.pods().filter_map(|pod| {
             let (_, grace) = pod.stopping?;
             Some(match pod.running {

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodTemplateSpec};
-use kube::api::{Api, ApiResource, DynamicObject};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 
 use super::api::{Connection, once};
 use super::apps;
+use super::pool::{self, Platform};
 use crate::fleet::Error;
 use crate::scenario;
 
@@ -21,10 +22,30 @@ pub trait Kind: Send + Sync {
 
     /// Whether a pod is replaced only after the one before it has gone.
     fn drains_in_turn(&self) -> bool;
+
+    /// The platform that allocates its pods, if one does.
+    fn platform(&self) -> Option<&'static dyn Platform> {
+        None
+    }
+}
+
+/// A resource of which we read only a few fields.
+pub fn custom(group: &str, version: &str, kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+}
+
+/// A resource as RBAC and kubectl spell it, such as `deployments.apps`.
+pub fn rbac_name(resource: &ApiResource) -> String {
+    format!("{}.{}", resource.plural, resource.group)
 }
 
 /// Every kind that a scenario may name, with the short name that kubectl has for it.
-const KINDS: &[(&dyn Kind, &str)] = &[(&apps::Deployments, "deploy"), (&apps::StatefulSets, "sts")];
+const KINDS: &[(&dyn Kind, &str)] = &[
+    (&apps::Deployments, "deploy"),
+    (&apps::StatefulSets, "sts"),
+    (&pool::Fleets, "flt"),
+    (&pool::Builds, "gsb"),
+];
 
 /// What a workload is asked to be, and how far its controller has got.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +61,8 @@ pub struct Shape {
     pub unfinished: Option<String>,
     /// Why a change to the template would not replace every pod.
     pub cannot_roll: Option<&'static str>,
+    /// Whether its pods come and go in the ordinary course of play.
+    pub is_pool: bool,
 }
 
 impl Shape {
@@ -84,8 +107,8 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn named(section: &scenario::Kubernetes, connection: &Connection) -> Result<Self, Error> {
-        let (word, name) = section.kind_and_name().unwrap_or_default();
+    pub fn kind_named(section: &scenario::Kubernetes) -> Result<&'static dyn Kind, Error> {
+        let (word, _) = section.kind_and_name().unwrap_or_default();
         let word = word.split('.').next().unwrap_or_default();
         let singular = |kind: &dyn Kind| kind.resource().kind.to_lowercase();
         let (kind, _) = *(KINDS.iter())
@@ -97,6 +120,12 @@ impl Workload {
                     kinds.collect::<Vec<_>>().join(", ")
                 )
             })?;
+        Ok(kind)
+    }
+
+    pub fn named(section: &scenario::Kubernetes, connection: &Connection) -> Result<Self, Error> {
+        let kind = Self::kind_named(section)?;
+        let (_, name) = section.kind_and_name().unwrap_or_default();
         let client = connection.client.clone();
         Ok(Self {
             kind,
@@ -106,16 +135,13 @@ impl Workload {
         })
     }
 
-    /// Its resource as RBAC and kubectl spell it, such as `deployments.apps`.
     pub fn resource(&self) -> String {
-        let ApiResource { plural, group, .. } = self.kind.resource();
-        format!("{plural}.{group}")
+        rbac_name(&self.kind.resource())
     }
 
-    pub async fn read(&self) -> Result<Shape, Error> {
-        let object = (once(self.api.get(&self.name)).await)
-            .map_err(|why| format!("cannot read {self} in namespace {}: {why}", self.namespace))?;
-        self.kind.shape(&object)
+    pub async fn read(&self) -> Result<DynamicObject, Error> {
+        Ok((once(self.api.get(&self.name)).await)
+            .map_err(|why| format!("cannot read {self} in namespace {}: {why}", self.namespace))?)
     }
 }
 

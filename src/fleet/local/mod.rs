@@ -234,6 +234,7 @@ impl LocalFleet {
             Disruption::Kill(count) => self.remove(*count, StoppedBy::Kill),
             Disruption::Evict(count) => self.remove(*count, StoppedBy::Eviction),
             Disruption::Exec(command) => exec::run(command, self.exec_env(), &self.exec).await?,
+            Disruption::AwaitScaleIn => return Err("the local fleet has no autoscaler".into()),
             Disruption::DrainNode(_) => return Err("the local fleet has no nodes".into()),
         }
         // Pods that another step or an autoscaler stops later are not this step's to wait for.

@@ -1,0 +1,248 @@
+//! Agones: Fleets, their GameServers, and GameServerAllocation.
+
+use http::{Request, StatusCode};
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use kube::ResourceExt;
+use kube::api::{ApiResource, DynamicObject};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::roster::{Server, Set, State};
+use super::{Granted, Order, Platform, Watched, thundernetes};
+use crate::fleet::Error;
+use crate::fleet::kubernetes::access::Needs;
+use crate::fleet::kubernetes::workload::{Kind, Shape, custom};
+use crate::protocol::Session;
+use crate::scenario::Allocation;
+
+pub struct Fleets;
+
+const FLEET_LABEL: &str = "agones.dev/fleet";
+
+/// Kubernetes cuts a generated name at 63 characters, and a pod's name has two suffixes of 6.
+const LONGEST_NAME: usize = 51;
+
+fn of_fleet(kind: &str, fleet: &str) -> Watched {
+    (
+        custom("agones.dev", "v1", kind),
+        format!("{FLEET_LABEL}={fleet}"),
+    )
+}
+
+/// The spec that the Fleet gives each GameServer.
+fn server_spec(fleet: &DynamicObject) -> &Value {
+    &fleet.data["spec"]["template"]["spec"]
+}
+
+/// Sets the Fleet's containers to those that it was found with, and the game's image if one is given. A merge
+/// patch replaces a list whole, and a custom resource takes no strategic one.
+pub fn containers_patch(fleet: &DynamicObject, game: &str, image: Option<&str>) -> Value {
+    let mut containers = server_spec(fleet)["template"]["spec"]["containers"].clone();
+    thundernetes::set_image(&mut containers, game, image);
+    json!({"spec": {"template": {"spec": {"template": {"spec": {"containers": containers}}}}}})
+}
+
+/// Any change to the template starts a new GameServerSet.
+pub fn rollout_patch(fleet: &DynamicObject, game: &str, image: Option<&str>) -> Value {
+    let mut patch = image.map_or(Value::Null, |_| containers_patch(fleet, game, image));
+    let now = jiff::Timestamp::now().to_string();
+    patch["spec"]["template"]["metadata"] =
+        json!({"annotations": {"kubectl.kubernetes.io/restartedAt": now}});
+    patch
+}
+
+impl Kind for Fleets {
+    fn resource(&self) -> ApiResource {
+        custom("agones.dev", "v1", "Fleet")
+    }
+
+    fn shape(&self, fleet: &DynamicObject) -> Result<Shape, Error> {
+        if fleet.name_any().len() > LONGEST_NAME {
+            return Err(format!(
+                "the pods of a Fleet cannot be told by their names if its own is over {LONGEST_NAME} characters"
+            )
+            .into());
+        }
+        let spec = server_spec(fleet);
+        let mut template = PodTemplateSpec::deserialize(&spec["template"])?;
+        if let Some(game) = spec["container"].as_str().filter(|name| !name.is_empty()) {
+            let annotations = template
+                .metadata
+                .get_or_insert_default()
+                .annotations
+                .get_or_insert_default();
+            annotations.insert(
+                "kubectl.kubernetes.io/default-container".to_owned(),
+                game.to_owned(),
+            );
+        }
+        Ok(Shape {
+            selector: "agones.dev/role=gameserver".to_owned(),
+            replicas: fleet.data["spec"]["replicas"].as_u64().unwrap_or(0) as u32,
+            template,
+            generation: fleet.metadata.generation.unwrap_or_default(),
+            is_pool: true,
+            ..Shape::default()
+        })
+    }
+
+    /// A pod has no label of its Fleet or set, but is named `FLEET-SET-SERVER`.
+    fn revision(&self, fleet: &str, pod: &Pod) -> Option<String> {
+        let name = pod.name_any();
+        let (set, server) = name
+            .strip_prefix(fleet)?
+            .strip_prefix('-')?
+            .split_once('-')?;
+        (set.len() == 5 && server.len() == 5).then(|| set.to_owned())
+    }
+
+    fn drains_in_turn(&self) -> bool {
+        false
+    }
+
+    fn platform(&self) -> Option<&'static dyn Platform> {
+        Some(&Self)
+    }
+}
+
+impl Platform for Fleets {
+    fn servers(&self, fleet: &str) -> Watched {
+        of_fleet("GameServer", fleet)
+    }
+
+    fn sets(&self, fleet: &str) -> Watched {
+        of_fleet("GameServerSet", fleet)
+    }
+
+    fn details(&self) -> Option<Watched> {
+        None
+    }
+
+    fn server(&self, _: &str, server: &DynamicObject) -> Option<Server> {
+        let state = match server.data["status"]["state"].as_str() {
+            _ if server.metadata.deletion_timestamp.is_some() => State::Leaving,
+            Some("Shutdown" | "Unhealthy" | "Error") => State::Leaving,
+            Some("Allocated") => State::Busy,
+            Some("Ready" | "Reserved") => State::Idle,
+            _ => State::Starting,
+        };
+        let set = server.labels().get("agones.dev/gameserverset")?.clone();
+        Some(Server {
+            set,
+            state,
+            session: None,
+        })
+    }
+
+    fn set(&self, _: &str, set: &DynamicObject) -> Option<Set> {
+        Some(Set::of(set, set.name_any(), "replicas"))
+    }
+
+    fn has_builds(&self) -> bool {
+        false
+    }
+
+    fn cannot_allocate(&self, how: &Allocation, fleet: &DynamicObject) -> Option<String> {
+        let spec = server_spec(fleet);
+        // Agones would allocate all the same, and put every match on one server.
+        for (key, plural, name) in [
+            ("counter", "counters", &how.counter),
+            ("list", "lists", &how.list),
+        ] {
+            if let Some(name) = name.as_ref().filter(|&name| spec[plural][name].is_null()) {
+                return Some(format!(
+                    "allocation.{key} is {name:?}, which the Fleet's template does not declare"
+                ));
+            }
+        }
+        let has_port = |port: &&String| {
+            (spec["ports"].as_array().into_iter().flatten()).any(|it| it["name"] == **port)
+        };
+        let missing = how.port.as_ref().filter(|port| !has_port(port));
+        missing.map(|port| {
+            format!("allocation.port is {port:?}, which the Fleet's template does not name")
+        })
+    }
+
+    fn add_allocation_needs(&self, needs: &mut Needs, namespace: &str) {
+        let resource = "gameserverallocations.allocation.agones.dev";
+        needs.add(&["create"], resource, Some(namespace), None, "seat players");
+    }
+
+    fn order(&self, order: &Order) -> Result<Request<Vec<u8>>, http::Error> {
+        let Order {
+            session,
+            how,
+            workload,
+            ..
+        } = order;
+        let described = json!(session).to_string();
+        let mut ready =
+            json!({"gameServerState": "Ready", "matchLabels": {FLEET_LABEL: workload.name_any()}});
+        let mut spec = json!({"metadata": {"annotations": {Session::ANNOTATION: described}}});
+        for (label, value) in &how.labels {
+            ready["matchLabels"][label] = json!(value.0);
+        }
+        if let Some(counter) = &how.counter {
+            ready["counters"][counter] = json!({"minAvailable": 1});
+            spec["counters"][counter] = json!({"action": "Increment", "amount": 1});
+        }
+        if let Some(list) = &how.list {
+            ready["lists"][list] = json!({"minAvailable": session.players.len()});
+            spec["lists"][list] = json!({"addValues": session.players});
+        }
+        if !server_spec(workload)["lists"][Session::LIST].is_null() {
+            ready["lists"][Session::LIST] = json!({"minAvailable": 1});
+            spec["lists"][Session::LIST] = json!({"addValues": [described]});
+        }
+        // A server that is in use and has room comes before a fresh one.
+        let mut in_use = ready.clone();
+        in_use["gameServerState"] = json!("Allocated");
+        let holds_many = how.counter.is_some() || how.list.is_some();
+        spec["selectors"] = if holds_many {
+            json!([in_use, ready])
+        } else {
+            json!([ready])
+        };
+        let body = json!({"apiVersion": "allocation.agones.dev/v1", "kind": "GameServerAllocation", "spec": spec});
+        let namespace = workload.namespace().unwrap_or_default();
+        let path =
+            format!("/apis/allocation.agones.dev/v1/namespaces/{namespace}/gameserverallocations");
+        Request::post(path)
+            .header(http::header::ACCEPT, "application/json")
+            .body(body.to_string().into())
+    }
+
+    fn read_answer(
+        &self,
+        how: &Allocation,
+        code: StatusCode,
+        body: &[u8],
+    ) -> Result<Granted, String> {
+        let answer: Value = serde_json::from_slice(body).unwrap_or_default();
+        if !code.is_success() {
+            let message = answer["message"].as_str().unwrap_or_default();
+            return Err(format!(
+                "allocation failed: HTTP {} {message}",
+                code.as_u16()
+            ));
+        }
+        // The status code is 201 even when nothing was allocated.
+        let status = &answer["status"];
+        match status["state"].as_str() {
+            Some("Allocated") => {}
+            Some(state) => return Err(format!("allocation: {state}")),
+            None => return Err("allocation failed: the answer has no state".to_owned()),
+        }
+        let mut ports = status["ports"].as_array().into_iter().flatten();
+        let port = ports.find(|port| how.port.as_ref().is_none_or(|name| port["name"] == **name));
+        let granted = || {
+            Some(Granted {
+                server: Some(status["gameServerName"].as_str()?.into()),
+                host: status["address"].as_str()?.to_owned(),
+                port: port?["port"].as_u64()?.try_into().ok()?,
+            })
+        };
+        granted().ok_or_else(|| "allocation failed: the server has no address and port".to_owned())
+    }
+}

@@ -1,0 +1,175 @@
+//! A platform's servers and sets as last seen, and what their changes mean for a history. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::api::DynamicObject;
+
+use crate::history::{PodEvent, PodName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Starting,
+    /// Ready to be allocated.
+    Idle,
+    /// In use, and so spared by rollouts and scale-ins.
+    Busy,
+    Leaving,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    pub set: String,
+    pub state: State,
+    /// The id of the allocation that it serves, where the platform keeps that.
+    pub session: Option<String>,
+}
+
+/// Servers of one version: a GameServerSet, or a GameServerBuild.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Set {
+    pub id: String,
+    pub size: u32,
+    /// Orders the sets of a workload by age.
+    pub created: Option<jiff::Timestamp>,
+}
+
+impl Set {
+    /// `size` names the field of the object's spec that holds it.
+    pub fn of(object: &DynamicObject, id: String, size: &str) -> Self {
+        Self {
+            id,
+            size: object.data["spec"][size].as_u64().unwrap_or(0) as u32,
+            created: (object.metadata.creation_timestamp.as_ref()).map(|time| time.0),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Roster {
+    servers: BTreeMap<PodName, Server>,
+    sets: BTreeMap<String, Set>,
+    /// The sets that a newer one has superseded.
+    replaced: BTreeSet<String>,
+    /// The build that allocations name, where there are builds.
+    pub build: String,
+    /// How often a set has been shrunk or replaced.
+    pub disturbances: u64,
+}
+
+type Events = Vec<(PodName, PodEvent)>;
+
+impl Roster {
+    pub fn new(build: &str) -> Self {
+        let build = build.to_owned();
+        Self {
+            build,
+            ..Self::default()
+        }
+    }
+
+    pub fn handle_server(&mut self, name: &str, server: Option<Server>) -> Events {
+        let was_busy = self.is_busy(name);
+        let Some(server) = server else {
+            self.servers.remove(name);
+            return Vec::new();
+        };
+        let is_busy = server.state == State::Busy;
+        let mut changes =
+            Vec::from_iter((is_busy != was_busy).then_some(PodEvent::Allocated(is_busy)));
+        if is_busy && !was_busy && self.replaced.contains(&server.set) {
+            changes.push(PodEvent::Outgoing { replaced: true });
+        }
+        self.servers.insert(name.into(), server);
+        changes
+            .into_iter()
+            .map(|change| (name.into(), change))
+            .collect()
+    }
+
+    pub fn handle_set(&mut self, name: &str, set: Option<Set>) -> Events {
+        let Some(set) = set else {
+            self.sets.remove(name);
+            self.replaced.remove(name);
+            return Vec::new();
+        };
+        let (size, created) = (set.size, set.created);
+        match self.sets.insert(name.to_owned(), set) {
+            Some(before) if size < before.size && !self.replaced.contains(name) => {
+                self.disturb(name, false)
+            }
+            Some(_) => Vec::new(),
+            None => {
+                let newest = self.sets.values().map(|set| set.created).max().flatten();
+                let is_old = |other: &&String| {
+                    if created == newest {
+                        *other != name
+                    } else {
+                        *other == name
+                    }
+                };
+                let old: Vec<String> = self.sets.keys().filter(is_old).cloned().collect();
+                let mut events = Vec::new();
+                for set in old {
+                    if self.replaced.insert(set.clone()) {
+                        events.extend(self.disturb(&set, true));
+                    }
+                }
+                events
+            }
+        }
+    }
+
+    fn disturb(&mut self, set: &str, replaced: bool) -> Events {
+        self.disturbances += 1;
+        let busy = self.named(|server| server.set == set && server.state == State::Busy);
+        busy.map(|name| (name.clone(), PodEvent::Outgoing { replaced }))
+            .collect()
+    }
+
+    pub fn named(&self, wanted: impl Fn(&Server) -> bool) -> impl Iterator<Item = &PodName> {
+        (self.servers.iter()).filter_map(move |(name, server)| wanted(server).then_some(name))
+    }
+
+    pub fn knows(&self, server: &str) -> bool {
+        self.servers.contains_key(server)
+    }
+
+    pub fn state(&self, server: &str) -> Option<State> {
+        Some(self.servers.get(server)?.state)
+    }
+
+    pub fn is_busy(&self, server: &str) -> bool {
+        self.state(server) == Some(State::Busy)
+    }
+
+    pub fn current(&self) -> Option<(&String, &Set)> {
+        self.sets.get_key_value(&self.build)
+    }
+
+    pub fn is_old(&self, set: &str) -> bool {
+        self.replaced.contains(set) || self.sets.get(set).is_none_or(|set| set.size == 0)
+    }
+
+    /// What is left of the old sets, if anything. A platform without builds deletes an old set once it is empty.
+    pub fn old_remains(&self, has_builds: bool) -> Option<String> {
+        let old =
+            |state| self.named(move |server| self.is_old(&server.set) && server.state == state);
+        let busy: Vec<&str> = old(State::Busy).map(PodName::as_str).collect();
+        if let Some(first) = busy.first() {
+            return Some(format!(
+                "{} of the old version's servers are still allocated, such as {first}; the platform waits for \
+                 ever for a server to shut itself down",
+                busy.len()
+            ));
+        }
+        match self.named(|server| self.is_old(&server.set)).count() {
+            0 if has_builds => None,
+            0 => {
+                (self.replaced.first()).map(|set| format!("the old set {set} has not been deleted"))
+            }
+            left => Some(format!(
+                "{left} of the old version's servers have not been removed"
+            )),
+        }
+    }
+}

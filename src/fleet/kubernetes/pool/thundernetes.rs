@@ -1,0 +1,231 @@
+//! Thundernetes: GameServerBuilds, their GameServers and details, and the allocation API.
+
+use http::{Request, StatusCode};
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use kube::ResourceExt;
+use kube::api::{ApiResource, DynamicObject};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::roster::{Server, Set, State};
+use super::{Granted, Order, Platform, Watched};
+use crate::fleet::Error;
+use crate::fleet::kubernetes::access::Needs;
+use crate::fleet::kubernetes::workload::{Kind, Shape, custom};
+use crate::history::PodEvent;
+use crate::protocol::Session;
+use crate::scenario::Allocation;
+
+pub struct Builds;
+
+/// A build that a rollout makes is named after the workload, with this and a number.
+pub const OURS: &str = "-drainproof-";
+
+const BUILD_LABEL: &str = "BuildName";
+
+/// The allocation API, which is reached through the API server's proxy.
+const SYSTEM_NAMESPACE: &str = "thundernetes-system";
+const SERVICE: &str = "thundernetes-controller-manager:5000";
+
+fn resource(kind: &str) -> ApiResource {
+    custom("mps.playfab.com", "v1alpha1", kind)
+}
+
+fn is_of(workload: &str, build: &str) -> bool {
+    (build.strip_prefix(workload)).is_some_and(|rest| rest.is_empty() || rest.starts_with(OURS))
+}
+
+/// Of version 4, which is the only one that the API takes.
+pub fn uuid() -> String {
+    let random = rand::random::<u128>() & !(0xf << 76 | 0x3 << 62);
+    let hex = format!("{:032x}", random | 0x4 << 76 | 0x2 << 62);
+    [
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..],
+    ]
+    .join("-")
+}
+
+pub fn set_image(containers: &mut Value, game: &str, image: Option<&str>) {
+    let mut containers = containers.as_array_mut().into_iter().flatten();
+    if let (Some(container), Some(image)) = (containers.find(|it| it["name"] == game), image) {
+        container["image"] = json!(image);
+    }
+}
+
+/// A copy of `build` under a new name and id.
+pub fn successor(
+    build: &DynamicObject,
+    name: &str,
+    game: &str,
+    image: Option<&str>,
+) -> DynamicObject {
+    let mut spec = build.data["spec"].clone();
+    spec["buildID"] = json!(uuid());
+    set_image(&mut spec["template"]["spec"]["containers"], game, image);
+    DynamicObject::new(name, &Builds.resource()).data(json!({"spec": spec}))
+}
+
+/// What a GameServerDetail says.
+pub fn players(detail: &DynamicObject) -> PodEvent {
+    let spec = &detail.data["spec"];
+    PodEvent::Players {
+        count: spec["connectedPlayersCount"].as_u64().unwrap_or(0),
+        ids: Vec::deserialize(&spec["connectedPlayers"]).unwrap_or_default(),
+    }
+}
+
+impl Kind for Builds {
+    fn resource(&self) -> ApiResource {
+        resource("GameServerBuild")
+    }
+
+    fn shape(&self, build: &DynamicObject) -> Result<Shape, Error> {
+        let spec = &build.data["spec"];
+        let has_stopped = build.data["status"]["health"] == "Unhealthy";
+        Ok(Shape {
+            selector: BUILD_LABEL.to_owned(),
+            replicas: spec["standingBy"].as_u64().unwrap_or(0) as u32,
+            template: PodTemplateSpec::deserialize(&spec["template"])?,
+            generation: build.metadata.generation.unwrap_or_default(),
+            unfinished: has_stopped
+                .then(|| "the build is Unhealthy after too many crashes".to_owned()),
+            is_pool: true,
+            ..Shape::default()
+        })
+    }
+
+    fn revision(&self, workload: &str, pod: &Pod) -> Option<String> {
+        pod.labels()
+            .get(BUILD_LABEL)
+            .filter(|build| is_of(workload, build))
+            .cloned()
+    }
+
+    fn drains_in_turn(&self) -> bool {
+        false
+    }
+
+    fn platform(&self) -> Option<&'static dyn Platform> {
+        Some(&Self)
+    }
+}
+
+impl Platform for Builds {
+    fn servers(&self, _: &str) -> Watched {
+        (resource("GameServer"), BUILD_LABEL.to_owned())
+    }
+
+    fn sets(&self, _: &str) -> Watched {
+        (self.resource(), String::new())
+    }
+
+    fn details(&self) -> Option<Watched> {
+        Some((resource("GameServerDetail"), String::new()))
+    }
+
+    fn server(&self, workload: &str, server: &DynamicObject) -> Option<Server> {
+        let set = server
+            .labels()
+            .get(BUILD_LABEL)
+            .filter(|build| is_of(workload, build))?
+            .clone();
+        let status = &server.data["status"];
+        let state = match status["state"].as_str() {
+            _ if server.metadata.deletion_timestamp.is_some() => State::Leaving,
+            Some("GameCompleted" | "Crashed") => State::Leaving,
+            Some("Active") => State::Busy,
+            Some("StandingBy") => State::Idle,
+            _ => State::Starting,
+        };
+        let session = status["sessionID"].as_str().map(str::to_owned);
+        Some(Server {
+            set,
+            state,
+            session,
+        })
+    }
+
+    fn set(&self, workload: &str, build: &DynamicObject) -> Option<Set> {
+        let id = build.data["spec"]["buildID"].as_str()?.to_owned();
+        is_of(workload, &build.name_any()).then(|| Set::of(build, id, "standingBy"))
+    }
+
+    fn has_builds(&self) -> bool {
+        true
+    }
+
+    fn cannot_allocate(&self, how: &Allocation, build: &DynamicObject) -> Option<String> {
+        if how.counter.is_some() || how.list.is_some() || !how.labels.is_empty() {
+            return Some("allocation.counter, list and labels are for Agones".to_owned());
+        }
+        let exposed = build.data["spec"]["portsToExpose"].as_array()?;
+        let is_exposed = |port: &String| exposed.iter().any(|it| it.as_u64() == port.parse().ok());
+        let missing = how.port.as_ref().filter(|port| !is_exposed(port));
+        missing.map(|port| {
+            format!("allocation.port is {port:?}, which is not among the build's portsToExpose")
+        })
+    }
+
+    fn add_allocation_needs(&self, needs: &mut Needs, _: &str) {
+        needs.add(
+            &["create"],
+            "services/proxy",
+            Some(SYSTEM_NAMESPACE),
+            Some(SERVICE),
+            "seat players",
+        );
+    }
+
+    fn order(&self, order: &Order) -> Result<Request<Vec<u8>>, http::Error> {
+        let session = order.session;
+        let cookie = Session {
+            players: Vec::new(),
+            ..session.clone()
+        };
+        let body = json!({
+            "buildID": order.build_id,
+            "sessionID": session.match_id,
+            "sessionCookie": json!(cookie).to_string(),
+            "initialPlayers": session.players,
+        });
+        let path = format!(
+            "/api/v1/namespaces/{SYSTEM_NAMESPACE}/services/{SERVICE}/proxy/api/v1/allocate"
+        );
+        Request::post(path).body(body.to_string().into())
+    }
+
+    fn read_answer(
+        &self,
+        how: &Allocation,
+        code: StatusCode,
+        body: &[u8],
+    ) -> Result<Granted, String> {
+        match code.as_u16() {
+            200 => {}
+            429 => return Err("allocation: no server is standing by".to_owned()),
+            code => {
+                let text: String = String::from_utf8_lossy(body).chars().take(200).collect();
+                return Err(format!("allocation failed: HTTP {code} {}", text.trim()));
+            }
+        }
+        let answer: Value = serde_json::from_slice(body).unwrap_or_default();
+        let granted = || {
+            let mut pairs = answer["Ports"]
+                .as_str()?
+                .split(',')
+                .filter_map(|pair| pair.split_once(':'));
+            let (_, port) =
+                pairs.find(|(inner, _)| how.port.as_ref().is_none_or(|port| port == inner))?;
+            Some(Granted {
+                server: None,
+                host: answer["IPV4Address"].as_str()?.to_owned(),
+                port: port.parse().ok()?,
+            })
+        };
+        granted().ok_or_else(|| "allocation failed: the server has no address and port".to_owned())
+    }
+}
