@@ -119,6 +119,11 @@ impl<'a> Inquest<'a> {
         };
         let gone_by = |time: Time| life.filter(|life| life.end() <= time);
         let dead = gone_by(at + slack);
+        let cut_off =
+            game.started.is_some() && game.results == 0 && matches!(end, SeatEnd::Disconnected(_));
+        if cut_off && life.is_some_and(|life| super::platform::left_early(life, at)) {
+            return Cause::ExitedEarly;
+        }
         if dead.is_some_and(crashed) {
             return Cause::Crashed;
         }

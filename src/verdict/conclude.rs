@@ -65,6 +65,7 @@ pub fn judgement(mut evidence: Evidence) -> Judgement {
         rtt_ms: (&measures.total.rtt).into(),
         time_to_match_ms: (&measures.total.time_to_match).into(),
         connect_ms: (&measures.total.connect).into(),
+        allocation_ms: (&evidence.setting.allocations).into(),
         generator: expect::generator(evidence, &expectations),
         expectations,
         uptime_percent: measures.uptime_percent(),
@@ -74,7 +75,7 @@ pub fn judgement(mut evidence: Evidence) -> Judgement {
             gap_ms: (&measures.reconnect_gaps).into(),
         },
         pods: pods(evidence, &lost),
-        decisions: evidence.setting.decisions.clone(),
+        decisions: evidence.setting.timed_decisions(),
         scenario: plan.scenario.clone(),
         timeline: measures.timeline(),
         rtt: measures.total.rtt.clone(),
@@ -94,7 +95,11 @@ pub fn judgement(mut evidence: Evidence) -> Judgement {
 fn matches(evidence: &Evidence, lost: &[Case], unknown: &[Case]) -> Matches {
     let [lost, unknown] = [lost, unknown].map(|all| all.iter().map(|case| case.game.count).sum());
     let estimated: f64 = evidence.loads.iter().map(|l| l.exposed_share.0).sum();
-    let exposed: u64 = evidence.loads.iter().map(|load| load.exposed).sum();
+    let exposed: u64 = evidence
+        .loads
+        .iter()
+        .map(|l| l.exposed + l.exposed_spared)
+        .sum();
     Matches {
         total: evidence.total,
         completed: evidence.total - lost - unknown,
@@ -169,7 +174,7 @@ fn pod(life: &Life, load: &Load) -> PodReport {
         gone_s: life.ended.map(Time::seconds),
         exit_code: life.code(),
         matches: load.matches,
-        exposed: load.exposed + load.exposed_share.0.round() as u64,
+        exposed: load.exposed + load.exposed_spared + load.exposed_share.0.round() as u64,
         lost: 0,
         live: live.collect(),
         live_from_s: first.unwrap_or_default(),
@@ -250,7 +255,14 @@ fn never_seated(evidence: &Evidence, players: Players) -> Option<String> {
 }
 
 fn only_luck(evidence: &Evidence) -> Option<String> {
-    let stops = evidence.setting.pods.lives.iter().filter_map(|l| l.stop);
+    // A platform that allocates servers stops only empty ones, unless something else makes it.
+    let lives = &evidence.setting.pods.lives;
+    let spares = lives.iter().any(|life| life.tenure.was_allocated());
+    let at_risk = lives
+        .iter()
+        .zip(&evidence.loads)
+        .filter(|(_, load)| !spares || load.exposed > 0);
+    let stops = at_risk.filter_map(|(life, _)| life.stop);
     let grace = stops
         .filter(|stop| stop.is_drain())
         .map(|s| s.grace)

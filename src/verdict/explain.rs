@@ -105,6 +105,13 @@ impl Group<'_> {
                 );
                 (what, "repair the hook, and drain on SIGTERM too")
             }
+            Cause::ExitedEarly if super::platform::left_early(self.life, self.first.over()) => (
+                format!(
+                    "{pod} left by itself when its set was replaced or shrunk, with {matches} live; \
+                     players saw: {seen}"
+                ),
+                "the platform waits for as long as it takes: finish every match before shutting down",
+            ),
             Cause::ExitedEarly => (
                 format!(
                     "{pod} exited {after}{}, with {matches} live; players saw: {seen}",

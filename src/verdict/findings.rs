@@ -15,7 +15,7 @@ const THIN: f64 = 0.8;
 
 type Drain<'a> = (&'a Life, Stop, &'a Load);
 
-fn finding(kind: FindingKind, what: String, fix: impl Into<String>) -> Finding {
+pub fn finding(kind: FindingKind, what: String, fix: impl Into<String>) -> Finding {
     Finding {
         kind,
         fails: matches!(kind, FindingKind::LatePlacement | FindingKind::NoNewMatch),
@@ -40,11 +40,12 @@ pub fn all(evidence: &Evidence, lost: &[Case]) -> Vec<Finding> {
         .chain(never_ends(&harmless).filter(|_| !evidence.plan.shared))
         .chain(thin_margin(evidence, &harmless))
         .chain(routing_lag(evidence))
+        .chain(super::platform::findings(evidence))
         .chain(steps.filter_map(|step| capacity_hole(evidence, step)))
         .collect()
 }
 
-fn and_others(first: &Life, pods: usize) -> String {
+pub fn and_others(first: &Life, pods: usize) -> String {
     match pods as u64 - 1 {
         0 => first.name.to_string(),
         others => format!("{} and {}", first.name, counted(others, "other pod")),

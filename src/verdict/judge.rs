@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::ledger::{Failure, Ledger, Match};
 use super::measures::Measures;
 use super::ours::Ours;
+use super::platform::{self, Spared, Stay};
 use super::pods::{BLUR, LifeId};
 use super::sequence::Sequencer;
 use super::setting::Setting;
@@ -37,6 +38,11 @@ pub struct Load {
     pub late: (u64, Time),
     /// The change in its live matches at each second.
     pub changes: BTreeMap<u64, i64>,
+    /// Matches exposed by a platform that did not stop the pod: in all, and by step.
+    pub exposed_spared: u64,
+    pub spared: BTreeMap<Option<usize>, Spared>,
+    /// Kept only where a platform counts the pod's players.
+    pub stays: Vec<Stay>,
 }
 
 /// The lengths of the matches that completed with nothing to disturb them.
@@ -277,8 +283,17 @@ impl Evidence {
         }
     }
 
-    /// Counts a match on its pod, and says whether the pod was stopping before the match ended.
+    /// Counts a match on its pod, and says whether the pod was on its way out before the match ended.
     fn carry(&mut self, id: LifeId, game: &Match) -> bool {
+        let exposed = self.loads[id].exposed;
+        let stopping = self.carry_stop(id, game);
+        let (life, load) = (&self.setting.pods.lives[id], &mut self.loads[id]);
+        let by_stop = load.exposed > exposed;
+        platform::carry(&self.setting, life, load, game, by_stop) || stopping
+    }
+
+    /// Says whether the pod was stopping before the match ended.
+    fn carry_stop(&mut self, id: LifeId, game: &Match) -> bool {
         let (life, load) = (&self.setting.pods.lives[id], &mut self.loads[id]);
         load.matches += game.count;
         let live_until = if game.results > 0 {

@@ -46,6 +46,8 @@ pub struct Judgement {
     pub rtt_ms: Summary,
     pub time_to_match_ms: Summary,
     pub connect_ms: Summary,
+    /// How long Agones or Thundernetes took to answer a request for a server.
+    pub allocation_ms: Summary,
     pub generator: Generator,
     /// None if no player spent any time in the run.
     pub uptime_percent: Option<f64>,
@@ -182,6 +184,14 @@ pub enum FindingKind {
     ThinMargin,
     RoutingLag,
     CapacityHole,
+    /// A platform's server stayed allocated with no match.
+    StaysAllocated,
+    /// A platform gave a match to a server whose pod was terminating.
+    AllocatedWhileStopping,
+    /// A server told its platform of other players than it had.
+    PlayerDrift,
+    /// Thundernetes kept the last count of a server that had emptied.
+    StalePlayers,
 }
 
 /// One expectation, set against what was measured.
@@ -300,6 +310,8 @@ pub struct Decision {
     pub from: u32,
     pub to: u32,
     pub reason: String,
+    /// From the change of load that it answers: until its first pod was ready, or for a scale-in, until now.
+    pub reaction_s: Option<f64>,
 }
 
 /// The second that ends at `at_s`.

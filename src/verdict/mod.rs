@@ -15,6 +15,7 @@ mod judgement;
 mod ledger;
 mod measures;
 mod ours;
+mod platform;
 mod pods;
 mod sequence;
 mod setting;

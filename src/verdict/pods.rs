@@ -7,6 +7,7 @@ use smol_str::SmolStr;
 
 use super::Attribution;
 use super::ledger::Match;
+use super::platform::Tenure;
 use crate::history::{PodEvent, PodExit, PodName, StoppedBy, Time};
 
 /// A cluster dates an exit to the second, and a player sees it a moment later.
@@ -58,6 +59,7 @@ pub struct Life {
     pub exit: Option<PodExit>,
     pub ended: Option<Time>,
     pub sidecar_left: Option<(Time, String)>,
+    pub tenure: Tenure,
 }
 
 impl Life {
@@ -82,9 +84,8 @@ impl Life {
     pub fn was_told_near(&self, at: Time, within: Duration) -> bool {
         let hook_ended = self.hook_ended.as_ref().map(|(at, _)| *at);
         let told = [self.stop.map(|stop| stop.at), self.signalled, hook_ended];
-        told.iter()
-            .flatten()
-            .any(|told| told.distance(at) <= within)
+        let mut told = told.into_iter().flatten().chain(self.tenure.outgoing());
+        told.any(|told| told.distance(at) <= within)
     }
 
     fn observe(&mut self, at: Time, change: &PodEvent) {
@@ -111,7 +112,7 @@ impl Life {
                 self.sidecar_left = Some((at, container.clone()));
             }
             PodEvent::Gone => self.ended = self.ended.or(Some(at)),
-            _ => {}
+            _ => self.tenure.observe(at, change),
         }
     }
 }
@@ -159,6 +160,11 @@ impl Pods {
                 self.by_address.entry(address.clone()).or_default().push(id);
             }
         }
+    }
+
+    /// The latest life of a pod.
+    pub fn latest(&mut self, pod: &PodName) -> Option<&mut Life> {
+        self.lives.get_mut(*self.by_name.get(pod)?.last()?)
     }
 
     /// The life that a match ran in, by what its players knew.

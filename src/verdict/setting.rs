@@ -1,8 +1,8 @@
 //! What the coordinator saw of a run: its plan, steps, pods and workers.
 
 use super::Decision;
-use super::pods::Pods;
-use crate::history::{Event, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time};
+use super::pods::{BLUR, Life, Pods};
+use crate::history::{Event, Latencies, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time};
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -38,6 +38,8 @@ pub struct Setting {
     /// From when, how many players, and how many arrivals a second.
     pub(super) loads: Vec<(Time, u64, f64)>,
     pub(super) unseen: Vec<(Time, Time)>,
+    /// How long a platform took to answer a request for a server.
+    pub(super) allocations: Latencies,
 }
 
 impl Setting {
@@ -74,10 +76,55 @@ impl Setting {
                 from: *from,
                 to: *to,
                 reason: reason.clone(),
+                reaction_s: None,
             }),
+            Event::Allocation { from, pod, players } => {
+                self.allocations.record(at.since(*from));
+                if let Some(life) = pod.as_ref().and_then(|pod| self.pods.latest(pod)) {
+                    life.tenure.grant(*from, players);
+                }
+            }
             Event::FleetUnseen { from } => self.unseen.push((*from, at)),
             _ => {}
         }
+    }
+
+    /// The autoscaler's decisions. The first to follow a change of load, in its direction, has its reaction time.
+    pub(super) fn timed_decisions(&self) -> Vec<Decision> {
+        let mut decisions = self.decisions.clone();
+        let size = |(_, players, arrivals): &(Time, u64, f64)| *players as f64 + arrivals;
+        let mut before = 0.0;
+        for (index, load) in self.loads.iter().enumerate() {
+            let (rose, same) = (size(load) > before, size(load) == before);
+            before = size(load);
+            let next = self.loads.get(index + 1).map_or(Time::NEVER, |next| next.0);
+            let answers = |it: &&mut Decision| {
+                !same
+                    && (load.0.seconds()..next.seconds()).contains(&it.at_s)
+                    && (it.to > it.from) == rose
+            };
+            let Some(decision) = decisions.iter_mut().find(answers) else {
+                continue;
+            };
+            // The pod and the count are seen on separate watches, so the pod may come first.
+            let is_new = |life: &&Life| {
+                (life.pod_created + BLUR).seconds() >= decision.at_s && life.pod_created > load.0
+            };
+            let ready = self
+                .pods
+                .lives
+                .iter()
+                .filter(is_new)
+                .filter_map(|life| life.ready)
+                .min();
+            let done = if rose {
+                ready.map(Time::seconds)
+            } else {
+                Some(decision.at_s)
+            };
+            decision.reaction_s = done.map(|done| done - load.0.seconds());
+        }
+        decisions
     }
 
     /// Whether the run went to its end, and took every step on the way.

@@ -56,6 +56,8 @@ pub struct Drains {
     young_share: f64,
     longest: Option<Duration>,
     margin_s: Option<f64>,
+    /// The servers that a platform left running with exposed matches, and the most that one had to play.
+    spared: (u64, Duration),
 }
 
 impl Drains {
@@ -80,8 +82,27 @@ impl Drains {
         all
     }
 
+    /// Adds the matches that a step exposed on servers which the platform spared.
+    fn with_spared(mut self, evidence: &Evidence, step: usize) -> Self {
+        let half = evidence.lengths.typical().unwrap_or(evidence.plan.length) / 2;
+        for spared in evidence
+            .loads
+            .iter()
+            .filter_map(|load| load.spared.get(&Some(step)))
+        {
+            self.exposed += spared.matches as f64;
+            self.young |= spared.longest >= half;
+            self.spared = (self.spared.0 + 1, self.spared.1.max(spared.longest));
+        }
+        self
+    }
+
     pub fn describe(&self) -> String {
         let exposed = counted(self.exposed.round() as u64, "match");
+        if let (servers @ 1.., longest) = self.spared {
+            let (servers, longest) = (counted(servers, "allocated server"), secs(longest));
+            return format!("{exposed} exposed on {servers}, with up to {longest} still to play");
+        }
         let about = if self.young_share > 0.0 { "about " } else { "" };
         let mut text = format!("{about}{exposed} exposed on {}", counted(self.pods, "pod"));
         if let Some((longest, margin)) = self.longest.zip(self.margin_s) {
@@ -131,7 +152,8 @@ pub fn reports(evidence: &Evidence, lost: &[Case], too_many: bool) -> Vec<StepRe
         }
     }
     let report = |(index, step): (usize, &Step)| {
-        let drains = Drains::of(evidence, stopped[index].iter().copied());
+        let drains =
+            Drains::of(evidence, stopped[index].iter().copied()).with_spared(evidence, index);
         let (verdict, detail) = outcome(evidence, index, &drains, (losses[index], too_many));
         let (before, after) = evidence.measures.around(index);
         StepReport {
@@ -161,7 +183,7 @@ fn outcome(
     (lost, too_many): (u64, bool),
 ) -> (Verdict, String) {
     let step = &evidence.setting.steps[index];
-    let mut covered = match drains.pods {
+    let mut covered = match drains.pods + drains.spared.0 {
         0 => "no pod was stopped".to_owned(),
         _ => drains.describe(),
     };
@@ -183,7 +205,9 @@ fn outcome(
         _ if evidence.setting.pods.lives.is_empty() => {
             "it lost no match, but with no `fleet` nothing shows that it stopped a server".into()
         }
-        _ if drains.pods == 0 => "it stopped no pod, so no drain was tested".into(),
+        _ if drains.pods + drains.spared.0 == 0 => {
+            "it stopped no pod, so no drain was tested".into()
+        }
         _ => format!(
             "it exposed no match with half of a match still to play ({covered}); \
              add players, so that every pod has young matches"

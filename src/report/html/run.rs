@@ -254,6 +254,7 @@ fn latencies(run: &Judgement) -> Table {
     let all = [
         ("RTT", &run.rtt_ms),
         ("Time to match", &run.time_to_match_ms),
+        ("Allocation", &run.allocation_ms),
         ("Connect", &run.connect_ms),
         ("Reconnect gap", &run.reconnects.gap_ms),
         ("Generator lag", &run.generator.lag_ms),
@@ -355,13 +356,18 @@ fn lists(run: &Judgement) -> Vec<(&'static str, Table)> {
             Cell::harm(pod.lost),
         ]
     });
-    let decisions = Table::new(["At", "Replicas", "Why"], &run.decisions, |decision| {
-        [
-            time(Some(decision.at_s)),
-            Cell::figure(format!("{} → {}", decision.from, decision.to)),
-            Cell::text(plain(&decision.reason)),
-        ]
-    });
+    let decisions = Table::new(
+        ["At", "Replicas", "Reaction", "Why"],
+        &run.decisions,
+        |decision| {
+            [
+                time(Some(decision.at_s)),
+                Cell::figure(format!("{} → {}", decision.from, decision.to)),
+                time(decision.reaction_s),
+                Cell::text(plain(&decision.reason)),
+            ]
+        },
+    );
     let mut lists = vec![
         ("Lost matches", lost),
         ("Pods", pods),
