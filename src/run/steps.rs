@@ -142,7 +142,9 @@ async fn disrupt(
         };
     };
     let limit = (step.timeout).map_or_else(|| fleet.patience(disruption), |span| span.0);
-    match timeout(limit, fleet.disrupt(disruption)).await {
+    // It must outlive the deadline, for the fleet to say what it was waiting for.
+    let mut disrupting = fleet.disrupt(disruption);
+    match timeout(limit, &mut disrupting).await {
         Ok(done) => done.map(|()| None),
         Err(_) => Ok(Some(format!("after {limit:.0?}, {}", fleet.waiting_for()))),
     }

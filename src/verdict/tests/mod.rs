@@ -1,6 +1,7 @@
 //! Short written histories go in, and the judgement is checked. Times are in seconds.
 
 mod causes;
+mod platforms;
 mod properties;
 mod verdicts;
 

@@ -214,26 +214,28 @@ impl Pool {
         let mut watch = pin!(follow(api, watcher::Config::default().labels(&labels)));
         let (mut known, mut unlisted) = (BTreeSet::new(), BTreeSet::<String>::new());
         while let Some(seen) = watch.next().await {
-            let mut events = Vec::new();
-            self.roster.send_modify(|roster| match seen {
-                Seen::Init => unlisted = std::mem::take(&mut known),
-                Seen::InitDone => {
-                    for name in unlisted.difference(&known) {
-                        events.extend(handle(roster, name, None));
+            self.roster.send_modify(|roster| {
+                // Before any step can see the change, so that a step's events lie within it.
+                let mut tell = |name: &str, object| {
+                    for (pod, change) in handle(roster, name, object) {
+                        self.recorder.pod(&pod, change);
+                    }
+                };
+                match &seen {
+                    Seen::Init => unlisted = std::mem::take(&mut known),
+                    Seen::InitDone => unlisted
+                        .difference(&known)
+                        .for_each(|name| tell(name, None)),
+                    Seen::InitApply(object) | Seen::Apply(object) => {
+                        tell(&object.name_any(), Some(object));
+                        known.insert(object.name_any());
+                    }
+                    Seen::Delete(object) => {
+                        tell(&object.name_any(), None);
+                        known.remove(&object.name_any());
                     }
                 }
-                Seen::InitApply(object) | Seen::Apply(object) => {
-                    events = handle(roster, &object.name_any(), Some(&object));
-                    known.insert(object.name_any());
-                }
-                Seen::Delete(object) => {
-                    events = handle(roster, &object.name_any(), None);
-                    known.remove(&object.name_any());
-                }
             });
-            for (pod, change) in events {
-                self.recorder.pod(&pod, change);
-            }
         }
     }
 

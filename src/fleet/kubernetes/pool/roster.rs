@@ -52,8 +52,8 @@ pub struct Roster {
     replaced: BTreeSet<String>,
     /// The build that allocations name, where there are builds.
     pub build: String,
-    /// How often a set has been shrunk or replaced.
-    pub disturbances: u64,
+    shrinkings: u64,
+    replacements: u64,
 }
 
 type Events = Vec<(PodName, PodEvent)>;
@@ -120,7 +120,8 @@ impl Roster {
     }
 
     fn disturb(&mut self, set: &str, replaced: bool) -> Events {
-        self.disturbances += 1;
+        self.replacements += u64::from(replaced);
+        self.shrinkings += u64::from(!replaced);
         let busy = self.named(|server| server.set == set && server.state == State::Busy);
         busy.map(|name| (name.clone(), PodEvent::Outgoing { replaced }))
             .collect()
@@ -144,6 +145,12 @@ impl Roster {
 
     pub fn current(&self) -> Option<(&String, &Set)> {
         self.sets.get_key_value(&self.build)
+    }
+
+    /// A count that rises when a rollout begins. Agones shrinks the old set before the new one exists, which is
+    /// not yet a rollout. With builds it is all that shows of one to a build of another name.
+    pub fn rollouts(&self, has_builds: bool) -> u64 {
+        self.replacements + if has_builds { self.shrinkings } else { 0 }
     }
 
     pub fn is_old(&self, set: &str) -> bool {

@@ -100,7 +100,7 @@ impl KubernetesFleet {
                 self.leavers_gone(pool).await;
             }
             Disruption::Exec(command) => {
-                let before = pool.roster.borrow().disturbances;
+                let before = pool.roster.borrow().rollouts(pool.platform.has_builds());
                 drop(self.run_command(command).await?);
                 self.replaced(pool, before).await;
             }
@@ -188,7 +188,10 @@ impl KubernetesFleet {
     }
 
     async fn roll_pool(&self, pool: &Pool, image: Option<&str>) -> Result<(), Error> {
-        let (target, before) = (&self.target, pool.roster.borrow().disturbances);
+        let (target, before) = (
+            &self.target,
+            pool.roster.borrow().rollouts(pool.platform.has_builds()),
+        );
         if pool.platform.has_builds() {
             self.upgrade(pool, image).await?;
         } else {
@@ -202,11 +205,11 @@ impl KubernetesFleet {
         Ok(())
     }
 
-    /// Returns when a set has been disturbed since `before`, no old set is left, and the new one has a server.
+    /// Returns when a rollout has begun since the count `before`, no old set is left, and the new one has a server.
     async fn replaced(&self, pool: &Pool, before: u64) {
         let has_builds = pool.platform.has_builds();
         self.outlast(pool, |roster| {
-            if roster.disturbances == before {
+            if roster.rollouts(has_builds) == before {
                 return Some("the platform has not begun to replace any server".to_owned());
             }
             // The user's own command may have moved to a build of another name.
