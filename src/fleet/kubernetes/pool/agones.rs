@@ -222,10 +222,8 @@ impl Platform for Fleets {
         let answer: Value = serde_json::from_slice(body).unwrap_or_default();
         if !code.is_success() {
             let message = answer["message"].as_str().unwrap_or_default();
-            return Err(format!(
-                "allocation failed: HTTP {} {message}",
-                code.as_u16()
-            ));
+            let reason = format!("allocation failed: HTTP {} {message}", code.as_u16());
+            return Err(reason.trim_end().to_owned());
         }
         // The status code is 201 even when nothing was allocated.
         let status = &answer["status"];

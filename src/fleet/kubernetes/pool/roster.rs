@@ -159,6 +159,17 @@ impl Roster {
 
     /// What is left of the old sets, if anything. A platform without builds deletes an old set once it is empty.
     pub fn old_remains(&self, has_builds: bool) -> Option<String> {
+        let mut sizes =
+            (self.replaced.iter()).filter_map(|name| Some((name, self.sets.get(name)?.size)));
+        if let Some((name, size)) = sizes.find(|(_, size)| *size > 0) {
+            let count = |state| self.named(move |server| server.state == state).count();
+            return Some(format!(
+                "the old set {name} is still at {size}, and shrinks only as new servers turn ready; \
+                 {} are allocated and {} ready",
+                count(State::Busy),
+                count(State::Idle)
+            ));
+        }
         let old =
             |state| self.named(move |server| self.is_old(&server.set) && server.state == state);
         let busy: Vec<&str> = old(State::Busy).map(PodName::as_str).collect();
