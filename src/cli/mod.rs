@@ -104,7 +104,7 @@ pub fn main() -> ExitCode {
         .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("drainproof=info")))
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
-        .with_writer(std::io::stderr)
+        .with_writer(|| crate::report::progress::Log)
         .init();
     install_crypto();
     let exit = cli.command.run().unwrap_or_else(|error| {

@@ -3,10 +3,11 @@
 //! It is drawn by a thread of its own, so an output that nobody reads holds up nothing.
 
 use std::io::{IsTerminal, Write};
+use std::sync::LazyLock;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::text::{count, millis, or_dash, plain};
 use crate::verdict::Snapshot;
@@ -16,6 +17,23 @@ const REDRAW: Duration = Duration::from_millis(200);
 const LINE_EVERY: Duration = Duration::from_secs(5);
 /// How long the end of a run waits for the display to be cleared.
 const CLEARING: Duration = Duration::from_millis(500);
+
+/// What is drawn on the terminal, if anything is.
+static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Standard error, written above the display, whose next redraw would otherwise erase the text.
+pub struct Log;
+
+impl Write for Log {
+    fn write(&mut self, text: &[u8]) -> std::io::Result<usize> {
+        SCREEN.suspend(|| std::io::stderr().write_all(text))?;
+        Ok(text.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
 
 /// Shows progress until it is dropped.
 pub struct Progress {
@@ -68,7 +86,8 @@ impl Display {
         let style =
             ProgressStyle::with_template("{spinner:.cyan} {prefix:.bold} {elapsed:.dim}\n{msg}");
         let bar = match std::io::stderr().is_terminal() {
-            true => ProgressBar::new_spinner().with_style(style.expect("the template is valid")),
+            true => SCREEN
+                .add(ProgressBar::new_spinner().with_style(style.expect("the template is valid"))),
             false => ProgressBar::hidden(),
         };
         let began = Instant::now();

@@ -206,7 +206,8 @@ impl KubernetesFleet {
     }
 }
 
-/// Something that a step waits for, which `waiting_for` shows until this is dropped.
+/// Something that a step waits for, which `waiting_for` shows until it is cleared. Dropping it
+/// clears nothing, as a step that is given up must still be explained.
 struct Obstacle<'a> {
     view: &'a watch::Sender<View>,
     subject: String,
@@ -218,12 +219,9 @@ impl Obstacle<'_> {
             view.obstacles.insert(self.subject.clone(), why.to_string());
         });
     }
-}
 
-impl Drop for Obstacle<'_> {
-    fn drop(&mut self) {
-        self.view
-            .send_if_modified(|view| view.obstacles.remove(&self.subject).is_some());
+    fn clear(self) {
+        (self.view).send_if_modified(|view| view.obstacles.remove(&self.subject).is_some());
     }
 }
 

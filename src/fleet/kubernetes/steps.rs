@@ -87,7 +87,9 @@ impl KubernetesFleet {
         request: impl Fn() -> F,
     ) -> Result<T, Failure> {
         let obstacle = self.obstacle(subject);
-        insist(request, |failure| obstacle.is(failure)).await
+        let outcome = insist(request, |failure| obstacle.is(failure)).await;
+        obstacle.clear();
+        outcome
     }
 
     pub(super) async fn make(&self, change: &Change) -> Result<(), Error> {
@@ -250,6 +252,7 @@ impl KubernetesFleet {
         };
         self.until(|view| before.iter().any(|victim| is_stopping(view, victim)))
             .await;
+        obstacle.clear();
         Ok(Vec::new())
     }
 }

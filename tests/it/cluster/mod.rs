@@ -2,6 +2,7 @@
 //!
 //! They act only on the context in `CLUSTER_CONTEXT`, each in a namespace of its own.
 
+mod as_shipped;
 mod contract;
 mod outages;
 mod safety;

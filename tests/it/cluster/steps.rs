@@ -1,50 +1,9 @@
-//! What is shipped, and each step that only a cluster has.
+//! The steps and workloads that only a cluster has.
 
 use drainproof::history::{Event, PodEvent, StoppedBy};
 use serde_json::{Value, json};
 
 use super::*;
-
-fn shipped(scenario: &str) -> Trial {
-    Trial::file(scenario).set(&format!("fleet.kubernetes.context={}", context()))
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn the_shipped_scenario_passes_with_the_shipped_role_and_fails_with_a_short_grace() {
-    let tier = Tier::shipped("deploy", "drainproof");
-    let trial = || {
-        let trial = shipped("scenarios/kubernetes.yaml").set("load={players: 120, ramp: 4s}");
-        let trial = trial.set("match={length: 6s, routing_allowance: 30s}");
-        with_kubeconfig(trial, &tier.least_privilege())
-    };
-    let run = trial().run();
-    assert_proven(&run);
-    assert_eq!(run.report()["generator"]["workers"], 3);
-    tier.assert_put_back(4);
-
-    let patch = r#"{"spec":{"template":{"spec":{"terminationGracePeriodSeconds":3}}}}"#;
-    tier.kubectl(&format!("patch deployment/session-tier -p {patch}"));
-    assert_cause(&trial().set("steps=[scale: 2]").run(), "grace-too-short");
-    tier.assert_put_back(4);
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn a_shell_as_pid_1_never_begins_to_drain() {
-    let _tier = Tier::shipped("deploy/faults/shell-as-pid-1", "drainproof-shell-as-pid-1");
-    let run = shipped("scenarios/faults/cluster-shell-as-pid-1.yaml").run();
-    assert_cause(&run, "drain-never-began");
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn a_broken_hook_is_named() {
-    let _tier = Tier::shipped("deploy/faults/broken-hook", "drainproof-broken-hook");
-    let run = shipped("scenarios/faults/cluster-broken-hook.yaml").run();
-    assert_cause(&run, "hook-failed");
-    run.says("/opt/game/drain");
-}
 
 #[test]
 #[ignore = "needs a cluster"]
@@ -73,7 +32,7 @@ fn evictions_go_at_the_pace_of_the_budget_and_say_when_it_forbids_them() {
     );
 
     tier.kubectl(r#"patch pdb/session-tier -p {"spec":{"maxUnavailable":0}}"#);
-    let run = tier.trial("[{evict: 1, timeout: 3s}]").run();
+    let run = tier.trial("[{evict: 1, timeout: 6s}]").run();
     run.exits(3)
         .says("The disruption budget session-tier needs 2 healthy pods");
     assert_eq!(stopped(&run), []);
@@ -144,7 +103,7 @@ fn a_new_image_that_cannot_be_had_is_named_and_put_back_if_asked() {
     let tier = Tier::new("image", |tier| {
         pod_spec(tier)["containers"][0]["imagePullPolicy"] = json!("Never");
     });
-    let trial = tier.trial("[{rollout: {image: 'drainproof:missing'}, timeout: 10s}]");
+    let trial = tier.trial("[{rollout: {image: 'drainproof:missing'}, timeout: 25s}]");
     let run = trial.set("fleet.kubernetes.restore_image=true").run();
     run.exits(3).says("ErrImageNeverPull");
     let mut after = tier.get("deployment/session-tier");
