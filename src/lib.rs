@@ -6,6 +6,7 @@ pub mod fleet;
 pub mod history;
 pub mod lint;
 pub mod manifest;
+mod os;
 pub mod protocol;
 pub mod report;
 pub mod run;
@@ -14,6 +15,7 @@ pub mod scenario;
 pub mod server;
 pub mod swarm;
 pub mod verdict;
+mod websocket;
 pub mod yaml;
 
 /// The settings of a property test that tries the same `cases` every time.

@@ -3,8 +3,6 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rustix::process::{Signal, set_parent_process_death_signal};
-
 use super::{Error, Exit};
 use crate::scenario::Span;
 use crate::swarm::worker;
@@ -27,7 +25,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             worker::listen(address, args.expire.map_or(Duration::MAX, |span| span.0)).await?;
         }
         None => {
-            set_parent_process_death_signal(Some(Signal::KILL))?;
+            crate::os::die_with_parent()?;
             worker::serve_parent().await?;
         }
     }

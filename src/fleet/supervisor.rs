@@ -93,7 +93,7 @@ pub fn supervise() -> io::Result<()> {
 
 /// The receiver is disconnected when the output has ended.
 fn run(job: &Job) -> io::Result<(Outcome, mpsc::Receiver<()>)> {
-    process::set_child_subreaper(Some(process::getpid()))?;
+    crate::os::adopt_orphans()?;
     // A container may open as many files as its hard limit allows.
     let mut files = process::getrlimit(Resource::Nofile);
     files.current = files.maximum;
@@ -152,11 +152,7 @@ fn start(job: &Job) -> io::Result<(PipeReader, Pid)> {
     command.args(arguments).envs(job.env.iter().cloned());
     command.stdin(Stdio::null()).process_group(0);
     command.stdout(writer.try_clone()?).stderr(writer);
-    let die_with_us = || {
-        Ok(process::set_parent_process_death_signal(Some(
-            Signal::KILL,
-        ))?)
-    };
+    let die_with_us = || crate::os::die_with_parent();
     // SAFETY: the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(die_with_us) };
     Ok((output, Pid::from_child(&command.spawn()?)))

@@ -10,7 +10,6 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -84,9 +83,6 @@ impl Listener {
 
 /// Raises the limit on open files as far as it goes, and returns how many players fit under it.
 pub(super) fn players_that_fit() -> u32 {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let files = crate::os::most_open_files();
     u32::try_from(files - SPARE_FILES.min(files / 2)).unwrap_or(u32::MAX)
 }

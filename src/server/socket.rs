@@ -5,19 +5,18 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use futures_util::{SinkExt, StreamExt};
 use http::StatusCode;
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
 use tokio_tungstenite::tungstenite::{Bytes, Error, Message};
 
-/// Boxed, because it is large and every future that passes it on would hold a copy.
-pub(super) type Socket = Box<WebSocketStream<TcpStream>>;
+use crate::websocket::WebSocket;
+
+pub(super) type Socket = WebSocket<TcpStream>;
 
 /// The longest frame that a player may send, in bytes. An honest one is under 300.
 pub(super) const PLAYER_FRAME: usize = 4096;
@@ -27,16 +26,6 @@ const GREETING: Duration = Duration::from_secs(10);
 
 /// How long a client has to answer a close.
 pub(super) const LINGER: Duration = Duration::from_secs(2);
-
-pub(super) fn config(longest_frame: usize) -> WebSocketConfig {
-    WebSocketConfig::default()
-        // tungstenite zero-fills this buffer before every read, and an input is about 50 bytes.
-        .read_buffer_size(512)
-        // Every send is flushed, so this holds one frame, and the pongs of a client that never reads.
-        .max_write_buffer_size(256 << 10)
-        .max_frame_size(Some(longest_frame))
-        .max_message_size(Some(longest_frame))
-}
 
 /// Answers an upgrade request, and hands the socket and its first frame to `greeted` in a task of its own.
 pub(super) fn upgrade<F: Future<Output = ()> + Send>(
@@ -52,10 +41,9 @@ pub(super) fn upgrade<F: Future<Output = ()> + Send>(
     let greeting = Box::pin(timeout(GREETING, async move {
         // Taking the stream back frees hyper's 8 KiB buffer.
         let parts = upgraded.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
-        let (stream, early) = (parts.io.into_inner(), Vec::from(&*parts.read_buf));
-        let config = Some(config(longest_frame));
-        let socket = WebSocketStream::from_partially_read(stream, early, Role::Server, config);
-        let mut socket = Box::new(socket.await);
+        let (stream, early) = (parts.io.into_inner(), parts.read_buf);
+        let mut socket = WebSocket::new(stream, Role::Server, longest_frame, &early);
+        drop(early);
         let first = receive(&mut socket).await?;
         Some((socket, first))
     }));
@@ -70,7 +58,7 @@ pub(super) fn upgrade<F: Future<Output = ()> + Send>(
 /// The next data frame, or `None` once the peer has gone. It is safe to cancel.
 pub(super) async fn receive(socket: &mut Socket) -> Option<Bytes> {
     loop {
-        let message = socket.next().await?.ok()?;
+        let message = socket.next().await.ok()?;
         if message.is_text() || message.is_binary() {
             return Some(message.into_data());
         }
@@ -85,17 +73,14 @@ pub(super) async fn send(socket: &mut Socket, frame: &impl Serialize) -> Result<
     socket.send(encode(frame)).await
 }
 
-/// Closes, and reads on until the client has closed too. Dropping a socket with input unread would reset the
-/// connection, and a reset can destroy frames that the client has yet to read.
-pub(super) async fn close(mut socket: Socket, code: u16, reason: &'static str) {
-    let frame = CloseFrame {
+pub(super) fn closing(code: u16, reason: &'static str) -> Message {
+    Message::Close(Some(CloseFrame {
         code: code.into(),
         reason: reason.into(),
-    };
-    let _ = timeout(LINGER, async {
-        if socket.send(Message::Close(Some(frame))).await.is_ok() {
-            while receive(&mut socket).await.is_some() {}
-        }
-    })
-    .await;
+    }))
+}
+
+/// Sends what is queued and a close, and waits for the client to close too.
+pub(super) async fn close(mut socket: Socket, code: u16, reason: &'static str) {
+    let _ = timeout(LINGER, socket.finish(closing(code, reason))).await;
 }

@@ -2,8 +2,6 @@
 
 use std::fs::read_to_string;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use super::orders::{Means, Part, Rules};
 use crate::bot::Kind;
 
@@ -28,9 +26,6 @@ pub struct Demand {
 impl Means {
     /// What this process has, after raising its descriptor limit as far as it may.
     pub fn here() -> Self {
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let current = maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
         let cgroup_limits = [
             "/sys/fs/cgroup/memory.max",
             "/sys/fs/cgroup/memory/memory.limit_in_bytes",
@@ -40,7 +35,7 @@ impl Means {
             .chain(kibibytes("/proc/meminfo", "MemAvailable:"));
         Self {
             cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
-            descriptors: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+            descriptors: crate::os::most_open_files(),
             memory_bytes: memory.min().unwrap_or(u64::MAX),
         }
     }

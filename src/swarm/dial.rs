@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::AsRawFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +20,6 @@ use smol_str::{SmolStr, format_smolstr};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use tokio_tungstenite::client_async_with_config;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 
 use super::socket::{self, LONGEST_MESSAGE, Socket};
@@ -29,13 +27,12 @@ use super::transport::{Tcp, Transport, tls_failure};
 use crate::bot::Dial;
 use crate::history::{Clock, Disconnect, ShardId, Time};
 use crate::scenario::Tls;
+use crate::{os, websocket};
 
 /// How long a name's addresses are reused: long enough to spare the resolver a lookup a player.
 const NAME_LIFE: Duration = Duration::from_secs(5);
 /// Names come from servers, so the cache has a bound. It is emptied when full.
 const NAMES_KEPT: usize = 1024;
-/// From Linux 6.3. Without it, `connect` slows 25-fold once half of the ports are taken.
-const IP_LOCAL_PORT_RANGE: libc::c_int = 51;
 
 pub enum Failure {
     Theirs(Disconnect),
@@ -90,16 +87,15 @@ impl Dialler {
     }
 
     /// A WebSocket, with the headers of the server's answer to the upgrade.
-    pub async fn connect(&self, dial: Dial) -> Result<(Box<Socket>, HeaderMap), Failure> {
+    pub async fn connect(&self, dial: Dial) -> Result<(Socket, HeaderMap), Failure> {
         let dialled = self.clock.now();
         let mut request = dial.url.into_client_request().map_err(failed)?;
         request.headers_mut().extend(dial.headers);
         introduced(request.headers_mut());
         let (transport, address) = self.open(request.uri()).await?;
-        let upgrade = client_async_with_config(request, transport, Some(socket::config())).await;
-        let (stream, response) = upgrade.map_err(|e| Failure::Theirs(socket::disconnect(e)))?;
-        let socket = Box::new(Socket::new(stream, address, dialled));
-        Ok((socket, response.into_parts().0.headers))
+        let upgrade = websocket::connect(request, transport, LONGEST_MESSAGE).await;
+        let (stream, headers) = upgrade.map_err(|e| Failure::Theirs(socket::disconnect(e)))?;
+        Ok((Socket::new(stream, address, dialled), headers))
     }
 
     /// A stream to the server that `uri` names, and the `host:port` that was dialled.
@@ -171,13 +167,11 @@ impl Dialler {
             SocketAddr::V6(_) => TcpSocket::new_v6()?,
         };
         socket.set_nodelay(true)?;
-        // Every port, which the system narrows to its own range.
-        tune(&socket, IP_LOCAL_PORT_RANGE, 0xffff_0001);
+        os::use_every_port(&socket);
         if self.sources > 0 && to.is_ipv4() && to.ip().is_loopback() {
             let turn = self.turn.replace((self.turn.get() + 1) % self.sources);
             let [.., high, low] = (self.shard.0 + 1).to_be_bytes();
-            tune(&socket, libc::IP_BIND_ADDRESS_NO_PORT, 1);
-            socket.bind((Ipv4Addr::new(127, high, low, turn + 1), 0).into())?;
+            os::dial_from(&socket, Ipv4Addr::new(127, high, low, turn + 1))?;
         }
         Ok(socket)
     }
@@ -243,11 +237,4 @@ fn broken(error: &(dyn Error + 'static)) -> Disconnect {
         (_, Some(error)) => Disconnect::Protocol(format!("HTTP: {error}")),
         (_, None) => Disconnect::Protocol(format!("an HTTP body of over {LONGEST_MESSAGE} bytes")),
     }
-}
-
-/// Sets an IP option that only makes dialling faster, so a system that lacks it is no error.
-fn tune(socket: &TcpSocket, option: libc::c_int, value: u32) {
-    let (pointer, size) = ((&raw const value).cast(), size_of::<u32>() as _);
-    // SAFETY: the descriptor is open, and `pointer` is valid for `size` bytes during the call.
-    unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_IP, option, pointer, size) };
 }

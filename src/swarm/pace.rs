@@ -17,10 +17,12 @@ pub struct Pace {
     due: Time,
     /// Whether the server acknowledges inputs. If not, they are sent and forgotten.
     pub answered: bool,
-    /// The number of the first entry of `sent`.
-    first: u64,
-    /// When each input was written, or `Time::NEVER` once it has been acknowledged.
-    sent: VecDeque<Time>,
+    /// The number of the latest input.
+    count: u64,
+    /// When it was written, or `Time::NEVER` once it has been acknowledged.
+    latest: Time,
+    /// The same for those before it, back to the oldest that is unanswered. Usually there is none.
+    earlier: VecDeque<Time>,
 }
 
 impl Default for Pace {
@@ -29,8 +31,9 @@ impl Default for Pace {
             interval: Duration::ZERO,
             due: Time::NEVER,
             answered: true,
-            first: 1,
-            sent: VecDeque::new(),
+            count: 0,
+            latest: Time::NEVER,
+            earlier: VecDeque::new(),
         }
     }
 }
@@ -62,10 +65,12 @@ impl Pace {
             meter.ran(due);
             if self.due > now || now < due + STALE {
                 meter.sample.inputs_sent += 1;
-                self.sent
-                    .push_back(if self.answered { now } else { Time::NEVER });
-                self.forget_answered();
-                return Some(self.first + self.sent.len() as u64 - 1);
+                if self.latest != Time::NEVER || !self.earlier.is_empty() {
+                    self.earlier.push_back(self.latest);
+                }
+                self.latest = if self.answered { now } else { Time::NEVER };
+                self.count += 1;
+                return Some(self.count);
             }
         }
         None
@@ -73,27 +78,30 @@ impl Pace {
 
     /// Pairs an acknowledgement with its input. A repeated or unknown one changes nothing.
     pub fn acked(&mut self, seq: u64, meter: &mut Meter) {
-        let entry = (seq.checked_sub(self.first)).and_then(|at| self.sent.get_mut(at as usize));
+        let entry = match self.count.checked_sub(seq) {
+            Some(0) => Some(&mut self.latest),
+            age => age.and_then(|age| self.earlier.iter_mut().nth_back(age as usize - 1)),
+        };
         if let Some(sent) = entry.filter(|sent| **sent != Time::NEVER) {
             meter.sample.rtt.record(meter.now().since(*sent));
             *sent = Time::NEVER;
         }
-        self.forget_answered();
-    }
-
-    fn forget_answered(&mut self) {
         while self
-            .sent
+            .earlier
             .pop_front_if(|sent| *sent == Time::NEVER)
             .is_some()
-        {
-            self.first += 1;
-        }
+        {}
     }
 
     /// Records each unanswered input at the age that it has reached.
     pub fn end(&mut self, with_result: bool, meter: &mut Meter) {
-        for sent in self.sent.drain(..).filter(|sent| *sent != Time::NEVER) {
+        let latest = std::mem::replace(&mut self.latest, Time::NEVER);
+        for sent in self
+            .earlier
+            .drain(..)
+            .chain([latest])
+            .filter(|sent| *sent != Time::NEVER)
+        {
             let age = meter.now().since(sent);
             if !with_result || age > LAST_MOMENT {
                 meter.sample.rtt.record(age);

@@ -87,7 +87,7 @@ impl Drop for Player {
 
 /// What a `Connect` or a `Request` came to.
 enum Arrival {
-    Socket(SocketId, Result<(Box<Socket>, http::HeaderMap), Failure>),
+    Socket(SocketId, Result<(Socket, http::HeaderMap), Failure>),
     Response(Result<http::Response<Bytes>, Failure>),
 }
 
@@ -96,7 +96,7 @@ struct Try<'a> {
     shard: &'a Rc<Shard>,
     seat: &'a mut Seat,
     bot: Box<dyn Bot>,
-    sockets: Vec<(SocketId, Box<Socket>)>,
+    sockets: Vec<(SocketId, Socket)>,
     pending: Option<LocalBoxFuture<'static, Arrival>>,
     /// Until a match forms: where the player waits, and the order to stop waiting.
     lobby: Option<(Entrance, LocalBoxFuture<'static, ()>)>,
@@ -251,6 +251,7 @@ impl<'a> Try<'a> {
             Arrival::Socket(id, Ok((socket, headers))) => {
                 (self.shard.meter().sample.connect).record(now.since(socket.dialled));
                 self.seat.known = true;
+                self.sockets.reserve_exact(1);
                 self.sockets.push((id, socket));
                 Input::Opened(id, Box::new(headers))
             }
@@ -394,7 +395,7 @@ impl<'a> Try<'a> {
 
     fn socket(&mut self, id: SocketId) -> Option<&mut Socket> {
         let found = self.sockets.iter_mut().find(|(open, _)| *open == id);
-        found.map(|(_, socket)| &mut **socket)
+        found.map(|(_, socket)| socket)
     }
 
     fn close(&mut self, id: SocketId) {

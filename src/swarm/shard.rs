@@ -98,7 +98,7 @@ impl Shard {
         (timeout(self.rules.silence, dial).await).unwrap_or_else(|_| Err(timed_out()))
     }
 
-    pub fn close(&self, socket: Box<Socket>) {
+    pub fn close(&self, socket: Socket) {
         if *self.phase.borrow() < Phase::Aborted {
             self.closing.borrow_mut().spawn_local(socket.close());
         }

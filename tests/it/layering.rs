@@ -15,7 +15,7 @@ const ROWS: &[&[&str]] = &[
     &["verdict"],
     &["scaling", "lint"],
     &["scenario", "manifest", "history", "protocol"],
-    &["yaml"],
+    &["os", "websocket", "yaml"],
 ];
 
 type Imports = BTreeMap<&'static str, BTreeSet<&'static str>>;

@@ -32,8 +32,7 @@ pub(super) async fn player(State(shared): State<Arc<Matchmaker>>, request: Reque
                 Ok(ToMatchmaker::Cancel) => FromMatchmaker::Cancelled,
                 Err(error) => refused(format!("not a queue request: {error}")),
             };
-            let sent = time::timeout(socket::LINGER, socket::send(&mut socket, &answer)).await;
-            if let Ok(Ok(())) = sent {
+            if socket.feed(socket::encode(&answer)).is_ok() {
                 socket::close(socket, close::FINISHED, "").await;
             }
         },

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::time::{self, MissedTickBehavior};
-use tokio_tungstenite::{client_async_with_config, tungstenite};
+use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest};
 
 use super::pod::Pod;
 use crate::server::link::{self, FromPod, MatchmakerUrl, Registration, ToPod};
 use crate::server::log::Entry;
 use crate::server::socket::{self, Socket};
+use crate::websocket;
 
 /// Short, because players wait for as long as a restarted matchmaker has no pods.
 const RETRY: Duration = Duration::from_millis(200);
@@ -53,9 +54,8 @@ async fn dial(matchmaker: &MatchmakerUrl) -> Result<Socket, LinkError> {
     let stream = TcpStream::connect(&matchmaker.authority).await?;
     stream.set_nodelay(true)?;
     let url = format!("ws://{}{}", matchmaker.authority, link::PATH);
-    let config = socket::config(link::LONGEST_FRAME);
-    let (socket, _) = client_async_with_config(url, stream, Some(config)).await?;
-    Ok(Box::new(socket))
+    let upgrade = websocket::connect(url.into_client_request()?, stream, link::LONGEST_FRAME);
+    Ok(upgrade.await?.0)
 }
 
 async fn hold(

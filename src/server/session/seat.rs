@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use futures_util::SinkExt;
 use tokio::sync::watch;
 use tokio_tungstenite::tungstenite::Message;
 
@@ -47,6 +46,7 @@ pub(super) async fn play(table: Arc<Table>, arrival: Arrival) -> Option<Finisher
     let Arrival { seat, mut socket } = arrival;
     let Booking { pod, id, .. } = &table.booking;
     let presence = Presence::new(&table.booking, seat);
+    let throttle = &table.throttles[usize::from(seat)];
     let mut phases = table.phase.subscribe();
     phases.mark_changed();
     let mut start = Some(ServerFrame::<()>::Start {
@@ -55,19 +55,17 @@ pub(super) async fn play(table: Arc<Table>, arrival: Arrival) -> Option<Finisher
         seat,
     });
     loop {
-        let phase = tokio::select! {
+        tokio::select! {
             biased;
-            _ = phases.changed() => phases.borrow_and_update().clone(),
-            frame = socket::receive(&mut socket) => {
-                let Ok(ClientFrame::Input(Input { seq, throttle })) = ClientFrame::decode(&frame?) else {
+            _ = phases.changed() => {}
+            is_connected = acknowledge(&mut socket, throttle) => {
+                if is_connected {
                     socket::close(socket, close::BAD_FRAME, "expected an input").await;
-                    return None;
-                };
-                table.throttles[usize::from(seat)].store(throttle, Ordering::Relaxed);
-                socket::send(&mut socket, &ServerFrame::<()>::Ack { seq }).await.ok()?;
-                continue;
+                }
+                return None;
             }
-        };
+        }
+        let phase = phases.borrow_and_update().clone();
         let began = matches!(
             phase,
             Phase::Racing { .. } | Phase::Over { result: Some(_) }
@@ -80,7 +78,10 @@ pub(super) async fn play(table: Arc<Table>, arrival: Arrival) -> Option<Finisher
             Phase::Racing { state: Some(state) } => socket.send(state).await.ok()?,
             Phase::Over { result } => {
                 let has_result = match result.filter(|_| !pod.faults.drops_result(seat)) {
-                    Some(result) => socket.send(result).await.is_ok(),
+                    Some(result) => {
+                        let close = socket::closing(close::FINISHED, "");
+                        socket.feed(result).is_ok() && socket.send(close).await.is_ok()
+                    }
                     None => false,
                 };
                 return Some(Finisher {
@@ -91,4 +92,23 @@ pub(super) async fn play(table: Arc<Table>, arrival: Arrival) -> Option<Finisher
             }
         }
     }
+}
+
+/// Answers inputs until something else comes, and says whether the player is still there. It is safe to cancel: an
+/// answer that was not yet written stays queued.
+async fn acknowledge(socket: &mut Socket, held: &AtomicU8) -> bool {
+    while let Some(frame) = socket::receive(socket).await {
+        let Ok(ClientFrame::Input(Input { seq, throttle })) = ClientFrame::decode(&frame) else {
+            return true;
+        };
+        drop(frame);
+        held.store(throttle, Ordering::Relaxed);
+        if socket::send(socket, &ServerFrame::<()>::Ack { seq })
+            .await
+            .is_err()
+        {
+            break;
+        }
+    }
+    false
 }
