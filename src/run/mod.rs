@@ -16,7 +16,7 @@ use crate::scenario::Scenario;
 use crate::verdict::{Judge, Judgement, Setting};
 
 pub use folder::create as create_folder;
-pub use journal::Tap;
+pub use journal::{Journal, Tap};
 pub use session::{Session, conduct, rehearse};
 
 /// A failure of the tool or its set-up. It says what was attempted, on what, and what to do next.
