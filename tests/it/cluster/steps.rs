@@ -112,3 +112,20 @@ fn a_new_image_that_cannot_be_had_is_named_and_put_back_if_asked() {
         "drainproof:dev"
     );
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_script_travels_to_the_workers_and_passes_and_fails_rightly() {
+    let tier = Tier::new("script", |_| {});
+    let script = fs::read_to_string(repository("bots/racer.lua")).unwrap();
+    let script = script.replace("tostring(bot.id)", "bot.user.name");
+    let users: String = (0..48).map(|n| format!("player-{n}\n")).collect();
+    let trial = |steps| {
+        (tier.trial(steps).write("mine.lua", &script))
+            .write("users.csv", format!("name\n{users}"))
+            .set("bot.script=mine.lua")
+            .set("bot.users=users.csv")
+    };
+    assert_proven(&trial("[scale: 1]").run());
+    assert_cause(&trial("[kill]").run(), "crashed");
+}

@@ -1,0 +1,192 @@
+//! The built-in bots against real frameworks, each of which logs its own truth, and through nginx
+//! with TLS. `.ci/target-tests` installs them.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Run, Trial, repository, side_by_side};
+
+fn server_command(bot: &str) -> [String; 2] {
+    let (program, file) = match bot {
+        "json" => ("python3", "pyws/server.py".into()),
+        _ => ("node", format!("{bot}/server.js")),
+    };
+    let file = repository("tests/targets").join(file);
+    [program.into(), file.display().to_string()]
+}
+
+/// Both pods are replaced at once, early in their matches, so no match ends as its pod is killed.
+fn scenario(bot: &str, shutdown: &str, grace: &str) -> Value {
+    json!({
+        "load": {"players": 18, "ramp": "500ms"},
+        "match": {"length": "6s"},
+        "bot": {"script": bot, "input_hz": 4, "vars": {"token": "test-token"}},
+        "fleet": {"local": {
+            "command": server_command(bot), "replicas": 2, "grace": grace, "max_unavailable": 2,
+            "env": {
+                "SHUTDOWN": shutdown, "MATCH_MS": 6000, "TRUTH_FILE": "truth.jsonl",
+                "PYTHONPATH": repository("tests/targets/pyws/packages"),
+            },
+        }},
+        "steps": ["rollout"],
+    })
+}
+
+/// The matches that the servers began, and those of them that they did not finish with every player.
+fn truth(run: &Run) -> (usize, BTreeSet<String>) {
+    let log = fs::read_to_string(run.folder().join("truth.jsonl")).unwrap();
+    let (mut started, mut lost) = (0, BTreeSet::new());
+    for row in log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        let id = row["match"].as_str().unwrap().to_owned();
+        if row["event"] == "started" {
+            started += 1;
+            lost.insert(id);
+        } else if row["event"] == "finished" && row["players"] == 3 {
+            lost.remove(&id);
+        }
+    }
+    (started, lost)
+}
+
+#[track_caller]
+fn assert_agrees_with_the_servers(run: &Run, cause: Option<&str>) {
+    let (report, (started, lost)) = (run.report(), truth(run));
+    let reported = report["lost_matches"].as_array().unwrap();
+    let ids = reported.iter().map(|game| game["id"].as_str().unwrap().to_owned());
+    assert_eq!(ids.collect::<BTreeSet<_>>(), lost, "{run}");
+    assert_eq!(report["matches"]["total"], started, "{run}");
+    assert!(report["matches"]["exposed"].as_u64() > Some(0), "{run}");
+    match cause {
+        None => drop(run.loses_nothing()),
+        Some(cause) => {
+            run.exits(1);
+            let explained = |game: &Value| game["cause"] == cause && game["pod"].is_string();
+            assert!(!lost.is_empty() && reported.iter().all(explained), "{run}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Node and Python"]
+fn the_lost_matches_are_those_that_each_framework_says_it_lost() {
+    let modes = [
+        ("drain", "20s", None),
+        ("drain", "1s", Some("grace-too-short")),
+        ("default", "20s", Some("exited-early")),
+        ("close", "20s", Some("exited-early")),
+    ];
+    let cases = ["colyseus", "socketio", "json"].map(|bot| modes.map(|mode| (bot, mode)));
+    // Colyseus has no such mode: its default is to close.
+    let exists = |(bot, mode): &(&str, (&str, _, _))| (*bot, mode.0) != ("colyseus", "close");
+    side_by_side(cases.into_iter().flatten().filter(exists), |(bot, (shutdown, grace, cause))| {
+        let run = Trial::yaml(&scenario(bot, shutdown, grace).to_string()).run();
+        assert_agrees_with_the_servers(&run, cause);
+        // An input that was paired with nothing would count at its age, of seconds.
+        assert!(run.report()["rtt_ms"]["p50"].as_f64().unwrap_or(0.0) < 500.0, "{run}");
+    });
+}
+
+#[test]
+#[ignore = "needs Node and Python"]
+fn a_wrong_token_is_named_in_each_frameworks_own_way() {
+    let cases = [
+        ("json", "bot.vars.token=wrong", "authentication failed: HTTP 401"),
+        ("socketio", "bot.vars.token=wrong", "turned away: unauthorized"),
+        ("colyseus", "bot.vars.room=none", "turned away: provided room name \"none\" not defined"),
+    ];
+    side_by_side(cases, |(bot, setting, expected)| {
+        let scenario = scenario(bot, "drain", "20s").to_string();
+        Trial::subcommand("probe", &scenario).set(setting).run().exits(1).says(expected);
+    });
+}
+
+/// A private authority, a server's certificate for `localhost`, and a client's.
+fn make_certificates(folder: &Path) {
+    let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
+    for (name, options) in [
+        ("ca", String::new()),
+        ("server", format!("{signed} -addext subjectAltName=DNS:localhost")),
+        ("client", signed.into()),
+    ] {
+        let line = format!(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+             -subj /CN={name} -keyout {name}.key -out {name}.pem {options}"
+        );
+        let mut openssl = Command::new("openssl");
+        let made = openssl.args(line.split_whitespace()).current_dir(folder).output().unwrap();
+        assert!(made.status.success(), "{}", made.stderr.escape_ascii());
+    }
+}
+
+/// A pod whose port is nginx, which ends TLS and asks for a client certificate. It outlives the
+/// server behind it, as a sidecar should. The server has the same port on another address.
+const POD: &str = r#"
+mkdir "$POD_NAME"
+cat >"$POD_NAME/nginx.conf" <<END
+daemon off; master_process off; pid nginx.pid; events {}
+http {
+  access_log off;
+  client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
+  uwsgi_temp_path temp; scgi_temp_path temp;
+  server {
+    listen 127.0.0.1:$PORT ssl;
+    ssl_certificate $CERTS/server.pem; ssl_certificate_key $CERTS/server.key;
+    ssl_client_certificate $CERTS/ca.pem; ssl_verify_client on;
+    location / {
+      proxy_pass http://127.0.0.2:$PORT; proxy_http_version 1.1;
+      proxy_set_header Upgrade \$http_upgrade; proxy_set_header Connection upgrade;
+    }
+  }
+}
+END
+(
+  until bash -c ": </dev/tcp/127.0.0.2/$PORT" 2>/dev/null; do sleep 0.1; done
+  exec nginx -p "$PWD/$POD_NAME" -c nginx.conf -e stderr
+) &
+HOST=127.0.0.2 exec "$@"
+"#;
+
+#[test]
+#[ignore = "needs Node, nginx and openssl"]
+fn a_script_passes_and_fails_rightly_over_tls_and_trusts_no_stranger() {
+    let folder = tempfile::tempdir().unwrap();
+    make_certificates(folder.path());
+    let file = |name: &str| folder.path().join(name);
+    let trial = |subcommand, shutdown, host: &str, tls: Value| {
+        let mut scenario = scenario("colyseus", shutdown, "20s");
+        let [node, server] = server_command("colyseus");
+        let local = &mut scenario["fleet"]["local"];
+        local["command"] = json!(["sh", "pod.sh", node, server]);
+        local["readiness"] = json!({"tcp": true});
+        local["env"]["CERTS"] = json!(folder.path());
+        (scenario["bot"]["script"], scenario["bot"]["tls"]) = (json!("bot.lua"), tls);
+        // The fleet's door is a plain address, so the bot is told how to make it a secure one.
+        let secure = format!("bot.url:gsub('^ws://127.0.0.1', 'wss://{host}') .. \"/");
+        let bot = fs::read_to_string(repository("bots/colyseus.lua")).unwrap();
+        let bot = (bot.replace("\"POST\", \"/", &format!("\"POST\", {secure}")))
+            .replace("connect(\"/", &format!("connect({secure}"));
+        let trial = Trial::subcommand(subcommand, &scenario.to_string());
+        trial.write("pod.sh", POD).write("bot.lua", bot).run()
+    };
+    let all = json!({"ca": file("ca.pem"), "cert": file("client.pem"), "key": file("client.key")});
+    let without = |keys: &[&str]| {
+        let mut tls = all.clone();
+        keys.iter().for_each(|key| tls[key] = Value::Null);
+        tls
+    };
+    let cases = [
+        ("localhost", without(&["ca"]), "unknown authority; name it in bot.tls.ca"),
+        ("127.0.0.1", all.clone(), "certificate not valid for name"),
+        ("localhost", without(&["cert", "key"]), "rejected: HTTP 400"),
+    ];
+    side_by_side(cases, |(host, tls, expected)| {
+        trial("probe", "drain", host, tls).exits(1).says(expected);
+    });
+    side_by_side([("drain", None), ("default", Some("exited-early"))], |(shutdown, cause)| {
+        assert_agrees_with_the_servers(&trial("run", shutdown, "localhost", all.clone()), cause);
+    });
+}
