@@ -54,12 +54,18 @@ fn what_init_writes_can_be_probed_and_run_and_is_never_overwritten() {
     let scenario = init.folder().join("scenario.yaml");
     let on_it = |subcommand| {
         let trial = Trial::command(&[subcommand, scenario.to_str().unwrap(), "--out", "out"]);
-        trial.set("match.length=2s").set("expect=null").set("steps=[rollout]")
+        trial
+            .set("match.length=2s")
+            .set("expect=null")
+            .set("steps=[rollout]")
     };
     let probe = on_it("probe").run();
-    probe.exits(0).says(r#"seat 1 < {"type":"ack","seq":1}"#);
+    probe.exits(0).says(r#"seat 1 < (socket 2) {"type":"ack","seq":1}"#);
     probe.says("Completed: 3 seats had the result");
-    on_it("run").set("load.ramp=1s").run_unstarved().loses_nothing();
+    on_it("run")
+        .set("load.ramp=1s")
+        .run_unstarved()
+        .loses_nothing();
 
     fs::write(&scenario, "mine").unwrap();
     fs::remove_file(init.folder().join("bot.lua")).unwrap();
@@ -82,8 +88,12 @@ fn every_bot_that_init_offers_makes_a_valid_scenario() {
 #[test]
 fn a_known_delay_is_the_rtt() {
     let server = Mock::tcp(|stream| echo(stream, Duration::from_millis(400)));
-    let run = trial("run", &server, "").set("bot.script=echo").run_unstarved();
-    let median = run.loses_nothing().report()["rtt_ms"]["p50"].as_f64().unwrap();
+    let run = trial("run", &server, "")
+        .set("bot.script=echo")
+        .run_unstarved();
+    let median = run.loses_nothing().report()["rtt_ms"]["p50"]
+        .as_f64()
+        .unwrap();
     // Pairing an answer with the input before or after its own would be 100 ms out.
     assert!((399.0..499.0).contains(&median), "{run}");
 }
@@ -93,29 +103,50 @@ fn a_fault_in_a_script_stops_the_run_and_blames_no_server() {
     let server = echo_server();
     let cases = [
         ("local = 1", "bot.lua:2: <name> expected"),
-        ("ws:send 'a'; print(ws:expect('a').b.c)", "bot.lua:2: attempt to index a nil value"),
-        ("while true do end", "bot.lua:2: the script ran for 1s without waiting"),
-        ("local s = 'x'; while true do s = s .. s end", "bot.lua:2: the script ran out of memory"),
-        ("ws:hold(0.1); bot.result()", "bot.lua:2: bot.result() reports a result"),
+        (
+            "ws:send 'a'; print(ws:expect('a').b.c)",
+            "bot.lua:2: attempt to index a nil value",
+        ),
+        (
+            "while true do end",
+            "bot.lua:2: the script ran for 1s without waiting",
+        ),
+        (
+            "local s = 'x'; while true do s = s .. s end",
+            "bot.lua:2: the script ran out of memory",
+        ),
+        (
+            "ws:hold(0.1); bot.result()",
+            "bot.lua:2: bot.result() reports a result",
+        ),
     ];
     side_by_side(cases, |(line, expected)| {
         let run = trial("run", &server, &format!("{STARTED}{line}")).run();
         run.exits(2).says(expected);
-        assert!(!run.out.exists() || run.report()["matches"]["lost"] == 0, "{run}");
+        assert!(
+            !run.out.exists() || run.report()["matches"]["lost"] == 0,
+            "{run}"
+        );
     });
 }
 
 #[test]
 fn a_script_that_returns_without_a_result_has_lost_its_match() {
     let server = echo_server();
-    let run = trial("run", &server, &format!("{STARTED}ws:send 'a'; ws:expect 'a'")).run_unstarved();
+    let run = trial(
+        "run",
+        &server,
+        &format!("{STARTED}ws:send 'a'; ws:expect 'a'"),
+    )
+    .run_unstarved();
     run.exits(1).says("ended without a result");
     assert_eq!(run.report()["matches"]["completed"], 0);
 }
 
 #[test]
 fn inputs_that_no_server_answers_leave_no_rtt_to_meet_an_expectation() {
-    let script = "ws:pace { send = 'move' }; ws:hold(1.5); ws:send 'end'; ws:expect 'end'; bot.result()";
+    let script =
+        "ws:pace { send = 'move' }; ws:hold(1.5); ws:send 'end'; ws:expect 'end'; bot.result()";
     let server = echo_server();
     let trial = trial("run", &server, &format!("{STARTED}{script}"));
     let run = trial.set("expect.rtt_p99=10s").run();
@@ -127,11 +158,18 @@ fn inputs_that_no_server_answers_leave_no_rtt_to_meet_an_expectation() {
 #[test]
 fn probe_says_where_a_script_stalled() {
     let server = echo_server();
-    let script = format!("{STARTED}ws:send(msgpack('hi', {{ n = 1 }})); print('\\27[2J')\nws:expect {{ type = 'over' }}");
-    let run = trial("probe", &server, &script).set("match.silence=500ms").run();
+    let script = format!(
+        "{STARTED}ws:send(msgpack('hi', {{ n = 1 }})); print('\\27[2J')\nws:expect {{ type = 'over' }}"
+    );
+    let run = trial("probe", &server, &script)
+        .set("match.silence=500ms")
+        .run();
     run.exits(1).says(r#"seat 1 < msgpack("hi", {n = 1})"#);
     run.says(r#"Seat 1: silence stalled waiting for json({type = "over"}) at bot.lua:3"#);
-    assert!(run.stdout().contains("print: ") && !run.stdout().contains('\x1b'), "{run}");
+    assert!(
+        run.stdout().contains("print: ") && !run.stdout().contains('\x1b'),
+        "{run}"
+    );
 }
 
 #[test]
@@ -146,10 +184,16 @@ fn probe_fails_seats_that_do_not_name_one_match() {
 fn subprotocols_and_credentials_are_agreed_or_clearly_refused() {
     #[expect(clippy::result_large_err, reason = "the library sets the type")]
     fn gate(request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
-        if request.headers().get("authorization").is_none_or(|token| token != "Bearer good") {
+        if request
+            .headers()
+            .get("authorization")
+            .is_none_or(|token| token != "Bearer good")
+        {
             return Err(Response::builder().status(401).body(None).unwrap());
         }
-        response.headers_mut().insert("sec-websocket-protocol", "v2".parse().unwrap());
+        response
+            .headers_mut()
+            .insert("sec-websocket-protocol", "v2".parse().unwrap());
         Ok(response)
     }
     let server = Mock::tcp(async |stream| {
@@ -159,15 +203,26 @@ fn subprotocols_and_credentials_are_agreed_or_clearly_refused() {
     });
     let cases = [
         ("bearer = 'good', protocols = {'v1', 'v2'}", 0, "print: v2"),
-        ("bearer = 'good', protocols = {'v1'}", 1, "chose a subprotocol that was not offered"),
-        ("bearer = 'bad', protocols = {'v2'}", 1, "authentication failed: HTTP 401"),
+        (
+            "bearer = 'good', protocols = {'v1'}",
+            1,
+            "chose a subprotocol that was not offered",
+        ),
+        (
+            "bearer = 'bad', protocols = {'v2'}",
+            1,
+            "authentication failed: HTTP 401",
+        ),
     ];
     side_by_side(cases, |(options, code, expected)| {
         let script = format!(
             "local ws = bot.connect(bot.url, {{ {options} }}); print(ws.headers['sec-websocket-protocol'])
              bot.started(ws, 1); ws:expect 'over'; bot.result()"
         );
-        trial("probe", &server, &script).run().exits(code).says(expected);
+        trial("probe", &server, &script)
+            .run()
+            .exits(code)
+            .says(expected);
     });
 }
 
@@ -180,7 +235,9 @@ fn an_http_step_is_made_and_each_way_that_it_fails_is_named() {
         }
         let request = String::from_utf8(request).ok()?;
         let answer = match request.split(' ').nth(1)? {
-            "/queue/ok" if request.contains("\r\nhost: 127.0.0.1:") => "HTTP/1.1 200 OK\r\n\r\n[7]".into(),
+            "/queue/ok" if request.contains("\r\nhost: 127.0.0.1:") => {
+                "HTTP/1.1 200 OK\r\n\r\n[7]".into()
+            }
             "/queue/full" => "HTTP/1.1 503 No\r\ncontent-length: 0\r\n\r\n".into(),
             "/queue/huge" => format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(2 << 20)),
             "/queue/other" => "SSH-2.0\r\n".into(),
@@ -197,7 +254,10 @@ fn an_http_step_is_made_and_each_way_that_it_fails_is_named() {
     ];
     side_by_side(cases, |(path, expected)| {
         let script = format!("bot.fail(bot.http('POST', '/{path}', {{ body = {{}} }}).json[1])");
-        trial("probe", &server, &script).run().exits(1).says(expected);
+        trial("probe", &server, &script)
+            .run()
+            .exits(1)
+            .says(expected);
     });
 }
 

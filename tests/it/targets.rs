@@ -40,7 +40,10 @@ fn scenario(bot: &str, shutdown: &str, grace: &str) -> Value {
 fn truth(run: &Run) -> (usize, BTreeSet<String>) {
     let log = fs::read_to_string(run.folder().join("truth.jsonl")).unwrap();
     let (mut started, mut lost) = (0, BTreeSet::new());
-    for row in log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+    for row in log
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+    {
         let id = row["match"].as_str().unwrap().to_owned();
         if row["event"] == "started" {
             started += 1;
@@ -56,7 +59,9 @@ fn truth(run: &Run) -> (usize, BTreeSet<String>) {
 fn assert_agrees_with_the_servers(run: &Run, cause: Option<&str>) {
     let (report, (started, lost)) = (run.report(), truth(run));
     let reported = report["lost_matches"].as_array().unwrap();
-    let ids = reported.iter().map(|game| game["id"].as_str().unwrap().to_owned());
+    let ids = reported
+        .iter()
+        .map(|game| game["id"].as_str().unwrap().to_owned());
     assert_eq!(ids.collect::<BTreeSet<_>>(), lost, "{run}");
     assert_eq!(report["matches"]["total"], started, "{run}");
     assert!(report["matches"]["exposed"].as_u64() > Some(0), "{run}");
@@ -82,25 +87,47 @@ fn the_lost_matches_are_those_that_each_framework_says_it_lost() {
     let cases = ["colyseus", "socketio", "json"].map(|bot| modes.map(|mode| (bot, mode)));
     // Colyseus has no such mode: its default is to close.
     let exists = |(bot, mode): &(&str, (&str, _, _))| (*bot, mode.0) != ("colyseus", "close");
-    side_by_side(cases.into_iter().flatten().filter(exists), |(bot, (shutdown, grace, cause))| {
-        let run = Trial::yaml(&scenario(bot, shutdown, grace).to_string()).run();
-        assert_agrees_with_the_servers(&run, cause);
-        // An input that was paired with nothing would count at its age, of seconds.
-        assert!(run.report()["rtt_ms"]["p50"].as_f64().unwrap_or(0.0) < 500.0, "{run}");
-    });
+    side_by_side(
+        cases.into_iter().flatten().filter(exists),
+        |(bot, (shutdown, grace, cause))| {
+            let run = Trial::yaml(&scenario(bot, shutdown, grace).to_string()).run();
+            assert_agrees_with_the_servers(&run, cause);
+            // An input that was paired with nothing would count at its age, of seconds.
+            assert!(
+                run.report()["rtt_ms"]["p50"].as_f64().unwrap_or(0.0) < 500.0,
+                "{run}"
+            );
+        },
+    );
 }
 
 #[test]
 #[ignore = "needs Node and Python"]
 fn a_wrong_token_is_named_in_each_frameworks_own_way() {
     let cases = [
-        ("json", "bot.vars.token=wrong", "authentication failed: HTTP 401"),
-        ("socketio", "bot.vars.token=wrong", "turned away: unauthorized"),
-        ("colyseus", "bot.vars.room=none", "turned away: provided room name \"none\" not defined"),
+        (
+            "json",
+            "bot.vars.token=wrong",
+            "authentication failed: HTTP 401",
+        ),
+        (
+            "socketio",
+            "bot.vars.token=wrong",
+            "turned away: unauthorized",
+        ),
+        (
+            "colyseus",
+            "bot.vars.room=none",
+            "turned away: provided room name \"none\" not defined",
+        ),
     ];
     side_by_side(cases, |(bot, setting, expected)| {
         let scenario = scenario(bot, "drain", "20s").to_string();
-        Trial::subcommand("probe", &scenario).set(setting).run().exits(1).says(expected);
+        Trial::subcommand("probe", &scenario)
+            .set(setting)
+            .run()
+            .exits(1)
+            .says(expected);
     });
 }
 
@@ -109,7 +136,10 @@ fn make_certificates(folder: &Path) {
     let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
     for (name, options) in [
         ("ca", String::new()),
-        ("server", format!("{signed} -addext subjectAltName=DNS:localhost")),
+        (
+            "server",
+            format!("{signed} -addext subjectAltName=DNS:localhost"),
+        ),
         ("client", signed.into()),
     ] {
         let line = format!(
@@ -117,7 +147,11 @@ fn make_certificates(folder: &Path) {
              -subj /CN={name} -keyout {name}.key -out {name}.pem {options}"
         );
         let mut openssl = Command::new("openssl");
-        let made = openssl.args(line.split_whitespace()).current_dir(folder).output().unwrap();
+        let made = openssl
+            .args(line.split_whitespace())
+            .current_dir(folder)
+            .output()
+            .unwrap();
         assert!(made.status.success(), "{}", made.stderr.escape_ascii());
     }
 }
@@ -179,14 +213,24 @@ fn a_script_passes_and_fails_rightly_over_tls_and_trusts_no_stranger() {
         tls
     };
     let cases = [
-        ("localhost", without(&["ca"]), "unknown authority; name it in bot.tls.ca"),
+        (
+            "localhost",
+            without(&["ca"]),
+            "unknown authority; name it in bot.tls.ca",
+        ),
         ("127.0.0.1", all.clone(), "certificate not valid for name"),
         ("localhost", without(&["cert", "key"]), "rejected: HTTP 400"),
     ];
     side_by_side(cases, |(host, tls, expected)| {
         trial("probe", "drain", host, tls).exits(1).says(expected);
     });
-    side_by_side([("drain", None), ("default", Some("exited-early"))], |(shutdown, cause)| {
-        assert_agrees_with_the_servers(&trial("run", shutdown, "localhost", all.clone()), cause);
-    });
+    side_by_side(
+        [("drain", None), ("default", Some("exited-early"))],
+        |(shutdown, cause)| {
+            assert_agrees_with_the_servers(
+                &trial("run", shutdown, "localhost", all.clone()),
+                cause,
+            );
+        },
+    );
 }
