@@ -10,6 +10,7 @@ use super::run::ScenarioArgs;
 use super::{Error, Exit};
 use crate::history::Record;
 use crate::report::probe::Probe;
+use crate::report::text::plain_lines;
 use crate::run::{Options, conduct};
 use crate::scenario::Fleet;
 
@@ -20,6 +21,9 @@ pub struct Args {
     /// Show the frames of every seat, and not only those of the first
     #[arg(long)]
     all_seats: bool,
+    /// Send this many players, so that one room fills behind a load balancer [default: match.seats]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    players: Option<u32>,
     /// Keep the history and the pods' logs in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -28,11 +32,11 @@ pub struct Args {
 #[tokio::main(worker_threads = 2)]
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let mut scenario = args.scenario.load()?;
-    let seats = scenario.rules.seats;
-    (scenario.load.players, scenario.load.arrivals) = (seats.into(), 0.0);
+    let players = scenario.rules.seats.max(args.players.unwrap_or(0));
+    (scenario.load.players, scenario.load.arrivals) = (players.into(), 0.0);
     scenario.steps.clear();
     let scratch = tempfile::Builder::new().prefix("drainproof-").tempdir()?;
-    // One match bounds what can queue here. A slow reader of the output must not hold up the run.
+    // Each player tries once, which bounds what can queue here. A slow reader of the output must not hold up the run.
     let (records, mut inbox) = mpsc::unbounded_channel();
     let (over, mut is_over) = mpsc::unbounded_channel();
     let mut probe = Probe::new(&scenario.rules, args.all_seats);
@@ -56,7 +60,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         ..Options::default()
     };
     let outcome = conduct(&scenario, options, async |session| {
-        session.swarm.set_load(seats.into(), Duration::ZERO);
+        session.swarm.set_load(players.into(), Duration::ZERO);
         let _ = tokio::time::timeout(session.rules.longest_try(), is_over.recv()).await;
         Ok(())
     });
@@ -66,7 +70,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let has_logs = matches!(scenario.fleet, Some(Fleet::Local(_)));
     let logs = (has_logs && !completed).then(|| args.out.unwrap_or_else(|| scratch.keep()));
     if let Some(error) = outcome.judgement.error {
-        return Err(error.into());
+        return Err(plain_lines(&error).into());
     }
     let _ = writeln!(stdout(), "\n{conclusion}");
     if let Some(logs) = logs {

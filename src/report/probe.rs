@@ -1,10 +1,10 @@
 //! One match as a timeline, and what to make of how it went.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::text::{clip, counted, millis, plain, seconds};
 use crate::history::{
-    Event, MatchId, PlayerId, Record, RunEnd, Sample, SeatEnd, Stat, Time, Trace,
+    Disconnect, Event, MatchId, PlayerId, Record, RunEnd, Sample, SeatEnd, Stat, Time, Trace,
 };
 use crate::scenario::Match;
 
@@ -28,6 +28,8 @@ pub struct Probe {
     seats: BTreeMap<PlayerId, Seat>,
     sample: Sample,
     refused: bool,
+    /// What to check in the scenario, if a seat ran into one of its deadlines.
+    advice: Option<&'static str>,
     interrupted: bool,
 }
 
@@ -40,6 +42,7 @@ impl Probe {
             seats: BTreeMap::new(),
             sample: Sample::default(),
             refused: false,
+            advice: None,
             interrupted: false,
         }
     }
@@ -87,16 +90,25 @@ impl Probe {
             Event::SeatEnded { player, end, .. } => {
                 let seat = self.seats.entry(*player).or_default();
                 let played = record.at.since(seat.started.unwrap_or(record.at));
-                let (end, note) = match end {
+                let (outcome, note) = match end {
                     SeatEnd::Result => (Ok(played.as_secs_f64()), end.to_string()),
                     _ => (Err(end.to_string()), format!("lost: {end}")),
                 };
-                seat.end = Some(end);
+                seat.end = Some(outcome);
+                if *end == SeatEnd::Overdue {
+                    self.advice = Some("If matches do last this long, raise match.length.");
+                }
                 (player, note)
             }
             Event::Refused { player, why } => {
                 self.seats.entry(*player).or_default().end = Some(Err(why.to_string()));
                 self.refused = true;
+                if matches!(why, Disconnect::TimedOut(_)) {
+                    self.advice = Some(
+                        "If a match needs more players, raise match.seats. If a load balancer spreads them over \
+                         several pods, send more with --players.",
+                    );
+                }
                 (player, format!("refused: {why}"))
             }
             Event::Sample(sample) => {
@@ -126,11 +138,15 @@ impl Probe {
     pub fn conclusion(&self) -> (bool, String) {
         let ends = self.seats.values().filter_map(|seat| seat.end.as_ref());
         let played: Vec<f64> = ends.flatten().copied().collect();
-        if played.len() < self.rules.seats as usize {
+        let is_lost = |seat: &Seat| seat.id.is_some() && !matches!(seat.end, Some(Ok(_)));
+        if played.len() < self.rules.seats as usize || self.seats.values().any(is_lost) {
             return (false, self.failures().join("\n"));
         }
-        let ids: BTreeSet<_> = self.seats.values().map(|seat| &seat.id).collect();
-        if ids.len() > 1 && !self.rules.shared {
+        let mut ids = BTreeMap::<_, u32>::new();
+        for id in self.seats.values().flat_map(|seat| &seat.id) {
+            *ids.entry(id).or_default() += 1;
+        }
+        if ids.values().any(|seats| seats % self.rules.seats != 0) && !self.rules.shared {
             return (
                 false,
                 format!(
@@ -201,6 +217,7 @@ impl Probe {
                     .map(|what| plain(&format!("  stalled waiting for {what}"))),
             );
         }
+        lines.extend(self.advice.map(String::from));
         lines
     }
 }

@@ -1,9 +1,10 @@
 //! One player's tries at a match, as the history will tell them: the deadlines that the server
 //! must meet, and the events that say how each try went. It never touches a socket or a clock.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
-use smol_str::SmolStr;
+use smol_str::format_smolstr;
 
 use super::meter::Meter;
 use super::orders::Rules;
@@ -167,7 +168,7 @@ impl Seat {
             meter.sample.time_to_match.record(now.since(self.began));
         }
         (self.since, self.heard) = (now, now);
-        let id = MatchId(SmolStr::new(stored(&id.0, rules)));
+        let id = stored_id(id, rules);
         if let Some(dialled) = dialled {
             self.stage = Stage::Playing;
             meter.record(Event::Started {
@@ -276,6 +277,16 @@ fn stored(text: &str, rules: &Rules) -> String {
     let mut text = rules.secrets.scrub(text);
     text.truncate(text.floor_char_boundary(LONGEST_TEXT));
     text
+}
+
+/// Ids that differ must still differ once they are masked or cut, or two matches would become one.
+fn stored_id(id: &MatchId, rules: &Rules) -> MatchId {
+    let text = stored(&id.0, rules);
+    if text == id.0 {
+        return id.clone();
+    }
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
+    MatchId(format_smolstr!("{text}#{:08x}", digest as u32))
 }
 
 fn cleaned(mut why: Disconnect, rules: &Rules) -> Disconnect {

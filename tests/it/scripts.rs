@@ -181,6 +181,18 @@ fn probe_fails_seats_that_do_not_name_one_match() {
 }
 
 #[test]
+fn probe_needs_only_one_room_to_fill() {
+    let server = echo_server();
+    let script = "local ws = bot.connect(bot.url); if bot.id == 1 then ws:expect 'never' end
+        bot.started(ws, 'm'); ws:send 'a'; ws:expect 'a'; bot.result()";
+    let pair = || trial("probe", &server, script).set("match.seats=2");
+    let alone = pair().set("match.queue_timeout=1s").run();
+    alone.exits(1).says("send more with --players");
+    let more = pair().with(|command| command.arg("--players=3")).run();
+    more.exits(0).says("Completed: 2 seats");
+}
+
+#[test]
 fn subprotocols_and_credentials_are_agreed_or_clearly_refused() {
     #[expect(clippy::result_large_err, reason = "the library sets the type")]
     fn gate(request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
@@ -279,6 +291,19 @@ fn a_reconnect_is_reported_with_its_gap() {
     let gaps = &report["reconnects"]["gap_ms"];
     assert_eq!(gaps["count"], report["matches"]["completed"]);
     assert!(gaps["p50"].as_f64() >= Some(299.0), "{run}");
+}
+
+#[test]
+fn matches_whose_ids_are_masked_stay_apart() {
+    let server = echo_server();
+    let script = "local ws = bot.connect(bot.url); bot.started(ws, bot.user.id)
+        ws:send 'a'; ws:expect 'a'; bot.result()";
+    let run = (trial("probe", &server, script).set("match.seats=2"))
+        .write("users.csv", "id\n1001\n1002\n1003\n1004\n1005\n1006")
+        .set("bot.users=users.csv")
+        .run();
+    run.exits(1).says("named 2 different matches");
+    assert!(!run.stdout().contains("match 1001"), "{run}");
 }
 
 #[test]

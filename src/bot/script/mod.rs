@@ -15,7 +15,7 @@ mod state;
 mod tests;
 mod values;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -38,6 +38,8 @@ struct Vm {
     sandbox: Sandbox,
     main: Function,
     context: Rc<Context>,
+    /// The first error. No script runs after it: each player would meet the same endless loop.
+    failure: OnceCell<String>,
 }
 
 /// What the functions of the API work on.
@@ -103,6 +105,7 @@ impl Host {
             sandbox,
             main,
             context,
+            failure: OnceCell::new(),
         })))
     }
 }

@@ -35,6 +35,9 @@ impl Bot for Player {
         input: Input,
         actions: &mut Vec<Action>,
     ) -> std::result::Result<(), bot::Error> {
+        if let Some(first) = self.vm.failure.get() {
+            return Err(bot::Error(first.clone()));
+        }
         self.vm.sandbox.begin_turn();
         {
             let mut state = self.state();
@@ -43,7 +46,10 @@ impl Bot for Player {
         }
         let handled = self.take(input).and_then(|outcome| self.settle(outcome));
         mem::swap(&mut self.state().actions, actions);
-        handled.map_err(|error| self.vm.sandbox.explain(&error, &self.threads))
+        handled.map_err(|error| {
+            let explain = || self.vm.sandbox.explain(&error, &self.threads).0;
+            bot::Error(self.vm.failure.get_or_init(explain).clone())
+        })
     }
 
     fn waiting(&self) -> Option<String> {

@@ -434,6 +434,18 @@ fn a_script_that_runs_away_is_cut_off() {
 }
 
 #[test]
+fn after_one_players_error_no_other_player_runs() {
+    let host = host("if bot.id == 0 then error('first') end print('ran')").unwrap();
+    for player in [0, 1] {
+        let (bot, now) = (host.bot(PlayerId(player), "ws://game").unwrap(), Time::ZERO);
+        assert_eq!(
+            Server { bot, now }.feed(Input::Begin),
+            "error t.lua:1: first"
+        );
+    }
+}
+
+#[test]
 fn players_leave_no_memory_behind() {
     let host = host(built_in_bot("echo").unwrap()).unwrap();
     let used_after = |matches| {
