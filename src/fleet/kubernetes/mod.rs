@@ -166,6 +166,11 @@ impl KubernetesFleet {
         if let Some(pool) = &self.pool {
             self.open_pool(pool).await?;
         }
+        self.view.send_modify(|view| {
+            view.tracker.forget_departed();
+            view.recording = true;
+        });
+        self.until(View::is_recorded).await;
         let commands = target.undo_commands();
         if !commands.is_empty() {
             tracing::info!(
@@ -177,7 +182,7 @@ impl KubernetesFleet {
     }
 
     async fn put_back(&self) -> Result<(), Error> {
-        if self.view.borrow().listed {
+        if self.view.borrow().recording {
             sleep(LAST_REPORTS).await;
         }
         let _ = timeout(FLUSH_DEADLINE, self.until(View::is_recorded)).await;

@@ -192,7 +192,9 @@ impl Observer {
             changes.changed().await.ok()?;
             let mut batch = Vec::new();
             self.view.send_if_modified(|view| {
-                batch = view.tracker.take_sightings();
+                if view.recording {
+                    batch = view.tracker.take_sightings();
+                }
                 view.unrecorded += batch.len();
                 false
             });

@@ -203,6 +203,11 @@ impl Tracker {
         }
     }
 
+    /// Drops what has not been taken of the pods that are gone.
+    pub fn forget_departed(&mut self) {
+        self.unsent.clear();
+    }
+
     pub fn has_sightings(&self) -> bool {
         !self.unsent.is_empty() || self.pods().any(|pod| !pod.unsent.is_empty())
     }

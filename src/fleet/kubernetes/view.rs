@@ -15,6 +15,9 @@ pub struct View {
     pub shape: Shape,
     /// Whether the pods have been listed once.
     pub listed: bool,
+    /// Whether sightings go to the history. They wait until the workload has first settled, so
+    /// that the pods of an earlier deploy, which no player meets, have no part in the verdict.
+    pub recording: bool,
     /// Sightings that have left the tracker and are not in the history yet.
     pub unrecorded: usize,
     /// The API server's last answer, while it gives none.
@@ -29,6 +32,7 @@ impl View {
             tracker,
             shape,
             listed: false,
+            recording: false,
             unrecorded: 0,
             unseen_since: None,
             obstacles: BTreeMap::new(),
@@ -44,7 +48,7 @@ impl View {
 
     /// Whether the history has all that has been seen.
     pub fn is_recorded(&self) -> bool {
-        self.unrecorded == 0 && !self.tracker.has_sightings()
+        !self.recording || (self.unrecorded == 0 && !self.tracker.has_sightings())
     }
 
     /// Whether the asked pods are ready and no other is left. The controller's word is not
