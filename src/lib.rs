@@ -1,6 +1,7 @@
 //! Load generator and drain verifier for game servers.
 
 pub mod bot;
+pub mod ceiling;
 pub mod cli;
 pub mod fleet;
 pub mod history;

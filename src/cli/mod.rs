@@ -1,5 +1,7 @@
 //! The command line: one file for each subcommand, with arguments in and an exit code out.
 
+mod ceiling;
+mod compare;
 mod completions;
 mod drain;
 mod init;
@@ -60,6 +62,10 @@ enum Command {
     Probe(probe::Args),
     /// Write a scenario and a bot to start from
     Init(init::Args),
+    /// Find how many players one pod holds, and what to put in the autoscaler
+    Ceiling(Box<ceiling::Args>),
+    /// Set two runs or two ceilings side by side; exit 1 if the second is worse
+    Compare(compare::Args),
     /// Judge a stored run again, and write its reports
     Report(report::Args),
     /// Review manifests for what would lose matches
@@ -84,6 +90,8 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Probe(args) => probe::run(args),
             Self::Init(args) => init::run(args),
+            Self::Ceiling(args) => ceiling::run(*args),
+            Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
             Self::Lint(args) => lint::run(args),
             Self::Serve(args) => serve::run(*args),

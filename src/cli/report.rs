@@ -4,8 +4,8 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use super::{Error, Exit};
+use crate::ceiling::judge_stored;
 use crate::report::{self, terminal, text};
-use crate::run::judge_stored;
 use crate::verdict::{Judgement, Verdict};
 
 #[derive(clap::Args)]

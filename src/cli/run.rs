@@ -1,9 +1,13 @@
 //! `drainproof run`
 
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use tokio::net::TcpListener;
+
 use super::{Error, Exit, report};
+use crate::report::metrics::Metrics;
 use crate::run::{Options, Outcome, play, rehearse};
 use crate::scenario::{self, Scenario};
 
@@ -21,15 +25,62 @@ impl ScenarioArgs {
     pub fn load(&self) -> Result<Scenario, scenario::Error> {
         scenario::load(&self.scenario, &self.sets)
     }
+
+    /// As if `more` had been given with `--set` too.
+    pub fn load_with<'a>(
+        &self,
+        more: impl Iterator<Item = &'a str>,
+    ) -> Result<Scenario, scenario::Error> {
+        let sets: Vec<_> = self
+            .sets
+            .iter()
+            .cloned()
+            .chain(more.map(Into::into))
+            .collect();
+        scenario::load(&self.scenario, &sets)
+    }
+}
+
+/// Where a run's results go.
+#[derive(clap::Args)]
+pub struct OutputArgs {
+    /// The run's own folder [default: a new one under reports/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Serve what the bots see at /metrics for Prometheus, as in 127.0.0.1:9464
+    #[arg(long, value_name = "IP:PORT")]
+    metrics: Option<SocketAddr>,
+}
+
+impl OutputArgs {
+    pub async fn options(self) -> Result<Options, Error> {
+        let mut options = Options {
+            out: self.out,
+            ..Options::default()
+        };
+        if let Some(address) = self.metrics {
+            let listener = TcpListener::bind(address).await.map_err(|error| {
+                format!(
+                    "cannot serve metrics on {address}: {error}; give --metrics another address"
+                )
+            })?;
+            tracing::info!("metrics are at http://{}/metrics", listener.local_addr()?);
+            let metrics = Metrics::default();
+            tokio::spawn(metrics.clone().serve(listener));
+            options
+                .taps
+                .push(Box::new(move |record| metrics.observe(record)));
+        }
+        Ok(options)
+    }
 }
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     scenario: ScenarioArgs,
-    /// The run's own folder [default: a new one under reports/]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
     /// Take no more steps once a match is lost, beyond those that the scenario allows
     #[arg(long)]
     fail_fast: bool,
@@ -47,9 +98,8 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         return Ok(Exit::Pass);
     }
     let options = Options {
-        out: args.out,
         fail_fast: args.fail_fast,
-        ..Options::default()
+        ..args.output.options().await?
     };
     let Outcome { folder, judgement } = play(&scenario, options).await?;
     report::publish(&folder, &judgement)

@@ -91,6 +91,12 @@ pub enum Event {
         #[serde(rename = "from_us")]
         from: Time,
     },
+    /// The run is a search for a pod's ceiling. It comes before any load.
+    SearchStarted(Box<super::Search>),
+    /// A level begins. It comes again once the seconds to measure are known.
+    LevelStarted(super::Trial),
+    /// The level was measured up to the record's time.
+    LevelEnded,
 
     /// A matchmaker gave the player a seat in a match that has formed.
     Assigned {

@@ -107,7 +107,7 @@ pub struct Reader {
     input: BufReader<zstd::Decoder<'static, BufReader<File>>>,
     text: Vec<u8>,
     line: u64,
-    skips_shards: bool,
+    skips: fn(&[u8]) -> bool,
 }
 
 impl Reader {
@@ -122,7 +122,7 @@ impl Reader {
             input,
             text: Vec::new(),
             line: 0,
-            skips_shards: false,
+            skips: |_| false,
         };
         match reader.read::<Header>()? {
             Some(header) if header.drainproof_history <= FORMAT => Ok(reader),
@@ -136,7 +136,13 @@ impl Reader {
 
     /// Passes over the shards' records, which are nearly all, without parsing them.
     pub fn without_shards(mut self) -> Self {
-        self.skips_shards = true;
+        self.skips = is_a_shards;
+        self
+    }
+
+    /// Passes over all but the samples, without parsing them.
+    pub fn samples(mut self) -> Self {
+        self.skips = |line| !is_a_sample(line);
         self
     }
 
@@ -147,7 +153,7 @@ impl Reader {
             let mut input = (&mut self.input).take(LONGEST_LINE);
             return match input.read_until(b'\n', &mut self.text) {
                 Ok(0) => Ok(None),
-                Ok(_) if self.skips_shards && is_a_shards(&self.text) => continue,
+                Ok(_) if (self.skips)(&self.text) => continue,
                 Ok(_) => serde_json::from_slice(&self.text).map_err(|error| self.damaged(error)),
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
                 Err(error) => Err(self.damaged(error)),
@@ -169,6 +175,12 @@ impl Reader {
 fn is_a_shards(line: &[u8]) -> bool {
     let second = line.splitn(2, |byte| *byte == b',').nth(1);
     second.is_some_and(|rest| rest.starts_with(b"\"shard\""))
+}
+
+/// Only numbers come before a record's event, so the first object within it is that.
+fn is_a_sample(line: &[u8]) -> bool {
+    let event = line.splitn(3, |byte| *byte == b'{').nth(2);
+    event.is_some_and(|event| event.starts_with(b"\"sample\""))
 }
 
 impl Iterator for Reader {

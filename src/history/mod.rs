@@ -6,6 +6,7 @@
 mod event;
 mod file;
 mod histogram;
+mod level;
 mod plan;
 mod pod;
 mod recorder;
@@ -15,6 +16,7 @@ mod time;
 pub use event::{Event, Record, RunEnd, Sample, ShardId, StepId, StepKind, Trace};
 pub use file::{Error, FILE_NAME, FORMAT, Reader, Writer};
 pub use histogram::Latencies;
+pub use level::{Search, Trial};
 pub use plan::{Expectation, Measure, Metric, Plan, Stat};
 pub use pod::{PodEvent, PodExit, PodName, StoppedBy};
 pub use recorder::Recorder;

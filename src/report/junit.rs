@@ -25,19 +25,20 @@ pub fn run(run: &Judgement) -> String {
     }
     for (check, step) in digest::steps(run).into_iter().zip(&run.steps) {
         let took = step.ended_s.unwrap_or(run.duration_s) - step.started_s;
-        suite.add("steps", check, Some(took), passed);
+        // A search breaks the pod on purpose.
+        suite.add("steps", check, Some(took), passed || run.ceiling.is_some());
     }
     suite.finish()
 }
 
-pub(super) struct Suite {
+struct Suite {
     suite: TestSuite,
     class: String,
 }
 
 impl Suite {
     /// Begins with the case that carries the verdict, so that the file agrees with the exit code.
-    pub fn new(headline: &Headline, evidence: &str, seconds: f64) -> Self {
+    fn new(headline: &Headline, evidence: &str, seconds: f64) -> Self {
         let class = format!("drainproof.{}", headline.name);
         let mut suite = TestSuite::new(&headline.name);
         suite.set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default());
@@ -50,7 +51,7 @@ impl Suite {
     }
 
     /// With `tolerated`, the run passed whatever this check says, so it may not fail the build.
-    pub fn add(&mut self, group: &str, check: Check, seconds: Option<f64>, tolerated: bool) {
+    fn add(&mut self, group: &str, check: Check, seconds: Option<f64>, tolerated: bool) {
         let mark = if tolerated { Mark::Pass } else { check.mark };
         let mut case = case(&check.name, mark, &check.detail, &check.detail);
         case.set_classname(format!("{}.{group}", self.class));
@@ -58,7 +59,7 @@ impl Suite {
         self.suite.add_test_case(case);
     }
 
-    pub fn finish(self) -> String {
+    fn finish(self) -> String {
         let mut report = Report::new("drainproof");
         report.time = self.suite.time;
         report.add_test_suite(self.suite);

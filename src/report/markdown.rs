@@ -2,13 +2,24 @@
 
 use super::digest::{self, Blame, Check, Headline, Mark};
 use super::text::{counted, plain};
-use crate::verdict::Judgement;
+use crate::verdict::{Judgement, Level, standing};
 
 /// GitHub drops a job summary of over 1 MiB.
 const ROWS: usize = 100;
 
 pub fn run(run: &Judgement) -> String {
     let mut page = Page::new(&Headline::of(run));
+    if let Some(ceiling) = &run.ceiling {
+        page.figures(ceiling.figures());
+        page.checks(
+            "Level",
+            standing(&ceiling.levels)
+                .into_iter()
+                .map(Level::check)
+                .collect(),
+        );
+        return page.text;
+    }
     for blame in Blame::all(run) {
         let worst = blame.worst();
         page.heading(&format!(
@@ -31,12 +42,12 @@ pub fn run(run: &Judgement) -> String {
 }
 
 /// Takes text that is already plain, and escapes it.
-pub(super) struct Page {
-    pub text: String,
+struct Page {
+    text: String,
 }
 
 impl Page {
-    pub fn new(headline: &Headline) -> Self {
+    fn new(headline: &Headline) -> Self {
         let (mark, name) = (headline.mark, escape(&headline.name));
         let mut text = format!("## {} {}: {name}\n\n", emoji(mark), mark.word());
         for reason in headline.reasons.iter().take(ROWS) {
@@ -45,7 +56,7 @@ impl Page {
         Self { text }
     }
 
-    pub fn heading(&mut self, heading: &str) {
+    fn heading(&mut self, heading: &str) {
         self.text += &format!("\n### {}\n", escape(heading));
     }
 
@@ -53,14 +64,16 @@ impl Page {
         self.text += &format!("\n{}\n\n**Fix:** {}\n", escape(what), escape(&plain(fix)));
     }
 
-    pub fn figures(&mut self, figures: Vec<(&str, String)>) {
-        self.text += "\n| Figure | Value |\n|---|---|\n";
+    fn figures(&mut self, figures: Vec<(&str, String)>) {
+        if !figures.is_empty() {
+            self.text += "\n| Figure | Value |\n|---|---|\n";
+        }
         for (label, figure) in figures {
             self.text += &format!("| {label} | {} |\n", escape(&figure));
         }
     }
 
-    pub fn checks(&mut self, noun: &str, checks: Vec<Check>) {
+    fn checks(&mut self, noun: &str, checks: Vec<Check>) {
         if !checks.is_empty() {
             self.text += &format!("\n| | {noun} | Result |\n|---|---|---|\n");
         }

@@ -3,26 +3,33 @@
 //! Every format takes its words from `digest`, so that they agree. Any string of a judgement may
 //! hold text from a server: each format passes it through `text::plain` and its own escaping.
 
+mod ceiling;
+pub mod compare;
 mod digest;
 #[cfg(test)]
 mod fixture;
+mod hlog;
 mod html;
 mod junit;
 mod markdown;
+pub mod metrics;
 pub mod probe;
 pub mod progress;
 pub mod terminal;
 pub mod text;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use crate::history;
 use crate::verdict::Judgement;
 
 pub const JSON: &str = "report.json";
 pub const HTML: &str = "report.html";
 pub const JUNIT: &str = "junit.xml";
 pub const MARKDOWN: &str = "summary.md";
+pub const HISTOGRAMS: &str = "latency.hlog";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write the report {}: {source}; free some space or choose another --out", path.display())]
@@ -34,9 +41,41 @@ pub struct Error {
 /// Writes every report of a run into its folder, replacing any that are there.
 pub fn write_all(folder: &Path, judgement: &Judgement) -> Result<(), Error> {
     write(folder, JSON, json(judgement))?;
-    write(folder, HTML, html::run(judgement))?;
+    write(folder, HTML, html::page(judgement))?;
     write(folder, JUNIT, junit::run(judgement))?;
-    write(folder, MARKDOWN, markdown::run(judgement))
+    write(folder, MARKDOWN, markdown::run(judgement))?;
+    if let Some(sizing) = judgement
+        .ceiling
+        .as_ref()
+        .and_then(|ceiling| ceiling.sizing.as_ref())
+    {
+        write(folder, ceiling::SCALED_OBJECT, &sizing.scaled_object)?;
+        write(folder, ceiling::FLEET_AUTOSCALER, &sizing.fleet_autoscaler)?;
+    }
+    if judgement.rtt_ms.count + judgement.connect_ms.count == 0
+        || !folder.join(history::FILE_NAME).exists()
+    {
+        return Ok(());
+    }
+    let path = folder.join(HISTOGRAMS);
+    let started = judgement
+        .started
+        .parse::<jiff::Timestamp>()
+        .unwrap_or_default();
+    let log = || {
+        let mut file = BufWriter::new(File::create(&path)?);
+        hlog::write(folder, started.into(), &mut file).map_err(io::Error::other)?;
+        file.flush()
+    };
+    log().map_err(|source| Error { path, source })
+}
+
+/// The JSON Schema of `report.json`.
+pub fn schema() -> schemars::Schema {
+    let settings = schemars::generate::SchemaSettings::default().for_serialize();
+    settings
+        .into_generator()
+        .into_root_schema_for::<Judgement>()
 }
 
 fn json(value: &impl serde::Serialize) -> String {

@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::digest::{self, Blame, Check, Headline, Mark};
 use super::text::{clip, count, counted, plain};
-use crate::verdict::Judgement;
+use crate::verdict::{Judgement, Level, standing};
 
 /// The most of each list that is shown; the rest is counted.
 const REASONS: usize = 4;
@@ -15,6 +15,7 @@ const PODS: usize = 4;
 const LOG_LINES: usize = 2;
 const FINDINGS: usize = 2;
 const CHECKS: usize = 5;
+const LEVELS: usize = 20;
 /// Longer lines are hard to read however wide the terminal is.
 const WIDEST: usize = 110;
 
@@ -22,6 +23,12 @@ const WIDEST: usize = 110;
 pub fn summary(run: &Judgement, folder: &Path, colour: bool) -> String {
     let mut screen = Screen::new(colour);
     screen.headline(&Headline::of(run));
+    if let Some(ceiling) = &run.ceiling {
+        let levels = standing(&ceiling.levels).into_iter().map(Level::check);
+        screen.checks("Levels", levels.collect(), LEVELS);
+        screen.figures(ceiling.figures());
+        return screen.finish(folder);
+    }
     losses(&mut screen, run);
     let findings = digest::findings(run);
     if !findings.is_empty() {
@@ -78,7 +85,7 @@ fn style(mark: Mark) -> Style {
 
 /// Lays out text that is already plain.
 pub(super) struct Screen {
-    text: String,
+    pub text: String,
     colour: bool,
     width: usize,
 }
@@ -132,6 +139,17 @@ impl Screen {
     pub fn heading(&mut self, heading: &str) {
         self.text.push('\n');
         self.row(0, heading, BOLD, "");
+    }
+
+    /// A row of a table, which is never wrapped.
+    pub fn line(&mut self, mark: Option<Mark>, line: &str) {
+        let sign = mark.map_or(' ', Mark::sign);
+        self.row(
+            0,
+            &format!("{sign} {}", line.trim_end()),
+            mark.map_or(PLAIN, style),
+            "",
+        );
     }
 
     fn more(&mut self, hidden: usize, noun: &str) {

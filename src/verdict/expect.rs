@@ -76,44 +76,58 @@ pub fn lost_matches(lost: u64, allowed: u64) -> Checked {
     }
 }
 
-pub fn check(evidence: &Evidence, Expectation { metric, limit }: Expectation) -> Checked {
-    let measures = &evidence.measures;
-    let (measured, unit) = match metric {
-        Metric::Latency(measure, stat) => (measures.total.latencies(measure).stat(stat), "ms"),
-        Metric::Uptime => (measures.uptime_percent(), "%"),
-        Metric::Disconnects => (Some(measures.disconnects.total as f64), ""),
-        Metric::Refusals => (Some(measures.refusals.total as f64), ""),
-    };
-    let (verdict, detail) = match measured {
-        None => (Verdict::Inconclusive, format!("{metric} had no samples")),
-        Some(measured) => {
-            let (met, bound) = match metric {
-                Metric::Uptime => (measured >= limit, "at least"),
-                _ => (measured <= limit, "at most"),
-            };
-            // Rounded away from the limit, a miss never reads as a hit.
-            let round = match (met, metric) {
-                (true, _) => f64::round,
-                (false, Metric::Uptime) => f64::floor,
-                (false, _) => f64::ceil,
-            };
-            let shown = round((measured * 1e9).round() / 1e6) / 1e3;
-            let unit = if unit == "ms" { " ms" } else { unit };
-            let detail = format!("{metric} was {shown}{unit}, and must be {bound} {limit}{unit}");
-            match (met, excuse(evidence, metric, limit)) {
-                (true, _) => (Verdict::Pass, detail),
-                (false, None) => (Verdict::Fail, detail),
-                (false, Some(excuse)) => (Verdict::Inconclusive, format!("{detail}, but {excuse}")),
+pub fn check(evidence: &Evidence, expectation: Expectation) -> Checked {
+    let (measures, Expectation { metric, limit }) = (&evidence.measures, expectation);
+    let mut checked = expectation.check(match metric {
+        Metric::Latency(measure, stat) => measures.total.latencies(measure).stat(stat),
+        Metric::Uptime => measures.uptime_percent(),
+        Metric::Disconnects => Some(measures.disconnects.total as f64),
+        Metric::Refusals => Some(measures.refusals.total as f64),
+    });
+    if let (Verdict::Fail, Some(excuse)) = (checked.verdict, excuse(evidence, metric, limit)) {
+        checked.verdict = Verdict::Inconclusive;
+        checked.detail += &format!(", but {excuse}");
+    }
+    checked
+}
+
+impl Expectation {
+    /// Sets a measurement against the limit, with no regard to whose fault a miss is.
+    pub fn check(self, measured: Option<f64>) -> Checked {
+        let Self { metric, limit } = self;
+        let unit = match metric {
+            Metric::Latency(..) => "ms",
+            Metric::Uptime => "%",
+            Metric::Disconnects | Metric::Refusals => "",
+        };
+        let (verdict, detail) = match measured {
+            None => (Verdict::Inconclusive, format!("{metric} had no samples")),
+            Some(measured) => {
+                let (met, bound) = match metric {
+                    Metric::Uptime => (measured >= limit, "at least"),
+                    _ => (measured <= limit, "at most"),
+                };
+                // Rounded away from the limit, a miss never reads as a hit.
+                let round = match (met, metric) {
+                    (true, _) => f64::round,
+                    (false, Metric::Uptime) => f64::floor,
+                    (false, _) => f64::ceil,
+                };
+                let shown = round((measured * 1e9).round() / 1e6) / 1e3;
+                let unit = if unit == "ms" { " ms" } else { unit };
+                let detail =
+                    format!("{metric} was {shown}{unit}, and must be {bound} {limit}{unit}");
+                (if met { Verdict::Pass } else { Verdict::Fail }, detail)
             }
+        };
+        Checked {
+            name: metric.to_string(),
+            limit,
+            measured,
+            unit,
+            verdict,
+            detail,
         }
-    };
-    Checked {
-        name: metric.to_string(),
-        limit,
-        measured,
-        unit,
-        verdict,
-        detail,
     }
 }
 

@@ -60,6 +60,10 @@ pub struct Judgement {
     pub pods: Vec<PodReport>,
     /// What autoscalers chose.
     pub decisions: Vec<Decision>,
+    /// What `ceiling` found. The verdict and `expectations` are then of that answer, `steps` are
+    /// the levels, and the other figures cover the whole search, overloads included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<super::Ceiling>,
     /// The scenario as run, in YAML, with no secrets.
     pub scenario: String,
     /// The run second by second, for charts.

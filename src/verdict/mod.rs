@@ -6,6 +6,7 @@
 //! matches that went well.
 
 mod cause;
+mod ceiling;
 mod conclude;
 mod expect;
 mod explain;
@@ -24,6 +25,9 @@ mod steps;
 mod tests;
 mod watch;
 
+pub use ceiling::*;
+pub use conclude::seats_needed;
+pub use expect::lost_matches;
 pub use judge::{Judge, judge};
 pub use judgement::*;
 pub use setting::Setting;

@@ -1,5 +1,6 @@
 //! One offline page. Its charts are inline SVG, and its only script adds a read-out to them.
 
+mod ceiling;
 mod lanes;
 mod run;
 mod sheet;
@@ -7,12 +8,17 @@ mod svg;
 mod table;
 mod timeline;
 
-pub use run::page as run;
-
 use super::digest::{Headline, Mark};
 use super::text::{millis, plain, plain_lines, seconds};
-use crate::verdict::Judgement;
+use crate::verdict::{Checked, Judgement};
 use sheet::{Panel, Series};
+
+pub fn page(run: &Judgement) -> String {
+    match &run.ceiling {
+        Some(ceiling) => ceiling::page(run, ceiling),
+        None => run::page(run),
+    }
+}
 
 /// What the base template shows around a page's own sections.
 struct Frame {
@@ -75,11 +81,15 @@ impl Mark {
     }
 }
 
-/// Of expectations by name, those that bound RTT, as lines for a panel.
-fn rtt_limits<'a>(expectations: impl Iterator<Item = (&'a str, f64)>) -> Vec<(String, f64)> {
-    expectations
-        .filter_map(|(name, limit)| Some((format!("{} limit", name.strip_prefix("rtt_")?), limit)))
-        .collect()
+/// The expectations that bound RTT, as lines for a panel.
+fn rtt_limits(run: &Judgement) -> Vec<(String, f64)> {
+    let line = |checked: &Checked| {
+        Some((
+            format!("{} limit", checked.name.strip_prefix("rtt_")?),
+            checked.limit,
+        ))
+    };
+    run.expectations.iter().filter_map(line).collect()
 }
 
 fn lag_panel(lag: Series) -> Panel<'static> {

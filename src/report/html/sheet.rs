@@ -14,6 +14,8 @@ pub enum Style {
     Line,
     Area,
     Bars,
+    /// A line with a dot at each value.
+    Dotted,
 }
 
 pub struct Series {
@@ -114,6 +116,10 @@ impl Sheet {
                     // The least count still shows beside the greatest.
                     Style::Bars => {
                         _ = fill.rect((x - half, top.min(floor - 2.0)), (x + half, floor))
+                    }
+                    Style::Dotted => {
+                        self.canvas
+                            .dot(&format!("solid {}", series.class), (x, top), 2.5)
                     }
                     Style::Line | Style::Area => {}
                 }

@@ -25,6 +25,10 @@ impl Canvas {
         self.path(class, Path::default().line([from, to]));
     }
 
+    pub fn dot(&mut self, class: &str, (x, y): Point, radius: f64) {
+        self.0 += &format!(r#"<circle class="{class}" cx="{x:.1}" cy="{y:.1}" r="{radius}"/>"#);
+    }
+
     /// `at` is level with the middle of the letters.
     pub fn text(&mut self, class: &str, (x, y): Point, text: &str) {
         let (y, text) = (y + 4.0, escaped(text));
@@ -186,6 +190,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded(256))]
+
         #[test]
         fn a_scale_holds_every_value_and_keeps_their_order(a in 0.0..1e8, b in 0.0..1e2) {
             for scale in [Scale::latencies([a, b].into_iter(), (0.0, 90.0)), Scale::counts(f64::max(a, b), (0.0, 90.0))] {

@@ -217,11 +217,7 @@ fn panels(sheet: &mut Sheet, run: &Judgement, columns: &[Second]) {
         height: 96.0,
         show: millis,
         latency: true,
-        limits: super::rtt_limits(
-            run.expectations
-                .iter()
-                .map(|checked| (checked.name.as_str(), checked.limit)),
-        ),
+        limits: super::rtt_limits(run),
         series: vec![
             series("p99", "third", Style::Line, &|second| second.rtt_ms.p99),
             series("p95", "second", Style::Line, &|second| second.rtt_ms.p95),

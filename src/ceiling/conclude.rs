@@ -1,0 +1,97 @@
+//! Turns the judgement of a search, as a plain run, into that of a ceiling.
+
+use super::bracket::Bracket;
+use super::gauge::Gauge;
+use super::sizing::size;
+use crate::report::text::{count, counted, number};
+use crate::verdict::{Ceiling, Judgement, Outcome, Verdict};
+
+/// A search overloads the pod on purpose, so the run's own verdict and findings are dropped.
+pub fn conclude(run: &mut Judgement, gauge: Gauge) {
+    let (Some(plan), Some(search)) = (&gauge.plan, &gauge.search) else {
+        return;
+    };
+    let bracket = Bracket::of(&gauge.levels, plan.seats);
+    let (held, found) = (bracket.held, bracket.is_closed());
+    let load = |players| {
+        format!(
+            "{} at {} Hz",
+            counted(players, "player"),
+            number(plan.input_hz)
+        )
+    };
+    let broke = bracket
+        .broke
+        .map(|level| format!("it broke at {}: {}", count(level.players), level.detail));
+    let (verdict, headline) = match held {
+        Some(held) if found => {
+            let rate = number(held.inputs_per_s);
+            (
+                Verdict::Pass,
+                format!(
+                    "one pod holds {} ({rate} inputs a second)",
+                    load(held.seated)
+                ),
+            )
+        }
+        Some(held) => (
+            Verdict::Inconclusive,
+            format!(
+                "no ceiling was found; one pod holds at least {}",
+                load(held.seated)
+            ),
+        ),
+        None if bracket.is_empty() => {
+            (Verdict::Fail, "the pod does not hold even one match".into())
+        }
+        None => (
+            Verdict::Inconclusive,
+            "no ceiling was found, and no load was shown to hold".into(),
+        ),
+    };
+    let unfinished = match (bracket.above, bracket.next(search)) {
+        _ if verdict != Verdict::Inconclusive => None,
+        (_, Some(_)) => Some(
+            gauge
+                .spoiled
+                .clone()
+                .unwrap_or("the search was stopped before its end".into()),
+        ),
+        (None, _) => Some(format!(
+            "the search reached its maximum of {}; raise --max",
+            count(search.max_players)
+        )),
+        (Some(above), _) if above.outcome == Outcome::Unmeasured => Some(format!(
+            "at {}, {}",
+            counted(above.players, "player"),
+            above.detail
+        )),
+        _ => Some(
+            "the levels kept contradicting each other; try a longer --hold, or a quieter machine"
+                .into(),
+        ),
+    };
+    run.verdict = verdict;
+    run.reasons = [Some(headline), unfinished, broke]
+        .into_iter()
+        .flatten()
+        .collect();
+    run.findings.clear();
+    run.expectations = held
+        .or(bracket.above)
+        .map_or(Vec::new(), |level| level.checks.clone());
+    run.steps.truncate(gauge.levels.len());
+    for (step, level) in run.steps.iter_mut().zip(&gauge.levels) {
+        (step.verdict, step.detail) = (level.outcome.into(), level.result());
+    }
+    let confirmed = held.filter(|held| held.confirming);
+    run.ceiling = Some(Ceiling {
+        players: held.filter(|_| found).map(|held| held.seated),
+        at_least: held.map(|held| held.seated),
+        broke_at: bracket.broke.map(|level| level.players),
+        broke_first: bracket.broke.and_then(|level| level.broke.clone()),
+        inputs_per_s: held.map(|held| held.inputs_per_s),
+        sizing: confirmed.map(|held| size(held.seated, search, gauge.startup_s, plan.length)),
+        levels: gauge.levels,
+    });
+}

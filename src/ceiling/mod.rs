@@ -1,0 +1,216 @@
+//! Finds how many players one pod holds.
+//!
+//! The search only moves the load and records when each level is measured. What a level showed,
+//! and what follows from them all, is a fold over the history, so a stored search can be judged again.
+
+mod bracket;
+mod conclude;
+mod gauge;
+mod sizing;
+#[cfg(test)]
+mod tests;
+mod window;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::history::{self, Event, Reader, Search, StepId, StepKind, Time, Trial};
+use crate::report::text::counted;
+use crate::run::{self, Error, Options, Session};
+use crate::scenario::{Disruption, Rollout, Scenario};
+use crate::verdict::{Judgement, Outcome};
+use bracket::Bracket;
+use gauge::Gauge;
+
+/// Whole seconds between the players having sat down and the start of measuring.
+const WARM_UP_S: u64 = 2;
+/// How long after a level's end its last samples may come.
+const REPORTING: Duration = Duration::from_secs(5);
+/// How long a pod that died gets to be ready again: Kubernetes' longest back-off, and a minute.
+const RESTART: Duration = Duration::from_secs(360);
+
+pub struct Method {
+    pub search: Search,
+    pub hold: Duration,
+    /// The longer hold. It must outlast a match.
+    pub confirm: Duration,
+    /// Whether to scale the workload to one pod and replace that pod first.
+    pub replace: bool,
+}
+
+/// Searches, and gives a judgement that has a `ceiling` unless the set-up failed.
+pub async fn find(
+    scenario: &Scenario,
+    method: &Method,
+    mut options: Options,
+) -> Result<run::Outcome, Error> {
+    let gauge = Arc::new(Mutex::new(Gauge::default()));
+    let tapped = gauge.clone();
+    options
+        .taps
+        .push(Box::new(move |record| lock(&tapped).observe(record)));
+    options.most_players = method.search.max_players;
+    let search = async |session: &Session| {
+        Seeker {
+            session,
+            method,
+            gauge: &gauge,
+        }
+        .seek()
+        .await
+    };
+    let mut outcome = run::conduct(scenario, options, search).await?;
+    conclude::conclude(&mut outcome.judgement, std::mem::take(&mut lock(&gauge)));
+    Ok(outcome)
+}
+
+/// Judges the history in a folder, as a search if it is one.
+pub fn judge_stored(folder: &Path) -> Result<Judgement, history::Error> {
+    let mut judgement = run::judge_stored(folder)?;
+    let mut gauge = Gauge::default();
+    for record in Reader::open(folder)? {
+        let record = record?;
+        if gauge.search.is_none() && matches!(record.event, Event::LoadAsked { .. }) {
+            break;
+        }
+        gauge.observe(&record);
+    }
+    conclude::conclude(&mut judgement, gauge);
+    Ok(judgement)
+}
+
+fn lock(gauge: &Mutex<Gauge>) -> MutexGuard<'_, Gauge> {
+    gauge.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Seeker<'a> {
+    session: &'a Session<'a>,
+    method: &'a Method,
+    /// Never held while recording, since every record passes through it.
+    gauge: &'a Mutex<Gauge>,
+}
+
+impl Seeker<'_> {
+    async fn seek(&self) -> Result<(), Error> {
+        let (recorder, search) = (&self.session.recorder, &self.method.search);
+        recorder.event(Event::SearchStarted(Box::new(search.clone())));
+        self.one_pod().await?;
+        recorder.event(Event::RampEnded);
+        let mut load = 0;
+        loop {
+            let levels = lock(self.gauge).levels.clone();
+            let next = Bracket::of(&levels, self.session.scenario.rules.seats).next(search);
+            let Some((players, confirming)) = next.filter(|_| lock(self.gauge).spoiled.is_none())
+            else {
+                return Ok(());
+            };
+            if levels
+                .last()
+                .is_some_and(|last| last.outcome != Outcome::Held)
+            {
+                self.recover(players).await?;
+                load = 0;
+            }
+            let (step, kind) = (StepId(levels.len()), StepKind::Load);
+            let label = counted(players, "player");
+            recorder.event(Event::StepStarted { step, kind, label });
+            self.hold(load, players, confirming).await;
+            recorder.event(Event::StepEnded {
+                step,
+                unfinished: None,
+            });
+            load = players;
+        }
+    }
+
+    async fn one_pod(&self) -> Result<(), Error> {
+        let Some(fleet) = self.session.fleet else {
+            return Ok(());
+        };
+        if self.method.replace {
+            for step in [
+                Disruption::Scale(1),
+                Disruption::Rollout(Rollout::default()),
+            ] {
+                let done = tokio::time::timeout(fleet.patience(&step), fleet.disrupt(&step)).await;
+                done.map_err(|_| {
+                    format!(
+                        "the workload did not settle at one new pod: {}",
+                        fleet.waiting_for()
+                    )
+                })??;
+            }
+        }
+        match fleet.replicas() {
+            1 => Ok(()),
+            replicas => Err(format!(
+                "a ceiling is that of one pod, and the workload has {replicas}; scale it to 1, \
+                 or pass --replace to have that done and undone"
+            )
+            .into()),
+        }
+    }
+
+    /// Sends players home as their matches end, until the last level's overload has cleared.
+    async fn recover(&self, next: u64) -> Result<(), Error> {
+        let session = self.session;
+        session.swarm.set_load(0.0, Duration::ZERO);
+        let calm = |_: &_, _| lock(self.gauge).is_calm(next);
+        // By then every seat has ended one way or another.
+        session
+            .until(session.rules.longest_try() + REPORTING, calm)
+            .await;
+        match session.fleet {
+            Some(fleet)
+                if !session
+                    .until(RESTART, |watch, _| watch.snapshot().pods_ready > 0)
+                    .await =>
+            {
+                Err(format!(
+                    "the pod did not recover from its overload: {}",
+                    fleet.waiting_for()
+                )
+                .into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn hold(&self, from: u64, players: u64, confirming: bool) {
+        let (session, recorder) = (self.session, &self.session.recorder);
+        let asked = session.now();
+        // Harm counts from here. The seconds to measure are known once the players are seated.
+        let mut trial = Trial {
+            players,
+            confirming,
+            asked,
+            from_s: u64::MAX,
+            to_s: u64::MAX,
+        };
+        recorder.event(Event::LevelStarted(trial));
+        let change = (players.abs_diff(from) as f64 / players as f64).min(1.0);
+        session
+            .load(players as f64, session.scenario.load.ramp.0.mul_f64(change))
+            .await;
+
+        let span = if confirming {
+            self.method.confirm
+        } else {
+            self.method.hold
+        };
+        trial.from_s = session.now().seconds().round() as u64 + WARM_UP_S;
+        trial.to_s = trial.from_s + span.as_secs_f64().ceil() as u64;
+        recorder.event(Event::LevelStarted(trial));
+        let over = |_: &_, _| {
+            let gauge = lock(self.gauge);
+            gauge.complete_s() >= trial.to_s || gauge.is_hopeless() || gauge.spoiled.is_some()
+        };
+        let patience = span + Duration::from_secs(WARM_UP_S + 1) + REPORTING;
+        let ended_s = match session.until(patience, over).await {
+            true => lock(self.gauge).complete_s().min(trial.to_s),
+            false => trial.to_s,
+        };
+        recorder.event_at(Time(ended_s * 1_000_000), Event::LevelEnded);
+    }
+}

@@ -1,0 +1,79 @@
+//! The words for a ceiling and its levels.
+
+use super::digest::Check;
+use super::text::{count, counted, millis, number, or_dash, plain, seconds};
+use crate::verdict::{Ceiling, Level, Outcome, Verdict};
+
+pub const SCALED_OBJECT: &str = "scaledobject.yaml";
+pub const FLEET_AUTOSCALER: &str = "fleetautoscaler.yaml";
+
+impl Level {
+    pub(super) fn check(&self) -> Check {
+        let (mark, name) = (
+            Verdict::from(self.outcome).into(),
+            counted(self.players, "player"),
+        );
+        Check {
+            mark,
+            name,
+            detail: self.result(),
+        }
+    }
+
+    /// How it went, in one line of plain text.
+    pub fn result(&self) -> String {
+        let span = seconds(self.to_s.saturating_sub(self.from_s) as f64);
+        let cpu = self
+            .cpu_cores
+            .map_or(String::new(), |cores| format!(", {} cores", number(cores)));
+        match self.outcome {
+            Outcome::Held => format!(
+                "held for {span}: RTT p99 {}{cpu}",
+                or_dash(self.rtt_ms.p99, millis)
+            ),
+            Outcome::Broke => format!("broke: {}", plain(&self.detail)),
+            Outcome::Unmeasured => format!("not measured: {}", plain(&self.detail)),
+        }
+    }
+}
+
+impl Ceiling {
+    pub(super) fn figures(&self) -> Vec<(&'static str, String)> {
+        let Some(sizing) = &self.sizing else {
+            return Vec::new();
+        };
+        let target = format!(
+            "{} for each pod, {}% of what it held",
+            counted(sizing.target_players, "player"),
+            number(sizing.target_percent)
+        );
+        let peak = format!(
+            "{} for {}",
+            counted(sizing.peak_replicas, "replica"),
+            counted(sizing.peak_players, "player")
+        );
+        let floor = format!(
+            "{}: {} arrivals a second bring {} players in the {} that an autoscaler takes to notice{}",
+            counted(sizing.min_replicas, "replica"),
+            number(sizing.arrivals_per_s),
+            count(sizing.buffer_players),
+            seconds(sizing.reaction_s),
+            sizing.startup_s.map_or(String::new(), |startup| format!(
+                " and the {} that a pod takes to start",
+                seconds(startup)
+            )),
+        );
+        let mut figures = vec![("Target", target), ("Peak", peak), ("Floor", floor)];
+        figures.extend(
+            sizing
+                .assumptions
+                .iter()
+                .map(|assumed| ("Assumed", assumed.clone())),
+        );
+        figures.push((
+            "Manifests",
+            format!("{SCALED_OBJECT} (KEDA) and {FLEET_AUTOSCALER} (Agones), beside the report"),
+        ));
+        figures
+    }
+}

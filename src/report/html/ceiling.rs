@@ -1,0 +1,226 @@
+//! The page of a ceiling.
+
+use askama::Template;
+
+use super::sheet::{GAP, Panel, Series, Sheet, Style};
+use super::svg::{Canvas, Path, Scale};
+use super::table::{Cell, Table};
+use super::timeline::{self, Timeline};
+use super::{Frame, Tile};
+use crate::report::ceiling::{FLEET_AUTOSCALER, SCALED_OBJECT};
+use crate::report::digest::Headline;
+use crate::report::text::{count, millis, number, or_dash, plain, plain_lines, seconds};
+use crate::verdict::{Ceiling, Judgement, Level, Outcome, standing};
+
+#[derive(Template)]
+#[template(path = "ceiling.html")]
+struct Page {
+    frame: Frame,
+    curve: Option<String>,
+    sizing: Vec<(&'static str, String)>,
+    manifests: Vec<(&'static str, String)>,
+    levels: Table,
+    timelines: Vec<Timeline>,
+    has_pods: bool,
+}
+
+pub fn page(run: &Judgement, ceiling: &Ceiling) -> String {
+    let manifests = ceiling.sizing.iter().flat_map(|sizing| {
+        [
+            (SCALED_OBJECT, plain_lines(&sizing.scaled_object)),
+            (FLEET_AUTOSCALER, plain_lines(&sizing.fleet_autoscaler)),
+        ]
+    });
+    let page = Page {
+        frame: Frame::new(run, Headline::of(run), tiles(run, ceiling)),
+        curve: curve(run, ceiling),
+        sizing: ceiling.figures(),
+        manifests: manifests.collect(),
+        levels: levels(ceiling),
+        timelines: timeline::all(run),
+        has_pods: !run.pods.is_empty(),
+    };
+    page.render().expect("writing to memory cannot fail")
+}
+
+fn tiles(run: &Judgement, ceiling: &Ceiling) -> Vec<Tile> {
+    let label = if ceiling.players.is_some() {
+        "Ceiling"
+    } else {
+        "Holds at least"
+    };
+    let mut tiles = vec![
+        Tile::new(
+            label,
+            or_dash(ceiling.at_least, count),
+            format!("players at {} Hz each", number(run.input_hz)),
+        ),
+        Tile::new(
+            "Broke at",
+            or_dash(ceiling.broke_at, count),
+            plain(ceiling.broke_first.as_deref().unwrap_or("no level broke")),
+        ),
+        Tile::new(
+            "Inputs a second",
+            or_dash(ceiling.inputs_per_s, number),
+            "at the highest load held",
+        ),
+    ];
+    if let Some(sizing) = &ceiling.sizing {
+        tiles.extend([
+            Tile::new(
+                "Target",
+                count(sizing.target_players),
+                "players for each pod",
+            ),
+            Tile::new(
+                "Replicas",
+                format!(
+                    "{} to {}",
+                    count(sizing.min_replicas),
+                    count(sizing.max_replicas)
+                ),
+                format!("for a peak of {}", count(sizing.peak_players)),
+            ),
+        ]);
+    }
+    tiles
+}
+
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
+/// RTT, CPU, memory and generator lag against players.
+fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
+    let levels = standing(&ceiling.levels);
+    let most = Scale::counts(levels.last()?.players as f64, (0.0, 1.0)).high;
+    let mut sheet = Sheet::new(0.0, most);
+    sheet.y = 30.0;
+    let series = |name, class, value: fn(&Level) -> Option<f64>| Series {
+        name,
+        class,
+        style: Style::Dotted,
+        values: levels
+            .iter()
+            .map(|level| (level.players as f64, value(level)))
+            .collect(),
+    };
+    let rtt = sheet.panel(Panel {
+        title: "RTT",
+        height: 220.0,
+        show: millis,
+        latency: true,
+        limits: super::rtt_limits(run),
+        series: vec![
+            series("p99", "third", |level| level.rtt_ms.p99),
+            series("p95", "second", |level| level.rtt_ms.p95),
+            series("p50", "ready", |level| level.rtt_ms.p50),
+        ],
+    });
+    for level in levels.iter().filter(|level| level.outcome != Outcome::Held) {
+        let y = rtt.zip(level.rtt_ms.p99).map_or(30.0, |(y, p99)| y.at(p99));
+        let at = (sheet.x.at(level.players as f64), y);
+        let check = level.check();
+        sheet.canvas.titled(
+            &format!("{} {}", check.name, check.detail),
+            |canvas| match level.outcome {
+                Outcome::Broke => canvas.path("loss", Path::default().cross(at, 4.5)),
+                _ => canvas.dot("ring doubt", at, 6.0),
+            },
+        );
+    }
+    let usage = |title, show, series| Panel {
+        title,
+        height: 56.0,
+        show,
+        latency: false,
+        limits: Vec::new(),
+        series: vec![series],
+    };
+    sheet.panel(usage(
+        "Pod CPU",
+        |percent| format!("{}%", number(percent)),
+        series("of one core", "draining", |level| {
+            level.cpu_cores.map(|cores| cores * 100.0)
+        }),
+    ));
+    sheet.panel(usage(
+        "Pod memory",
+        |size| format!("{} MiB", number(size)),
+        series("highest", "second", |level| {
+            level.memory_bytes.map(mebibytes)
+        }),
+    ));
+    sheet.panel(super::lag_panel(series("p99", "starting", |level| {
+        level.lag_ms.p99
+    })));
+
+    let (mut behind, floor) = (Canvas::default(), sheet.y - GAP);
+    if let Some(broke) = ceiling.broke_at {
+        behind.rect(
+            "band fail",
+            (sheet.x.at(broke as f64), 30.0),
+            (sheet.x.at(most), floor),
+        );
+    }
+    let held = if ceiling.players.is_some() {
+        "ceiling"
+    } else {
+        "at least"
+    };
+    let target = ceiling.sizing.as_ref().map(|sizing| sizing.target_players);
+    for (name, players, side, shift) in [
+        ("target", target, "end", -5.0),
+        (held, ceiling.at_least, "", 5.0),
+    ] {
+        if let Some(players) = players {
+            let x = sheet.x.at(players as f64);
+            behind.line(
+                if name == held { "deadline" } else { "spare" },
+                (x, 6.0),
+                (x, floor),
+            );
+            behind.text(
+                &format!("name {side}"),
+                (x + shift, 12.0),
+                &format!("{name} {}", count(players)),
+            );
+        }
+    }
+    let ticks = sheet
+        .x
+        .ticks()
+        .into_iter()
+        .map(|tick| (tick, format!("{} players", number(tick))));
+    Some(sheet.finish(
+        behind,
+        30.0,
+        &ticks.collect::<Vec<_>>(),
+        "RTT against players",
+    ))
+}
+
+fn levels(ceiling: &Ceiling) -> Table {
+    let columns = [
+        "", "Players", "Result", "From", "Inputs/s", "RTT p50", "p99", "CPU", "Memory", "Lag p99",
+    ];
+    Table::new(columns, &ceiling.levels, |level| {
+        [
+            Cell::mark(level.check().mark),
+            Cell::figure(count(level.players)),
+            Cell::text(level.result()),
+            Cell::figure(seconds(level.from_s as f64)),
+            Cell::figure(number(level.inputs_per_s)),
+            Cell::figure(or_dash(level.rtt_ms.p50, millis)),
+            Cell::figure(or_dash(level.rtt_ms.p99, millis)),
+            Cell::figure(or_dash(level.cpu_cores, |cores| {
+                format!("{:.0}%", cores * 100.0)
+            })),
+            Cell::figure(or_dash(level.memory_bytes, |bytes| {
+                format!("{} MiB", number(mebibytes(bytes)))
+            })),
+            Cell::figure(or_dash(level.lag_ms.p99, millis)),
+        ]
+    })
+}
