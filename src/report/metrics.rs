@@ -207,18 +207,16 @@ impl Collector for Metrics {
     }
 }
 
-/// Each bound in seconds, with the count between it and the one before.
+/// Each bound in seconds, with the count between it and the one before. The encoder adds `+Inf`.
 fn buckets(latencies: &Latencies) -> Vec<(f64, u64)> {
-    let bounds = BOUNDS
-        .iter()
-        .map(|micros| *micros as f64 / 1e6)
-        .chain([f64::MAX]);
-    let mut buckets: Vec<_> = bounds.map(|bound| (bound, 0)).collect();
+    let mut buckets = BOUNDS.map(|micros| (micros as f64 / 1e6, 0)).to_vec();
     for bin in latencies.histogram().iter_recorded() {
         let least = latencies
             .histogram()
             .lowest_equivalent(bin.value_iterated_to());
-        buckets[BOUNDS.partition_point(|bound| *bound < least)].1 += bin.count_at_value();
+        if let Some(bucket) = buckets.get_mut(BOUNDS.partition_point(|bound| *bound < least)) {
+ bucket.1 += bin.count_at_value();
+}
     }
     buckets
 }
@@ -262,7 +260,7 @@ mod tests {
             "drainproof_players_seated 13",
             "drainproof_inputs_sent_total 30",
             r#"drainproof_rtt_seconds_bucket{le="0.001"} 1"#,
-            r#"drainproof_rtt_seconds_bucket{le="30.0"} 2"#,
+            r#"drainproof_rtt_seconds_bucket{le="30"} 2"#,
             r#"drainproof_rtt_seconds_bucket{le="+Inf"} 3"#,
             r#"drainproof_step_running{step="1. exec _a__n"} 1"#,
         ] {

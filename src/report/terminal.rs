@@ -114,7 +114,9 @@ impl Screen {
             .break_words(false)
             .initial_indent(&first)
             .subsequent_indent(&rest);
-        self.text += textwrap::fill(text, options).trim_end();
+        // The wrapper gives empty text no indent, and so no label.
+        let filled = if text.is_empty() { first.clone() } else { textwrap::fill(text, options) };
+        self.text += filled.trim_end();
         self.text.push('\n');
     }
 
@@ -228,6 +230,7 @@ mod tests {
             text.contains("3 grace-too-short  2 on session-1, 1 on session-0\n"),
             "{text}"
         );
+        assert!(text.contains("\nLost matches\n"), "{text}");
         assert!(text.contains("Fix: Raise the grace period"), "{text}");
     }
 

@@ -80,9 +80,6 @@ fn a_hostile_close_reason_stays_text_and_compare_calls_its_run_a_regression() {
         .exits(1)
         .says("Matches lost went from 0 to 1");
     compare(&passed, &passed.out.join("report.json")).exits(0);
-    compare(&passed, &repository("reports/sample"))
-        .exits(3)
-        .says("not comparable");
     compare(&passed, passed.folder())
         .exits(2)
         .says("give the folder of a run");

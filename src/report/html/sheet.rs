@@ -13,6 +13,7 @@ pub const GAP: f64 = 22.0;
 pub enum Style {
     Line,
     Area,
+    /// Each covers the stretch that ends at its value's position.
     Bars,
     /// A line with a dot at each value.
     Dotted,
@@ -106,7 +107,7 @@ impl Sheet {
 
     fn series(&mut self, series: &Series, y: Scale, floor: f64) {
         let (mut stroke, mut fill) = (Path::default(), Path::default());
-        let half = ((RIGHT - LEFT) / series.values.len() as f64 * 0.4).clamp(0.9, 8.0);
+        let width = ((RIGHT - LEFT) / series.values.len() as f64).clamp(2.0, 30.0);
         for unbroken in series.values.split(|value| value.1.is_none()) {
             let points: Vec<Point> = (unbroken.iter())
                 .filter_map(|&(at, value)| Some((self.x.at(at), y.at(value?))))
@@ -115,7 +116,7 @@ impl Sheet {
                 match series.style {
                     // The least count still shows beside the greatest.
                     Style::Bars => {
-                        _ = fill.rect((x - half, top.min(floor - 2.0)), (x + half, floor))
+                        _ = fill.rect((x - width * 0.9, top.min(floor - 2.0)), (x - width * 0.1, floor))
                     }
                     Style::Dotted => {
                         self.canvas
