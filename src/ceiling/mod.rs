@@ -18,7 +18,7 @@ use std::time::Duration;
 use crate::history::{self, Event, Reader, Search, StepId, StepKind, Time, Trial};
 use crate::report::text::counted;
 use crate::run::{self, Error, Options, Session};
-use crate::scenario::{Disruption, Rollout, Scenario};
+use crate::scenario::{Action, Scenario};
 use crate::verdict::{Judgement, Outcome};
 use bracket::Bracket;
 use gauge::Gauge;
@@ -35,11 +35,10 @@ pub struct Method {
     pub hold: Duration,
     /// The longer hold. It must outlast a match.
     pub confirm: Duration,
-    /// Whether to scale the workload to one pod and replace that pod first.
-    pub replace: bool,
 }
 
-/// Searches, and gives a judgement that has a `ceiling` unless the set-up failed.
+/// Searches, and gives a judgement that has a `ceiling` unless the set-up failed. The scenario's
+/// steps are taken before any load, and must leave one pod.
 pub async fn find(
     scenario: &Scenario,
     method: &Method,
@@ -128,18 +127,10 @@ impl Seeker<'_> {
         let Some(fleet) = self.session.fleet else {
             return Ok(());
         };
-        if self.method.replace {
-            for step in [
-                Disruption::Scale(1),
-                Disruption::Rollout(Rollout::default()),
-            ] {
-                let done = tokio::time::timeout(fleet.patience(&step), fleet.disrupt(&step)).await;
-                done.map_err(|_| {
-                    format!(
-                        "the workload did not settle at one new pod: {}",
-                        fleet.waiting_for()
-                    )
-                })??;
+        for step in &self.session.scenario.steps {
+            if let Action::Disrupt(step) = &step.action {
+                let done = tokio::time::timeout(fleet.patience(step), fleet.disrupt(step)).await;
+                done.map_err(|_| format!("the workload did not settle: {}", fleet.waiting_for()))??;
             }
         }
         match fleet.replicas() {

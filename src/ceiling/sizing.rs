@@ -103,6 +103,7 @@ pub fn size(
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
+    use crate::{lint, manifest};
 
     pub fn search(first_players: u64, max_players: u64) -> Search {
         Search {
@@ -144,6 +145,35 @@ pub(super) mod tests {
             "maxCapacity: 100100",
         ] {
             assert!(sizing.fleet_autoscaler.contains(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn lint_finds_no_error_in_the_manifests_whatever_the_numbers() {
+        for (held, peak, arrivals) in [(3, 1, 1e6), (1000, 100_000, 0.01), (60_000, 50_000, 80.0)] {
+            let mut search = search(1, 1);
+            (search.peak_players, search.arrivals_per_s) = (Some(peak), Some(arrivals));
+            let match_length = Duration::from_secs(7200);
+            let sizing = size(held, &search, Some(5.0), match_length);
+            for text in [&sizing.scaled_object, &sizing.fleet_autoscaler] {
+                let documents = manifest::documents("a.yaml", text).unwrap();
+                assert_eq!(documents.len(), 1);
+                let (peak, per_pod, now) = (Some(peak), Some(held), jiff::Timestamp::UNIX_EPOCH);
+                let options = lint::Options {
+                    match_length,
+                    peak,
+                    per_pod,
+                    workloads: Vec::new(),
+                    now,
+                };
+                let findings = lint::review(&documents, &options);
+                assert!(
+                    findings
+                        .iter()
+                        .all(|found| found.severity != lint::Severity::Error),
+                    "{findings:?}"
+                );
+            }
         }
     }
 

@@ -60,15 +60,18 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 
 #[tokio::main(worker_threads = 2)]
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let scenario = one_pod(&args.scenario)?;
+    let scenario = one_pod(&args.scenario, args.replace)?;
     let method = args.method(&scenario)?;
     let outcome = ceiling::find(&scenario, &method, args.output.options().await?).await?;
     report::publish(&outcome.folder, &outcome.judgement)
 }
 
 /// Makes its changes as `--set` does, so that the report shows the scenario as it was run.
-fn one_pod(args: &ScenarioArgs) -> Result<Scenario, Error> {
+fn one_pod(args: &ScenarioArgs, replace: bool) -> Result<Scenario, Error> {
     let given = args.load()?;
+    if given.tier.spares_busy_servers() {
+        return Err("a ceiling is that of one pod, so leave the Fleet or GameServerBuild out of `fleet.local.manifests`".into());
+    }
     if given.load.arrivals > 0.0 {
         return Err("a ceiling is a number of players held at once: give `load.players` in place of `load.arrivals`".into());
     }
@@ -77,15 +80,21 @@ fn one_pod(args: &ScenarioArgs) -> Result<Scenario, Error> {
     let sets = [
         (!given.steps.is_empty(), "steps=null"),
         (
+            replace && matches!(given.fleet, Some(Fleet::Kubernetes(_))),
+            "steps=[{scale: 1}, rollout]",
+        ),
+        (
             matches!(given.fleet, Some(Fleet::Local(_))),
             "fleet.local.replicas=1",
         ),
         (!has_limit, DEFAULT_LIMIT),
     ];
-    Ok(args.load_with(
+    let mut scenario = args.load_with(
         sets.into_iter()
             .filter_map(|(needed, set)| needed.then_some(set)),
-    )?)
+    )?;
+    scenario.tier.autoscaler = None;
+    Ok(scenario)
 }
 
 impl Args {
@@ -149,7 +158,6 @@ impl Args {
             search,
             hold,
             confirm,
-            replace: self.replace,
         })
     }
 }

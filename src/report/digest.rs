@@ -247,7 +247,12 @@ pub fn expectations(run: &Judgement) -> Vec<Check> {
         .map(|checked| Check {
             mark: checked.verdict.into(),
             name: plain(&checked.name),
-            detail: plain(checked.detail.strip_prefix(&checked.name).map_or(&checked.detail, str::trim_start)),
+            detail: plain(
+                checked
+                    .detail
+                    .strip_prefix(&checked.name)
+                    .map_or(&checked.detail, str::trim_start),
+            ),
         })
         .collect()
 }

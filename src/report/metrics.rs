@@ -215,8 +215,8 @@ fn buckets(latencies: &Latencies) -> Vec<(f64, u64)> {
             .histogram()
             .lowest_equivalent(bin.value_iterated_to());
         if let Some(bucket) = buckets.get_mut(BOUNDS.partition_point(|bound| *bound < least)) {
- bucket.1 += bin.count_at_value();
-}
+            bucket.1 += bin.count_at_value();
+        }
     }
     buckets
 }

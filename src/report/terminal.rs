@@ -115,7 +115,11 @@ impl Screen {
             .initial_indent(&first)
             .subsequent_indent(&rest);
         // The wrapper gives empty text no indent, and so no label.
-        let filled = if text.is_empty() { first.clone() } else { textwrap::fill(text, options) };
+        let filled = if text.is_empty() {
+            first.clone()
+        } else {
+            textwrap::fill(text, options)
+        };
         self.text += filled.trim_end();
         self.text.push('\n');
     }

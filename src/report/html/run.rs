@@ -94,20 +94,26 @@ fn tiles(run: &Judgement) -> Vec<Tile> {
             format!("at {} Hz each", number(run.input_hz)),
         ),
     ];
-    let missed = |name: &str| (run.expectations.iter()).any(|checked| checked.name == name && checked.verdict == Verdict::Fail);
+    let missed = |name: &str| {
+        (run.expectations.iter())
+            .any(|checked| checked.name == name && checked.verdict == Verdict::Fail)
+    };
     let beside = match run.generator.saturated {
         true => "generator saturated".to_owned(),
         false => format!("p50 {}", or_dash(run.rtt_ms.p50, millis)),
     };
-    tiles.extend((run.rtt_ms.p99).map(|p99| Tile::new("RTT p99", millis(p99), beside).harm(missed("rtt_p99"))));
+    tiles.extend(
+        (run.rtt_ms.p99)
+            .map(|p99| Tile::new("RTT p99", millis(p99), beside).harm(missed("rtt_p99"))),
+    );
     let disconnects = counted(
         run.disconnects.iter().map(|tally| tally.count).sum(),
         "disconnect",
     );
-    tiles.extend(
-        run.uptime_percent
-            .map(|uptime| Tile::new("Uptime", percent(uptime), disconnects).harm(missed("uptime"))),
-    );
+    tiles
+        .extend(run.uptime_percent.map(|uptime| {
+            Tile::new("Uptime", percent(uptime), disconnects).harm(missed("uptime"))
+        }));
     let longest = run
         .steps
         .iter()

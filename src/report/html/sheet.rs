@@ -116,7 +116,10 @@ impl Sheet {
                 match series.style {
                     // The least count still shows beside the greatest.
                     Style::Bars => {
-                        _ = fill.rect((x - width * 0.9, top.min(floor - 2.0)), (x - width * 0.1, floor))
+                        _ = fill.rect(
+                            (x - width * 0.9, top.min(floor - 2.0)),
+                            (x - width * 0.1, floor),
+                        )
                     }
                     Style::Dotted => {
                         self.canvas
