@@ -110,7 +110,7 @@ fn a_search_that_cannot_work_is_refused_before_it_starts() {
 #[test]
 #[ignore = "needs five minutes of a quiet machine"]
 fn the_default_search_lands_within_five_percent_of_the_knee_from_either_side() {
-    const KNEE: f64 = 500.0;
+    const KNEE: f64 = 300.0;
     let search = |players: u32| {
         let (server, began) = (Knee::start(KNEE * 5.0, None), Instant::now());
         let scenario = format!(
@@ -132,7 +132,7 @@ fn the_default_search_lands_within_five_percent_of_the_knee_from_either_side() {
             .unwrap()
     };
     let found = std::thread::scope(|scope| {
-        [120, 120, 120, 1800]
+        [90, 90, 90, 1050]
             .map(|players| scope.spawn(move || search(players)))
             .map(|search| search.join().unwrap())
     });
