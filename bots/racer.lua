@@ -3,7 +3,8 @@
 -- A table is sent as JSON. As a pattern, it fits any message that has its fields.
 -- If a socket ends or the server goes quiet, the script stops there and the failure is recorded.
 
-local lobby = bot.connect(bot.url)
+local has_path = bot.url:find("://.*/")
+local lobby = bot.connect(has_path and bot.url or bot.url .. "/queue")
 lobby:on({ type = "refused" }, function(refusal) bot.fail(refusal.reason) end)
 lobby:send {
   type = "queue",

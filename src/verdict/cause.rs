@@ -22,9 +22,7 @@ pub fn force_ended(evidence: &mut Evidence) -> Vec<Case> {
     let mut by_pod: BTreeMap<LifeId, Vec<Case>> = BTreeMap::new();
     let lengths = &evidence.lengths;
     for case in std::mem::take(&mut evidence.brief) {
-        // A start that we read late makes a match look shorter than it was.
-        let length = case.game.length() + evidence.measures.lag_near(case.game.began());
-        let stands_out = lengths.shortest.is_some() && lengths.stands_out(length);
+        let stands_out = lengths.shortest.is_some() && lengths.stands_out(case.game.length());
         if let Some(life) = case.life.filter(|_| stands_out) {
             by_pod.entry(life).or_default().push(case);
         }
@@ -45,6 +43,11 @@ pub fn force_ended(evidence: &mut Evidence) -> Vec<Case> {
     }
     if !forced.is_empty() || last_on_their_pods.len() > 1 {
         forced.append(&mut last_on_their_pods);
+    }
+    for Case { game, .. } in &mut forced {
+        // A start that we read late makes a match look shorter than it was.
+        let longest = game.length() + evidence.measures.lag_near(game.began());
+        game.unknown = (!lengths.stands_out(longest)).then_some(game.began());
     }
     forced
 }

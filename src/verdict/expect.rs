@@ -43,7 +43,10 @@ impl Sample {
         let attainable = latencies
             .quantile(0.01)
             .is_some_and(|best| best <= limit_ms);
-        measure == Measure::Lag || (lag >= excess && (attainable || self.saturation().is_some()))
+        // Once saturated, we delay both ends of a measurement, and slow a server on this machine too.
+        let worst = 2.0 * self.lag.stat(Stat::Max).unwrap_or_default();
+        let saturated = self.saturation().is_some();
+        measure == Measure::Lag || (lag >= excess && attainable) || (saturated && worst >= excess)
     }
 }
 

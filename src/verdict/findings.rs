@@ -24,8 +24,9 @@ pub fn finding(kind: FindingKind, what: String, fix: impl Into<String>) -> Findi
     }
 }
 
-pub fn all(evidence: &Evidence, lost: &[Case]) -> Vec<Finding> {
-    let losing: BTreeSet<_> = lost.iter().filter_map(|case| case.life).collect();
+/// `unfinished` are the matches that were lost, or may have been.
+pub fn all<'a>(evidence: &Evidence, unfinished: impl Iterator<Item = &'a Case>) -> Vec<Finding> {
+    let losing: BTreeSet<_> = unfinished.filter_map(|case| case.life).collect();
     let lives = evidence.setting.pods.lives.iter().zip(&evidence.loads);
     let (mut drains, mut harmless) = (Vec::new(), Vec::new());
     for (id, (life, load)) in lives.enumerate() {

@@ -97,7 +97,8 @@ impl Match {
             self.failure = Some(new);
             return;
         };
-        if new.at < old.at {
+        // A silence is dated back, but seats may have heard nothing because another was cut off.
+        if new.noticed < old.noticed {
             std::mem::swap(old, &mut new);
         }
         if old.frames.is_empty() {
@@ -114,7 +115,11 @@ impl Match {
         self.unknown = self.unknown.into_iter().chain(part.unknown).min();
         if let Some(failure) = part.failure {
             // The pod that failed a seat is the one to ask about.
-            if self.failure.as_ref().is_none_or(|old| failure.at < old.at) {
+            if self
+                .failure
+                .as_ref()
+                .is_none_or(|old| failure.noticed < old.noticed)
+            {
                 (self.place, self.placed) = (part.place, part.placed);
             }
             self.fail(failure);

@@ -137,24 +137,43 @@ fn step_of(evidence: &Evidence, case: &Case) -> Option<usize> {
     evidence.setting.step_at(told.unwrap_or(at))
 }
 
-pub fn reports(evidence: &Evidence, lost: &[Case], too_many: bool) -> Vec<StepReport> {
+pub fn reports(
+    evidence: &Evidence,
+    lost: &[Case],
+    unknown: &[Case],
+    too_many: bool,
+) -> Vec<StepReport> {
     let setting = &evidence.setting;
     let mut stopped = vec![Vec::new(); setting.steps.len()];
     for (id, life) in setting.pods.lives.iter().enumerate() {
-        if let Some(step) = life.stop.and_then(|stop| setting.step_at(stop.at)) {
-            stopped[step].push(id);
+        let Some(stop) = life.stop else { continue };
+        let likeliest = setting.step_at(stop.at);
+        for (index, step) in setting.steps.iter().enumerate() {
+            // Of steps that remove pods at the same time, nothing says which one stopped this pod.
+            let under_way = (step.started..=step.end()).contains(&stop.at);
+            if likeliest == Some(index) || (under_way && step.kind.removes_pods()) {
+                stopped[index].push(id);
+            }
         }
     }
-    let mut losses = vec![0; setting.steps.len()];
-    for case in lost {
-        if let Some(step) = step_of(evidence, case) {
-            losses[step] += case.game.count;
+    let [losses, unknowns] = [lost, unknown].map(|cases| {
+        let mut counts = vec![0; setting.steps.len()];
+        for case in cases {
+            if let Some(step) = step_of(evidence, case) {
+                counts[step] += case.game.count;
+            }
         }
-    }
+        counts
+    });
     let report = |(index, step): (usize, &Step)| {
         let drains =
             Drains::of(evidence, stopped[index].iter().copied()).with_spared(evidence, index);
-        let (verdict, detail) = outcome(evidence, index, &drains, (losses[index], too_many));
+        let (verdict, detail) = outcome(
+            evidence,
+            index,
+            &drains,
+            (losses[index], unknowns[index], too_many),
+        );
         let (before, after) = evidence.measures.around(index);
         StepReport {
             label: step.label.clone(),
@@ -180,7 +199,7 @@ fn outcome(
     evidence: &Evidence,
     index: usize,
     drains: &Drains,
-    (lost, too_many): (u64, bool),
+    (lost, unknown, too_many): (u64, u64, bool),
 ) -> (Verdict, String) {
     let step = &evidence.setting.steps[index];
     let mut covered = match drains.pods + drains.spared.0 {
@@ -201,6 +220,7 @@ fn outcome(
         }
         (Some(waiting), _) => format!("it never finished: {waiting}"),
         (_, None) => "the run ended before it did".into(),
+        _ if unknown > 0 => format!("{} unknown; {covered}", counted(unknown, "match")),
         _ if !step.kind.removes_pods() || tested => return (Verdict::Pass, covered),
         _ if evidence.setting.pods.lives.is_empty() => {
             "it lost no match, but with no `fleet` nothing shows that it stopped a server".into()

@@ -76,7 +76,7 @@ fn a_match_that_looks_short_because_we_read_its_start_late_is_not_cut_short() {
     story
         .measures(0, 19.0, &[], &[(900, 1)])
         .measures(0, 30.0, &[], &[(1, 999)]);
-    story.is(Verdict::Pass, "2 matches exposed");
+    story.is(Verdict::Inconclusive, "the fate of 2 matches is unknown");
 }
 
 #[test]
@@ -88,6 +88,15 @@ fn a_dial_that_a_live_pod_never_answers_is_a_silence() {
         (0..3).for_each(|_| story.seat("m", &on("old"), (19.9, false), 29.9, unanswered.clone()));
         story.blames(cause);
     }
+}
+
+#[test]
+fn seats_that_wait_in_vain_for_one_that_was_cut_off_are_no_silence() {
+    let mut story = Story::new();
+    story.seat("m", &on("old"), (12.0, false), 12.1, SeatEnd::Silent);
+    story.seat("m", &on("old"), (12.0, false), 12.1, SeatEnd::Silent);
+    story.seat("m", &on("old"), (12.0, false), 12.2, RESET);
+    story.blames(Cause::ConnectionCut);
 }
 
 #[test]

@@ -89,6 +89,14 @@ fn after_a_rollout_a_new_pod_must_complete_a_match() {
 }
 
 #[test]
+fn steps_that_overlap_share_the_pods_that_were_stopped() {
+    let mut story = Story::rollout(30.0);
+    story.step(StepKind::Removal, 20.0, 40.0);
+    story.exits("old", 27.1, 0).completes("old", 19.0, 27.0);
+    story.is(Verdict::Pass, "Rollout: 1 match exposed");
+}
+
+#[test]
 fn losses_within_the_allowance_pass() {
     let mut story = Story::new();
     story.plan.allowed_losses = 1;
@@ -187,6 +195,7 @@ fn a_missed_expectation_fails_unless_our_own_lag_explains_it() {
             "lag is enough to explain it",
         ),
         (90, 200, Verdict::Inconclusive, "saturated"),
+        (2100, 1500, Verdict::Inconclusive, "lag is enough"),
         (5000, 200, Verdict::Fail, "rtt_p99"),
     ] {
         let mut story = Story::new();
