@@ -3,6 +3,9 @@
 mod ceiling;
 #[cfg(feature = "kubernetes")]
 mod cluster;
+mod drains;
+mod fifty_runs;
+mod gallery;
 #[allow(
     dead_code,
     reason = "some of it serves only the tests that are opt-in or behind a feature"
@@ -11,5 +14,8 @@ mod harness;
 mod knee;
 mod layering;
 mod local_fleet;
+mod mock;
+mod own_failures;
 mod reference_tier;
 mod reports;
+mod unruly_servers;

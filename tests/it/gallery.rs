@@ -1,0 +1,123 @@
+//! Each scenario in `scenarios/faults` must show the cause or finding that it is named for, and no other cause.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::drains::matches_in_logs;
+use crate::harness::{Run, Trial, repository, side_by_side};
+
+const CAUSES: [&str; 10] = [
+    "crashed",
+    "cut-short",
+    "no-result",
+    "went-silent",
+    "drain-never-began",
+    "placed-while-draining",
+    "seat-never-joined",
+    "hook-failed",
+    "exited-early",
+    "grace-too-short",
+];
+const NEEDS_NGINX: &str = "connection-cut";
+const FAILING_FINDINGS: [&str; 2] = ["late-placement", "no-new-match"];
+const WARNINGS: [&str; 4] = [
+    "routing-lag",
+    "drain-never-ends",
+    "thin-margin",
+    "capacity-hole",
+];
+
+/// As shipped, and with more pods and three times the players. Few inputs spare a debug build.
+fn both_sizes<'a>(names: &[&'a str]) -> Vec<(&'a str, Trial)> {
+    let sizes = |&name: &&'a str| {
+        let shipped =
+            || Trial::file(&format!("scenarios/faults/{name}.yaml")).set("bot.input_hz=1");
+        let mut large = shipped()
+            .set("load.players=181")
+            .set("fleet.local.replicas=3");
+        if name == "capacity-hole" {
+            large = large.set("fleet.local.capacity=72");
+        }
+        [(name, shipped()), (name, large)]
+    };
+    names.iter().flat_map(sizes).collect()
+}
+
+fn distinct(list: &Value, key: &str) -> BTreeSet<String> {
+    let items = list.as_array().unwrap().iter();
+    items
+        .map(|item| item[key].as_str().unwrap().to_owned())
+        .collect()
+}
+
+fn names_its_cause((cause, trial): (&str, Trial)) {
+    let run = trial.run_unstarved();
+    let report = run.exits(1).says(cause).report();
+    assert_eq!(report["losses"][0]["cause"], cause, "{run}");
+    let logged = matches_in_logs(&run);
+    for lost in report["lost_matches"].as_array().unwrap() {
+        let [pod, id, named] = ["pod", "id", "cause"].map(|key| lost[key].as_str().unwrap());
+        // Any fault may catch a match in the instant of its start or of its results.
+        let caught = match named {
+            "seat-never-joined" => lost["seen"].as_str().unwrap().ends_with("before the start"),
+            "no-result" => logged[&(pod.into(), id.into())] == "match_ending",
+            _ => false,
+        };
+        assert!(named == cause || caught, "{lost} in {run}");
+    }
+    assert!(
+        !distinct(&report["findings"], "kind").contains("no-new-match"),
+        "{run}"
+    );
+}
+
+#[track_caller]
+fn finds(run: &Run, kind: &str) {
+    assert!(
+        distinct(&run.report()["findings"], "kind").contains(kind),
+        "no {kind} in {run}"
+    );
+}
+
+#[test]
+fn every_scenario_in_the_gallery_is_tested_and_documented() {
+    let tested = [&CAUSES[..], &[NEEDS_NGINX], &FAILING_FINDINGS, &WARNINGS].concat();
+    let built_in = drainproof::scenario::built_in().into_iter();
+    let shipped: BTreeSet<_> = built_in
+        .filter_map(|name| name.strip_prefix("faults/"))
+        .collect();
+    let local = shipped
+        .iter()
+        .copied()
+        .filter(|name| !name.starts_with("cluster-"));
+    assert_eq!(local.collect::<BTreeSet<_>>(), tested.into_iter().collect());
+    let page = std::fs::read_to_string(repository("docs/faults.md")).unwrap();
+    for name in shipped {
+        assert!(page.contains(&format!("| `{name}` |")), "{name}");
+    }
+}
+
+#[test]
+fn each_cause_is_named() {
+    side_by_side(both_sizes(&CAUSES), names_its_cause);
+}
+
+#[test]
+#[ignore = "needs nginx"]
+fn a_reload_of_nginx_is_a_cut_connection() {
+    side_by_side(both_sizes(&[NEEDS_NGINX]), names_its_cause);
+}
+
+#[test]
+fn each_finding_is_named() {
+    let names = [&FAILING_FINDINGS[..], &WARNINGS].concat();
+    side_by_side(both_sizes(&names), |(kind, trial)| {
+        let run = trial.run_unstarved();
+        finds(&run, kind);
+        match FAILING_FINDINGS.contains(&kind) {
+            true => run.exits(1),
+            false => run.loses_nothing(),
+        };
+    });
+}
