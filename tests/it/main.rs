@@ -18,4 +18,6 @@ mod mock;
 mod own_failures;
 mod reference_tier;
 mod reports;
+mod scripts;
+mod targets;
 mod unruly_servers;

@@ -60,7 +60,9 @@ fn what_init_writes_can_be_probed_and_run_and_is_never_overwritten() {
             .set("steps=[rollout]")
     };
     let probe = on_it("probe").run();
-    probe.exits(0).says(r#"seat 1 < (socket 2) {"type":"ack","seq":1}"#);
+    probe
+        .exits(0)
+        .says(r#"seat 1 < (socket 2) {"type":"ack","seq":1}"#);
     probe.says("Completed: 3 seats had the result");
     on_it("run")
         .set("load.ramp=1s")
