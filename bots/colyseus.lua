@@ -17,7 +17,7 @@ local function enter(path, body)
 
   local room = seat.room
   local ws = bot.connect("/" .. room.processId .. "/" .. room.roomId, {
-    query = { sessionId = seat.sessionId, reconnectionToken = seat.reconnectionToken },
+    query = { sessionId = seat.sessionId, reconnectionToken = body.reconnectionToken },
   })
   ws:on(ERROR .. msgpack(ANY, ANY), bot.fail)
   ws:on(STATE)
