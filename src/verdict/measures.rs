@@ -124,6 +124,10 @@ impl Measures {
         let stops = setting.pods.lives.iter().filter_map(|life| life.stop);
         let mut drains: Vec<_> = stops.filter(|s| s.is_drain()).map(|s| s.at).collect();
         drains.sort_unstable();
+        // Players who are seated by allocation pass through no routing that could lag.
+        if setting.allocations.count() > 0 {
+            drains.clear();
+        }
         let steps = setting.steps.iter();
         Self {
             during: steps.map(|s| Stretch::new(s.started, s.end())).collect(),

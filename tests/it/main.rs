@@ -16,6 +16,8 @@ mod layering;
 mod local_fleet;
 mod mock;
 mod own_failures;
+mod recorded_autoscalers;
+mod reference_platforms;
 mod reference_tier;
 mod reports;
 mod scripts;

@@ -28,7 +28,7 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(section: &scenario::Kubernetes) -> Result<Self, Error> {
-        let (mut config, context) = if section.in_cluster {
+        let (config, context) = if section.in_cluster {
             let config = Config::incluster()
                 .map_err(|error| format!("`in_cluster` works only inside a pod: {error}"))?;
             (config, None)
@@ -36,6 +36,10 @@ impl Connection {
             let (config, context) = from_kubeconfig(section.context.as_deref()).await?;
             (config, Some(context))
         };
+        Self::with(config, context)
+    }
+
+    pub fn with(mut config: Config, context: Option<NamedContext>) -> Result<Self, Error> {
         // The client would wait out a 429 by itself, and so hide a budget that forbids an eviction.
         config.default_retry = false;
         config.read_timeout = Some(READ_DEADLINE);

@@ -15,6 +15,8 @@ mod pod;
 mod pool;
 mod steps;
 mod target;
+#[cfg(test)]
+mod tests;
 mod tracker;
 mod view;
 mod workers;

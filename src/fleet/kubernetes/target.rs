@@ -49,15 +49,23 @@ impl Target {
         scenario: &Scenario,
         section: &scenario::Kubernetes,
     ) -> Result<Self, Error> {
+        let allocation = pool::allocation(scenario, section, Workload::kind_named(section)?)?;
+        let connection = Connection::open(section).await?;
+        Self::inspect_through(connection, scenario, section, allocation).await
+    }
+
+    pub(super) async fn inspect_through(
+        connection: Connection,
+        scenario: &Scenario,
+        section: &scenario::Kubernetes,
+        allocation: Option<Allocation>,
+    ) -> Result<Self, Error> {
         let steps = (scenario.steps.iter())
             .filter_map(|step| match &step.action {
                 Action::Disrupt(disruption) => Some(disruption.clone()),
                 _ => None,
             })
             .collect::<Vec<_>>();
-        let kind = Workload::kind_named(section)?;
-        let allocation = pool::allocation(scenario, section, kind)?;
-        let connection = Connection::open(section).await?;
         let workload = Workload::named(section, &connection)?;
         let crew = (section.workers.as_ref())
             .map(|workers| Crew::new(workers, &section.namespace, &connection));

@@ -5,6 +5,7 @@
 mod as_shipped;
 mod contract;
 mod outages;
+mod platforms;
 mod safety;
 mod steps;
 

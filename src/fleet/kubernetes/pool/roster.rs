@@ -52,7 +52,8 @@ pub struct Roster {
     replaced: BTreeSet<String>,
     /// The build that allocations name, where there are builds.
     pub build: String,
-    shrinkings: u64,
+    /// How often a set has been shrunk.
+    pub shrinkings: u64,
     replacements: u64,
 }
 
@@ -151,6 +152,15 @@ impl Roster {
     /// not yet a rollout. With builds it is all that shows of one to a build of another name.
     pub fn rollouts(&self, has_builds: bool) -> u64 {
         self.replacements + if has_builds { self.shrinkings } else { 0 }
+    }
+
+    /// How many servers the sets are asked to have, leaving out the builds that take no new matches.
+    pub fn size(&self, has_builds: bool) -> u32 {
+        let sets = self
+            .sets
+            .iter()
+            .filter(|(name, _)| !has_builds || **name == self.build);
+        sets.map(|(_, set)| set.size).sum()
     }
 
     pub fn is_old(&self, set: &str) -> bool {

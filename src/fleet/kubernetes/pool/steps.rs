@@ -13,8 +13,11 @@ use crate::fleet::Error;
 use crate::fleet::kubernetes::KubernetesFleet;
 use crate::fleet::kubernetes::change::Change;
 use crate::fleet::kubernetes::target::{START_UP, Target};
+use crate::fleet::kubernetes::view::View;
 use crate::history::PodName;
 use crate::scenario::Disruption;
+
+const UNSHRUNK: &str = "the platform has not acted on the lower count";
 
 impl Target {
     /// The name of the build that the run's `nth` rollout makes, counting from 1.
@@ -96,7 +99,11 @@ impl KubernetesFleet {
             Disruption::Rollout(rollout) => self.roll_pool(pool, rollout.image.as_deref()).await?,
             Disruption::Scale(size) => self.scale_pool(pool, *size).await?,
             Disruption::AwaitScaleIn => {
+                let before = pool.roster.borrow().shrinkings;
                 self.await_scale_in().await?;
+                let unshrunk = |roster: &Roster| roster.shrinkings == before;
+                self.outlast(pool, |roster| unshrunk(roster).then(|| UNSHRUNK.to_owned()))
+                    .await;
                 self.leavers_gone(pool).await;
             }
             Disruption::Exec(command) => {
@@ -145,6 +152,7 @@ impl KubernetesFleet {
             });
             been_up.extend(up.cloned());
             match (roster.named(counts).count(), been_up.len()) {
+                _ if roster.size(has_builds) as usize > size => Some(UNSHRUNK.to_owned()),
                 (have, _) if have > size => Some(format!(
                     "{have} servers remain where {size} are wanted; the platform removes none that is allocated"
                 )),
@@ -185,6 +193,7 @@ impl KubernetesFleet {
                 () = arrived => {}
             }
         }
+        self.until(View::is_recorded).await;
     }
 
     async fn roll_pool(&self, pool: &Pool, image: Option<&str>) -> Result<(), Error> {
