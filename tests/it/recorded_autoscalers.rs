@@ -107,11 +107,16 @@ fn agones_chose_only_counts_that_the_model_does_within_a_sync() {
             };
             // Agones 1.56 counts Allocated servers too as ones that it could delete. From 1.59 it does not, and
             // neither do the model's callers.
-            for server in sample["servers"].as_array().into_iter().flatten() {
+            let servers = sample["servers"].as_array().into_iter().flatten();
+            // A server that is starting goes before a Ready one, but not before an Allocated one.
+            let any_ready = servers.clone().any(|server| server["state"] == "Ready");
+            for server in servers {
+                let has_started =
+                    ["Ready", "Allocated", "Shutdown"].map(|it| server["state"] == it);
                 fleet.deletable.push(Server {
                     name: read(&server["name"]),
                     node: (server["placed"] == true).then(Default::default),
-                    ready: server["ready"] == true,
+                    ready: !any_ready || has_started.contains(&true),
                     stores: read(&json!({"counters": {"rooms": server["rooms"]}})),
                 });
             }
