@@ -63,7 +63,10 @@ fn agones_sound() {
 fn agones_server_that_leaves_when_marked_as_surplus() {
     let tier = overlay("agones", "early", Some("exits-early"));
     assert_cause(
-        &shipped("agones", &tier).set("steps=[rollout]").run(),
+        &shipped("agones", &tier)
+            .set("match.length=30s")
+            .set("steps=[rollout]")
+            .run(),
         "exited-early",
     );
 }
