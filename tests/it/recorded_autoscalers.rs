@@ -23,13 +23,13 @@ fn read<T: DeserializeOwned>(value: &Value) -> T {
     T::deserialize(value).unwrap()
 }
 
-/// Each new count, and the last sample that had the one before.
+/// Each new count, and when it was first seen.
 fn changes(samples: &[Value]) -> Vec<(f64, u32)> {
     let changed = samples
         .windows(2)
         .filter(|pair| pair[0]["replicas"] != pair[1]["replicas"]);
     changed
-        .map(|pair| (read(&pair[0]["at_s"]), read(&pair[1]["replicas"])))
+        .map(|pair| (read(&pair[1]["at_s"]), read(&pair[1]["replicas"])))
         .collect()
 }
 
