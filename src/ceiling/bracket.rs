@@ -57,9 +57,10 @@ impl<'a> Bracket<'a> {
         self.held.is_some_and(|held| held.confirming) && self.within(self.broke, WIDEST)
     }
 
-    /// Whether the pod broke under a single match.
+    /// Whether the pod broke under a single match, with the generator sound at every level.
     pub fn is_empty(&self) -> bool {
-        self.held.is_none() && self.within(self.broke, 1.0)
+        let measured = |level: &Level| level.outcome != Outcome::Unmeasured;
+        self.held.is_none() && self.within(self.broke, 1.0) && self.levels.iter().all(measured)
     }
 
     /// The next load, and whether to hold it long. None when the search is over.

@@ -90,7 +90,9 @@ fn a_miss_is_the_pods_unless_our_own_lag_may_explain_it() {
     for (rtt, lag, outcome) in [
         (150, 1, Outcome::Broke),
         (103, 9, Outcome::Broke),
-        (400, 60, Outcome::Broke),
+        (400, 30, Outcome::Broke),
+        (200, 30, Outcome::Unmeasured),
+        (400, 60, Outcome::Unmeasured),
         (130, 60, Outcome::Unmeasured),
         (900, 200, Outcome::Unmeasured),
         (2, 200, Outcome::Unmeasured),

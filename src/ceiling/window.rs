@@ -10,6 +10,11 @@ use crate::verdict::{self, Checked, Level, Outcome, Verdict};
 /// Lag under this share of a limit excuses no miss. Near a knee every miss is a narrow one, and
 /// a little lag would otherwise leave them all in doubt.
 const TRIFLING_LAG: f64 = 0.2;
+/// Lag of this share of a limit excuses any miss: the machine is too busy to measure on.
+const RUINOUS_LAG: f64 = 0.5;
+/// In between, lag excuses this many times itself. One RTT can hold a late send and a late read,
+/// and as much again of a pod that shares the machine.
+const LAGS_IN_AN_RTT: f64 = 4.0;
 /// Past this lag at p99, the bursts in which we catch up can overload a pod by themselves.
 const BURSTY_MS: f64 = 100.0;
 
@@ -129,13 +134,11 @@ impl Window {
         let Metric::Latency(measure, stat) = bound.metric else {
             return false;
         };
-        let trifling = self
-            .total
-            .lag
-            .stat(stat)
-            .is_none_or(|lag| lag < bound.limit * TRIFLING_LAG);
+        let lag = self.total.lag.stat(stat).unwrap_or(0.0);
+        let excess = self.total.latencies(measure).stat(stat).unwrap_or(0.0) - bound.limit;
         measure == Measure::Lag
-            || (!trifling && self.total.lag_explains(measure, stat, bound.limit))
+            || lag >= bound.limit * RUINOUS_LAG
+            || (lag >= bound.limit * TRIFLING_LAG && excess <= lag * LAGS_IN_AN_RTT)
     }
 
     /// `beats` are the seconds measured, and `whole` says that every shard reported them all.
