@@ -23,12 +23,12 @@ spec:
       metadata:
         # Put in your own address and metric names.
         serverAddress: http://prometheus.monitoring.svc:9090
-        # A draining pod is no replica, so its players are no demand.
+        # Draining pods must not count as demand.
         query: >-
           sum(game_session_connections
           unless on(pod) game_session_draining == 1)
         # Players for each pod: a count, not a percentage.
         threshold: "{{ sizing.target_players }}"
-        # Otherwise a lost scrape reads as 0 and scales the tier in.
+        # Or a lost scrape reads as 0, and scales in.
         ignoreNullValues: "false"
 

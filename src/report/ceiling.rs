@@ -28,7 +28,8 @@ impl Level {
             .map_or(String::new(), |cores| format!(", {} cores", number(cores)));
         match self.outcome {
             Outcome::Held => format!(
-                "held for {span}: RTT p99 {}{cpu}",
+                "held for {span}: RTT p95 {}, p99 {}{cpu}",
+                or_dash(self.rtt_ms.p95, millis),
                 or_dash(self.rtt_ms.p99, millis)
             ),
             Outcome::Broke => format!("broke: {}", plain(&self.detail)),
