@@ -4,6 +4,7 @@ pub mod bot;
 pub mod ceiling;
 pub mod cli;
 pub mod fleet;
+pub mod forecast;
 pub mod history;
 pub mod lint;
 pub mod manifest;

@@ -14,8 +14,14 @@ pub struct Args {
     /// The port, for players, pods, probes and metrics alike
     #[arg(long, env = "PORT", default_value_t = 7000)]
     port: u16,
+    /// Fill the fullest pod first, instead of spreading matches
+    #[arg(long, env = "PACKED")]
+    packed: bool,
 }
 
 pub fn run(args: Args) -> Result<Exit, Error> {
-    on_one_thread(matchmaker::run(SocketAddr::new(args.host, args.port)))
+    on_one_thread(matchmaker::run(
+        SocketAddr::new(args.host, args.port),
+        args.packed,
+    ))
 }

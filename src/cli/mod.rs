@@ -4,6 +4,7 @@ mod ceiling;
 mod compare;
 mod completions;
 mod drain;
+mod forecast;
 mod init;
 mod lint;
 mod matchmaker;
@@ -68,6 +69,8 @@ enum Command {
     Compare(compare::Args),
     /// Judge a stored run again, and write its reports
     Report(report::Args),
+    /// Play a scenario in virtual time, and say whether the autoscaler keeps up
+    Forecast(forecast::Args),
     /// Review manifests for what would lose matches
     Lint(lint::Args),
     /// Run the reference session server
@@ -93,6 +96,7 @@ impl Command {
             Self::Ceiling(args) => ceiling::run(*args),
             Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
+            Self::Forecast(args) => forecast::run(args),
             Self::Lint(args) => lint::run(args),
             Self::Serve(args) => serve::run(*args),
             Self::Matchmaker(args) => matchmaker::run(args),

@@ -150,7 +150,7 @@ pub enum Event {
         player: PlayerId,
         trace: Trace,
     },
-    /// Like matches of a forecast, which formed together and end now.
+    /// Like matches of a forecast, the last of which formed at `formed_us` and ends now.
     Cohort {
         pod: PodName,
         matches: u64,
@@ -158,6 +158,14 @@ pub enum Event {
         formed: Time,
         completed: bool,
     },
+    /// In a forecast, since the last sample: the players who gave up on the queue, and the time that
+    /// players spent out of play after a failure.
+    TurnedAway {
+        players: u64,
+        outage_us: u64,
+    },
+    /// The figures and the advice of a forecast.
+    Outlook(Box<super::Outlook>),
     Sample(Box<Sample>),
     /// This shard, or the coordinator, did not run from `from_us` until now.
     Stalled {

@@ -7,6 +7,7 @@ mod event;
 mod file;
 mod histogram;
 mod level;
+mod outlook;
 mod plan;
 mod pod;
 mod recorder;
@@ -17,6 +18,7 @@ pub use event::{Event, Record, RunEnd, Sample, ShardId, StepId, StepKind, Trace}
 pub use file::{Error, FILE_NAME, FORMAT, Reader, Writer};
 pub use histogram::Latencies;
 pub use level::{Search, Trial};
+pub use outlook::{Floor, Headroom, Outlook, PreWarm};
 pub use plan::{Expectation, Measure, Metric, Plan, Stat};
 pub use pod::{PodEvent, PodExit, PodName, StoppedBy};
 pub use recorder::Recorder;

@@ -71,6 +71,8 @@ pub enum PodEvent {
         count: u64,
         ids: Vec<SmolStr>,
     },
+    /// In a forecast: the matches that are live on it.
+    Holds(u64),
     /// The pod is no more.
     Gone,
 }

@@ -288,7 +288,9 @@ fn every_kind_of_policy_is_validated() {
 }
 
 #[test]
-fn lists_are_opened_and_templates_are_refused() {
+fn lists_are_opened_and_templates_and_misspelt_kinds_are_refused() {
+    let error = documents("a.yaml", &DEPLOYMENT.replace("Deployment", "deployment")).unwrap_err();
+    assert!(error.to_string().starts_with("a.yaml:2: kind"), "{error}");
     let item = DEPLOYMENT.replace("360", "30").replace('\n', "\n  ");
     assert_eq!(
         found(&format!("apiVersion: v1\nkind: List\nitems:\n- {item}")),

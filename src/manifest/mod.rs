@@ -39,19 +39,48 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn of(node: &Node) -> Option<Self> {
-        let (group, _) = node.get("apiVersion")?.text()?.split_once('/')?;
-        Some(match (group, node.get("kind")?.text()?) {
-            ("apps", "Deployment") => Self::Deployment,
-            ("apps", "StatefulSet") => Self::StatefulSet,
-            ("agones.dev", "Fleet") => Self::Fleet,
-            ("agones.dev", "GameServer") => Self::GameServer,
-            ("mps.playfab.com", "GameServerBuild") => Self::GameServerBuild,
-            ("autoscaling", "HorizontalPodAutoscaler") => Self::HorizontalPodAutoscaler,
-            ("keda.sh", "ScaledObject") => Self::ScaledObject,
-            ("autoscaling.agones.dev", "FleetAutoscaler") => Self::FleetAutoscaler,
-            _ => return None,
-        })
+    const GROUPS: [(Self, &str); 8] = [
+        (Self::Deployment, "apps"),
+        (Self::StatefulSet, "apps"),
+        (Self::Fleet, "agones.dev"),
+        (Self::GameServer, "agones.dev"),
+        (Self::GameServerBuild, "mps.playfab.com"),
+        (Self::HorizontalPodAutoscaler, "autoscaling"),
+        (Self::ScaledObject, "keda.sh"),
+        (Self::FleetAutoscaler, "autoscaling.agones.dev"),
+    ];
+
+    /// None for a kind that is not ours. One of ours that is misspelt must not be skipped as that.
+    fn of(node: &Node) -> Result<Option<Self>, yaml::Error> {
+        let text = |path| node.get(path).and_then(Node::text).unwrap_or("");
+        let (name, group) = (
+            text("kind"),
+            text("apiVersion")
+                .split_once('/')
+                .map_or("", |(group, _)| group),
+        );
+        let letters = |text: &str| {
+            text.replace(|c: char| !c.is_ascii_alphabetic(), "")
+                .to_lowercase()
+        };
+        for (kind, own_group) in Self::GROUPS {
+            let own_name = format!("{kind:?}");
+            if (name, group) == (own_name.as_str(), own_group) {
+                return Ok(Some(kind));
+            }
+            // Other projects have kinds of the same names, in groups of their own.
+            let near_group = letters(group) == letters(own_group)
+                || (group.is_empty() && node.get("apiVersion").is_some());
+            if near_group && letters(name) == letters(&own_name) {
+                return Err(node.error(
+                    "kind",
+                    format!(
+                        "a cluster knows this only as `{own_name}`, in the API group `{own_group}`"
+                    ),
+                ));
+            }
+        }
+        Ok(None)
     }
 
     pub fn is_autoscaler(self) -> bool {
@@ -178,7 +207,7 @@ pub fn documents(file: &str, text: &str) -> Result<Vec<Document>, Error> {
         let kind = node.get("kind").and_then(Node::text).unwrap_or("");
         if let Some(items) = node.get("items").filter(|_| kind.ends_with("List")) {
             nodes.extend(items.items().iter().rev().cloned());
-        } else if let Some(kind) = Kind::of(&node) {
+        } else if let Some(kind) = Kind::of(&node).map_err(|error| locate(&file, &error))? {
             if let Some(Origin::Line(line)) = find_helm(&node) {
                 return Err(unrendered(line));
             }

@@ -194,6 +194,7 @@ pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
     ]
     .into_iter()
     .filter_map(|(label, figure)| Some((label, figure?)))
+    .chain(run.forecast.iter().flat_map(super::outlook::figures))
     .collect()
 }
 

@@ -13,6 +13,7 @@ mod html;
 mod junit;
 mod markdown;
 pub mod metrics;
+mod outlook;
 pub mod probe;
 pub mod progress;
 pub mod terminal;

@@ -148,6 +148,11 @@ pub async fn conduct(
     options: Options,
     middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
 ) -> Result<Outcome, Error> {
+    if scenario.first_load() == 0.0 {
+        return Err(
+            "`forecast.curve` is only for `forecast`; give `load` to play this scenario".into(),
+        );
+    }
     let demand = demand(scenario, &options)?;
     let site = Site::check(scenario, &demand).await?;
     let interruption = signals::interruption()?;

@@ -79,7 +79,8 @@ async fn alongside<T>(
 /// Before a step that removes pods, waits for young matches to be live.
 async fn prepare(session: &Session<'_>, step: &Step) -> StepKind {
     let kind = (step.action).kind(session.fleet.map_or(0, |fleet| fleet.replicas()));
-    if kind.removes_pods() {
+    // The autoscaler chooses its own moment, which a wait here could miss.
+    if kind.removes_pods() && !matches!(step.action, Action::Disrupt(Disruption::AwaitScaleIn)) {
         (session.until(session.rules.bot.length, Watch::has_young_matches)).await;
     }
     kind

@@ -8,6 +8,7 @@ use crate::fleet::Fleet;
 use crate::fleet::kubernetes::{KubernetesFleet, Target, Unreachable, WorkerPod};
 use crate::fleet::local::LocalFleet;
 use crate::history::Recorder;
+use crate::scaling::autoscaler::Autoscaler;
 use crate::scenario::{self, Scenario};
 use crate::swarm::{Demand, Remote, Swarm};
 
@@ -30,6 +31,7 @@ impl Site {
     /// Refuses a load that is known not to fit, and a cluster that the steps could not work on.
     pub async fn check(scenario: &Scenario, demand: &Demand) -> Result<Self, Error> {
         let Some(scenario::Fleet::Kubernetes(section)) = &scenario.fleet else {
+            Autoscaler::new(scenario, jiff::Timestamp::now())?;
             Swarm::check(demand)?;
             return Ok(Self::Here);
         };

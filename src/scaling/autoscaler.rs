@@ -7,11 +7,10 @@ use jiff::Timestamp;
 use super::admission;
 use super::agones::{self, Failure, Remote, Server};
 use super::horizontal::Horizontal;
-use super::signal::Source;
 use super::view::{Pod, View};
-use crate::history::{Event, Time};
+use crate::history::Time;
 use crate::manifest::agones::{Aggregate, FleetAutoscalerSpec, FleetStatus, Policy, Store};
-use crate::manifest::{Error, Kind};
+use crate::manifest::{Document, Error, Kind};
 use crate::scenario::{Autoscaling, Gauges, Scenario};
 
 /// Thundernetes reacts to each change at once. This stands for that.
@@ -43,7 +42,7 @@ pub enum Model {
 #[derive(Clone, Debug)]
 pub struct FleetAutoscaler {
     pub policy: Policy,
-    fleet: agones::Fleet,
+    pub(super) fleet: agones::Fleet,
     interval: Duration,
     due: Duration,
 }
@@ -65,14 +64,6 @@ pub struct Choice {
 impl Choice {
     pub fn new(replicas: u32, reason: String) -> Self {
         Self { replicas, reason }
-    }
-
-    pub fn event(self, from: u32) -> Event {
-        Event::Scaled {
-            from,
-            to: self.replicas,
-            reason: self.reason,
-        }
     }
 }
 
@@ -163,22 +154,6 @@ impl Autoscaler {
         (own + self.settings.metrics_lag.0).div_f64(self.settings.speedup)
     }
 
-    /// The metrics that it reads from the tier's pages.
-    pub fn metrics(&self) -> Vec<&str> {
-        let Model::Horizontal(horizontal) = &self.model else {
-            return Vec::new();
-        };
-        let names = horizontal
-            .signals
-            .iter()
-            .flat_map(|signal| match &signal.source {
-                Source::Query { query, .. } => query.metrics().collect(),
-                Source::Gauge(name) => vec![name.as_str()],
-                _ => Vec::new(),
-            });
-        names.collect()
-    }
-
     /// Does what is due. It gives a choice only if the count is to change; `Err` says why it could
     /// not choose, which leaves the count as it is.
     pub fn step(&mut self, view: &View, remote: &mut dyn Remote) -> Result<Option<Choice>, String> {
@@ -247,7 +222,7 @@ fn is_allocated(pod: &Pod) -> bool {
 }
 
 impl FleetAutoscaler {
-    fn new(scenario: &Scenario, document: &crate::manifest::Document) -> Result<Self, Error> {
+    fn new(scenario: &Scenario, document: &Document) -> Result<Self, Error> {
         let spec: FleetAutoscalerSpec = document.spec().map_err(|error| document.explain(error))?;
         let metadata = |path| {
             let map = scenario

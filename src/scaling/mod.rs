@@ -9,4 +9,5 @@ pub mod hpa;
 pub mod promql;
 pub mod rollout;
 pub mod signal;
+mod tuning;
 pub mod view;

@@ -133,11 +133,13 @@ impl Query {
     }
 }
 
-/// The total of the gauge `name` on one pod.
-pub fn pod_gauge(pod: &Pod, name: &str, gauges: &Gauges) -> Option<f64> {
-    let own = pod.page.iter().filter(|series| series.name == name);
-    (own.map(|series| series.value).reduce(|a, b| a + b))
-        .or_else(|| stand_in(pod, name, gauges.get(name)))
+impl Pod {
+    /// The total of the gauge `name`.
+    pub fn gauge(&self, name: &str, gauges: &Gauges) -> Option<f64> {
+        let own = self.page.iter().filter(|series| series.name == name);
+        let total = own.map(|series| series.value).reduce(|a, b| a + b);
+        total.or_else(|| stand_in(self, name, gauges.get(name)))
+    }
 }
 
 /// For a metric that the pod's page lacks: what it would say, if we know what it counts.

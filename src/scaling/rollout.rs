@@ -45,9 +45,15 @@ impl Strategy {
             }
         };
         match (of(self.max_surge, 99), of(self.max_unavailable, 0)) {
-            (0, 0) => (0, replicas.min(1)),
+            (0, 0) => (0, 1),
             (surge, unavailable) => (surge, unavailable.min(replicas)),
         }
+    }
+
+    /// What the new set grows to from `new`, when all the sets together want `all`.
+    pub fn grown(&self, replicas: u32, new: i64, all: i64) -> i64 {
+        let room = i64::from(replicas) + i64::from(self.bounds(replicas).0) - all;
+        new + room.min(i64::from(replicas) - new).max(0)
     }
 }
 
@@ -235,14 +241,17 @@ impl Deployment {
     }
 
     fn grow_new(&mut self) -> bool {
-        let room = (self.most_pods(self.replicas) - self.wanted()).max(0);
-        let wanted = (self.new.wanted + room).min(self.replicas.into());
+        let grown = (self.strategy).grown(self.replicas, self.new.wanted, self.wanted());
+        let wanted = grown.min(self.replicas.into());
         std::mem::replace(&mut self.new.wanted, wanted) != wanted
     }
 
     fn shrink_old(&mut self, pods: &[Pod], now: Time) -> bool {
         let before = self.wanted();
-        let floor = i64::from(self.replicas - self.strategy.bounds(self.replicas).1);
+        let floor = i64::from(
+            self.replicas
+                .saturating_sub(self.strategy.bounds(self.replicas).1),
+        );
         let new_available = self.available(self.new, pods, now);
         let mut budget = before - floor - (self.new.wanted - new_available);
         if budget <= 0 {

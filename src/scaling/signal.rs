@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::calendar::{self, Cron};
 use super::hpa::{Counts, Hpa, PodValues};
-use super::promql::{self, Query};
-use super::view::View;
+use super::promql::Query;
+use super::view::{Pod, View};
 use crate::manifest::Quantity;
 use crate::manifest::autoscaling::{MetricKind, MetricSpec, TargetKind, Trigger};
 use crate::scenario::Gauges;
@@ -254,9 +254,7 @@ impl Source {
                 })
             }
             Self::Gauge(name) => {
-                let read = |pod: &super::view::Pod| {
-                    Some((pod.id, promql::pod_gauge(pod, name, gauges)? * 1e3))
-                };
+                let read = |pod: &Pod| Some((pod.id, pod.gauge(name, gauges)? * 1e3));
                 Reading::PerPod(view.live().filter_map(read).collect())
             }
             Self::Cpu { request } => {

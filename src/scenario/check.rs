@@ -144,7 +144,11 @@ impl Scenario {
                     "give 1 node or more",
                 )
             }
-            Disruption::AwaitScaleIn => require(cluster, path, "this fleet has no autoscaler"),
+            Disruption::AwaitScaleIn => require(
+                cluster || self.tier.is_autoscaled(),
+                path,
+                "this fleet has no autoscaler; add its manifest to `fleet.local.manifests`",
+            ),
             Disruption::Exec(command) => {
                 let blank = command.first().is_none_or(String::is_empty);
                 require(!blank, path, "`exec` needs a program to run")

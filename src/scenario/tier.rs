@@ -34,6 +34,15 @@ impl Tier {
         self.kind().is_some_and(Kind::spares_busy_servers)
     }
 
+    /// Whether matches go to the fullest server that has room, which is Agones' default.
+    pub fn is_packed(&self) -> bool {
+        let scheduling = self
+            .workload
+            .as_ref()
+            .and_then(|fleet| fleet.text("spec.scheduling"));
+        self.spares_busy_servers() && scheduling != Some("Distributed")
+    }
+
     /// A GameServerBuild is its own autoscaler.
     pub fn is_autoscaled(&self) -> bool {
         self.autoscaler.is_some() || self.kind() == Some(Kind::GameServerBuild)
@@ -193,9 +202,15 @@ impl Tier {
                 let path = format!("{}.containers.{position}", workload.pod_path());
                 // With no probe, Kubernetes calls a pod ready at once. An open port is the nearest.
                 let at_once = json!({"tcp": true, "period": "100ms"});
+                // Agones and Thundernetes hear of readiness from the server itself.
+                let probed = !self.spares_busy_servers();
                 for (key, action, absent) in [
-                    ("readiness", &game.readiness_probe, at_once),
-                    ("liveness", &game.liveness_probe, Value::Null),
+                    (
+                        "readiness",
+                        game.readiness_probe.as_ref().filter(|_| probed),
+                        at_once,
+                    ),
+                    ("liveness", game.liveness_probe.as_ref(), Value::Null),
                 ] {
                     let own_check = ["path", "tcp", "exec"]
                         .iter()

@@ -82,6 +82,7 @@ pub fn judgement(mut evidence: Evidence) -> Judgement {
         pods: pods(evidence, &lost),
         decisions: evidence.setting.timed_decisions(),
         ceiling: None,
+        forecast: evidence.setting.outlook.clone(),
         scenario: plan.scenario.clone(),
         timeline: measures.timeline(),
         rtt: measures.total.rtt.clone(),

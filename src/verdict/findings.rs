@@ -41,7 +41,11 @@ pub fn all<'a>(evidence: &Evidence, unfinished: impl Iterator<Item = &'a Case>) 
         .chain(never_ends(&harmless).filter(|_| !evidence.plan.shared))
         .chain(thin_margin(evidence, &harmless))
         .chain(routing_lag(evidence))
-        .chain(super::platform::findings(evidence))
+        .chain(
+            super::platform::findings(evidence)
+                .into_iter()
+                .filter(|_| !evidence.plan.simulated),
+        )
         .chain(steps.filter_map(|step| capacity_hole(evidence, step)))
         .collect()
 }

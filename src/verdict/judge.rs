@@ -7,7 +7,7 @@ use super::ledger::{Failure, Ledger, Match};
 use super::measures::Measures;
 use super::ours::Ours;
 use super::platform::{self, Spared, Stay};
-use super::pods::{BLUR, LifeId};
+use super::pods::{BLUR, Life, LifeId};
 use super::sequence::Sequencer;
 use super::setting::Setting;
 use super::steps::Proof;
@@ -43,6 +43,31 @@ pub struct Load {
     pub spared: BTreeMap<Option<usize>, Spared>,
     /// Kept only where a platform counts the pod's players.
     pub stays: Vec<Stay>,
+}
+
+impl Load {
+    /// Empty, but for what a forecast said of its pods' live matches.
+    fn of_each(lives: &[Life]) -> Vec<Self> {
+        /// A chart holds four bytes for each second of each pod, so later pods go without.
+        const MOST_POD_SECONDS: f64 = 30e6;
+        let mut pod_seconds = 0.0;
+        let load = |life: &Life| {
+            let (mut load, mut before) = (Self::default(), 0);
+            let last = life.holds.last().map_or(life.created, |(at, _)| *at);
+            pod_seconds += last.since(life.created).as_secs_f64();
+            for &(at, matches) in life
+                .holds
+                .iter()
+                .filter(|_| pod_seconds <= MOST_POD_SECONDS)
+            {
+                *load.changes.entry(at.0.div_ceil(1_000_000)).or_default() +=
+                    matches as i64 - before;
+                before = matches as i64;
+            }
+            load
+        };
+        lives.iter().map(load).collect()
+    }
 }
 
 /// The lengths of the matches that completed with nothing to disturb them.
@@ -131,7 +156,7 @@ impl Judge {
             evidence: Evidence {
                 measures: Measures::new(&setting, plan.routing_allowance),
                 ours: Ours::default(),
-                loads: vec![Load::default(); pods.lives.len()],
+                loads: Load::of_each(&pods.lives),
                 lengths: Lengths::default(),
                 proofs: Proof::wanted(&setting),
                 total: 0,
@@ -302,8 +327,11 @@ impl Evidence {
             game.over()
         };
         let seconds = [game.formed, live_until.max(game.formed)].map(|at| at.0.div_ceil(1_000_000));
-        *load.changes.entry(seconds[0]).or_default() += game.count as i64;
-        *load.changes.entry(seconds[1]).or_default() -= game.count as i64;
+        // A forecast's cohorts are merged, so it says itself what was live.
+        if !self.plan.simulated {
+            *load.changes.entry(seconds[0]).or_default() += game.count as i64;
+            *load.changes.entry(seconds[1]).or_default() -= game.count as i64;
+        }
         let Some(stop) = life.stop else { return false };
         // A loss that comes with the order to stop may be seen, or dated, just before it.
         let until = game.failure.as_ref().map_or(game.ended, |failure| {

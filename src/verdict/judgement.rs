@@ -7,7 +7,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::history::{Latencies, Stat, StepKind};
+use crate::history::{Latencies, Outlook, Stat, StepKind};
 
 /// The version of `report.json`.
 pub const REPORT_FORMAT: u32 = 1;
@@ -64,6 +64,9 @@ pub struct Judgement {
     /// the levels, and the other figures cover the whole search, overloads included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceiling: Option<super::Ceiling>,
+    /// The figures and the advice of a forecast.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forecast: Option<Outlook>,
     /// The scenario as run, in YAML, with no secrets.
     pub scenario: String,
     /// The run second by second, for charts.

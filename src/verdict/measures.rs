@@ -33,12 +33,12 @@ pub struct Counts {
 }
 
 impl Counts {
-    fn add(&mut self, why: &Disconnect) {
-        self.total += 1;
+    fn add(&mut self, why: &Disconnect, times: u64) {
+        self.total += times;
         if let Some(count) = self.rows.get_mut(why) {
-            *count += 1;
+            *count += times;
         } else if self.rows.len() < ROWS {
-            self.rows.insert(why.clone(), 1);
+            self.rows.insert(why.clone(), times);
         }
     }
 
@@ -162,6 +162,13 @@ impl Measures {
                 self.reconnect_gaps.record(at.since(*from));
             }
             Event::Refused { why, .. } => self.refused(at, why),
+            &Event::TurnedAway { players, outage_us } => {
+                self.outage_us = self.outage_us.saturating_add(outage_us);
+                self.second(at).refusals += players;
+                if players > 0 {
+                    (self.refusals).add(&Disconnect::TimedOut("no pod had room".into()), players);
+                }
+            }
             Event::Outage { from, .. } => {
                 self.outage_us = self.outage_us.saturating_add(at.0.saturating_sub(from.0));
             }
@@ -178,12 +185,12 @@ impl Measures {
     }
 
     fn disconnected(&mut self, at: Time, why: &Disconnect) {
-        self.disconnects.add(why);
+        self.disconnects.add(why, 1);
         self.second(at).disconnects += 1;
     }
 
     fn refused(&mut self, at: Time, why: &Disconnect) {
-        self.refusals.add(why);
+        self.refusals.add(why, 1);
         self.second(at).refusals += 1;
         let (drains, allowance) = &self.drains;
         let latest = drains[..drains.partition_point(|told| *told <= at)].last();

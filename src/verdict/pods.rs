@@ -60,6 +60,8 @@ pub struct Life {
     pub ended: Option<Time>,
     pub sidecar_left: Option<(Time, String)>,
     pub tenure: Tenure,
+    /// In a forecast: its live matches, each time that they were recorded.
+    pub holds: Vec<(Time, u64)>,
 }
 
 impl Life {
@@ -98,6 +100,7 @@ impl Life {
                 let stop = self.stop.get_or_insert(Stop { at, grace, by });
                 stop.grace = stop.grace.min((at + grace).since(stop.at));
             }
+            PodEvent::Holds(matches) => self.holds.push((at, *matches)),
             PodEvent::HookStarted => self.hook_started = true,
             PodEvent::HookEnded { error } => self.hook_ended = Some((at, error.clone())),
             PodEvent::Signalled => self.signalled = self.signalled.or(Some(at)),

@@ -2,7 +2,9 @@
 
 use super::Decision;
 use super::pods::{BLUR, Life, Pods};
-use crate::history::{Event, Latencies, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time};
+use crate::history::{
+    Event, Latencies, Outlook, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time,
+};
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -31,6 +33,7 @@ pub struct Setting {
     pub(super) pods: Pods,
     pub(super) steps: Vec<Step>,
     pub(super) decisions: Vec<Decision>,
+    pub(super) outlook: Option<Outlook>,
     pub(super) end: Option<RunEnd>,
     pub(super) steps_given_up: bool,
     pub(super) workers: u64,
@@ -48,6 +51,7 @@ impl Setting {
         match &record.event {
             Event::RunStarted(plan) => self.plan = Some(plan.clone()),
             Event::RunEnded(end) => self.end = Some(end.clone()),
+            Event::Outlook(outlook) => self.outlook = Some((**outlook).clone()),
             Event::StepsGivenUp => self.steps_given_up = true,
             Event::WorkerStarted { shards, .. } => {
                 self.workers += 1;

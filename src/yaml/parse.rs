@@ -178,6 +178,10 @@ fn syntax(text: &str, error: &ScanError) -> Error {
     let line = text.lines().nth(number.saturating_sub(1)).unwrap_or("");
     let hint = if line.trim_start_matches(' ').starts_with('\t') {
         "; indent with spaces, not tabs"
+    } else if line.starts_with("```") {
+        "; remove the ``` lines around it"
+    } else if text.contains('\u{a0}') {
+        "; the file has non-breaking spaces, as from a web page: replace them with plain ones"
     } else if line.contains("${") {
         "; inside [ ] or { }, put quotes around \"${NAME}\""
     } else {

@@ -1,10 +1,15 @@
 //! The one integration test binary. Each module drives the real program over real sockets.
 
+#[cfg(feature = "wasm")]
+mod autoscaler_cases;
+#[cfg(feature = "wasm")]
+mod autoscaling;
 mod ceiling;
 #[cfg(feature = "kubernetes")]
 mod cluster;
 mod drains;
 mod fifty_runs;
+mod formats;
 mod gallery;
 #[allow(
     dead_code,

@@ -54,6 +54,8 @@ pub struct State {
     /// A failure of our own, after which no pod is made.
     pub broken: Option<String>,
     pub running: bool,
+    /// How often an autoscaler has lowered the count.
+    pub scale_ins: u64,
     made: u64,
     /// Changes that have yet to reach the Service: when they do, and whether the address joins.
     unrouted: VecDeque<(Time, SocketAddr, bool)>,
@@ -61,6 +63,8 @@ pub struct State {
 
 pub struct Cluster {
     pub spec: Local,
+    /// Whether a pod that the controller gives up is left to empty before it is told to stop.
+    pub spares: bool,
     pub state: watch::Sender<State>,
     /// The URLs of the pods that the Service routes to.
     pub service: watch::Sender<Vec<String>>,
@@ -74,6 +78,12 @@ pub struct Cluster {
 
 pub fn pod_name(id: u64) -> PodName {
     smol_str::format_smolstr!("session-{id}")
+}
+
+impl Pod {
+    pub fn is_told(&self) -> bool {
+        self.stop.borrow().is_some()
+    }
 }
 
 impl State {
@@ -97,11 +107,13 @@ impl Cluster {
             pods: BTreeMap::new(),
             broken: None,
             running: false,
+            scale_ins: 0,
             made: 0,
             unrouted: VecDeque::new(),
         };
         Ok(Self {
             spec: spec.clone(),
+            spares: false,
             state: watch::Sender::new(state),
             service: watch::Sender::default(),
             stopped: CancellationToken::new(),
@@ -169,6 +181,7 @@ impl Cluster {
                 for change in state.deployment.reconcile(&state.statuses(), self.now()) {
                     match change {
                         Change::Create(revision) => self.create(state, revision),
+                        Change::Delete(id) if self.spares => self.give_up(state, id),
                         Change::Delete(id) => self.delete(state, id, StoppedBy::Deletion),
                     }
                 }
@@ -220,6 +233,28 @@ impl Cluster {
         let (revision, node) = (revision.to_string(), None);
         self.record(id, PodEvent::Created { revision, node });
         self.spawn(kubelet.run());
+    }
+
+    /// Asks for another count. Where busy servers are spared, a lower one exposes their matches.
+    pub fn scale(&self, state: &mut State, replicas: u32) {
+        if self.spares && replicas < state.deployment.replicas() {
+            for (&id, _) in state
+                .pods
+                .iter()
+                .filter(|(_, pod)| pod.status.deletion_cost > 0)
+            {
+                self.record(id, PodEvent::Outgoing { replaced: false });
+            }
+        }
+        state.deployment.scale(replicas);
+    }
+
+    /// Takes a pod out of the controller's counts and out of the Service, without telling it.
+    pub fn give_up(&self, state: &mut State, id: u64) {
+        if let Some(pod) = state.pods.get_mut(&id) {
+            pod.status.terminating = true;
+            self.record(id, PodEvent::Outgoing { replaced: true });
+        }
     }
 
     /// Tells a pod to stop.

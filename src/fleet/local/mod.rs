@@ -3,6 +3,7 @@
 //! Where Kubernetes leaves room for luck, this fleet takes the harsher side, so that what passes
 //! here does not owe its pass to the fleet.
 
+mod autoscale;
 mod cluster;
 mod container;
 mod kubelet;
@@ -16,6 +17,8 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+pub use self::autoscale::Caller;
+use self::autoscale::Manager;
 use self::cluster::{Cluster, State, Template, pod_name};
 use self::container::{Answer, Container, Port};
 use self::kubelet::{DIRECT_PERIOD, LEAST_NOTICE, READY_PATH};
@@ -43,6 +46,7 @@ pub struct LocalFleet {
     matchmaker: Option<Arc<Container>>,
     front_door: watch::Receiver<Vec<String>>,
     exec: exec::Context,
+    manager: Option<Manager>,
 }
 
 /// What an autoscaler can see of a pod.
@@ -95,18 +99,22 @@ impl LocalFleet {
             ..Rollout::default()
         };
         let template = revise(template, &first);
-        let cluster = Cluster::new(spec, template, exec.launcher.clone(), recorder, logs)?;
+        let manager = Manager::new(scenario, &recorder)?;
+        let mut cluster = Cluster::new(spec, template, exec.launcher.clone(), recorder, logs)?;
+        cluster.spares = scenario.tier.spares_busy_servers();
         let front_door = match &port {
             Some(port) => watch::channel(vec![format!("ws://{}{QUEUE_PATH}", port.address)]).1,
             None => cluster.service.subscribe(),
         };
-        let matchmaker =
-            |port| cluster.container("matchmaker", &reference_tier("matchmaker"), port);
+        let mut placing = reference_tier("matchmaker");
+        (placing.env).push(("PACKED".into(), scenario.tier.is_packed().to_string()));
+        let matchmaker = |port| cluster.container("matchmaker", &placing, port);
         Ok(Self {
             matchmaker: port.map(matchmaker).map(Arc::new),
             cluster: Arc::new(cluster),
             front_door,
             exec,
+            manager,
         })
     }
 
@@ -114,7 +122,7 @@ impl LocalFleet {
     pub fn set_replicas(&self, replicas: u32) {
         let replicas = replicas.min(Local::MAX_REPLICAS);
         self.cluster
-            .change(|state| state.deployment.scale(replicas));
+            .change(|state| self.cluster.scale(state, replicas));
     }
 
     pub fn pods(&self) -> Vec<PodView> {
@@ -183,6 +191,13 @@ impl LocalFleet {
             .into());
         }
         self.cluster.founded();
+        if let Some(manager) = self.manager.clone() {
+            let matchmaker = self
+                .matchmaker
+                .as_ref()
+                .map(|container| container.port.address);
+            manager.start(&self.cluster, matchmaker).await?;
+        }
         Ok(())
     }
 
@@ -234,7 +249,10 @@ impl LocalFleet {
             Disruption::Kill(count) => self.remove(*count, StoppedBy::Kill),
             Disruption::Evict(count) => self.remove(*count, StoppedBy::Eviction),
             Disruption::Exec(command) => exec::run(command, self.exec_env(), &self.exec).await?,
-            Disruption::AwaitScaleIn => return Err("the local fleet has no autoscaler".into()),
+            Disruption::AwaitScaleIn => {
+                let before = self.cluster.state.borrow().scale_ins;
+                self.until(|state| state.scale_ins > before).await?;
+            }
             Disruption::DrainNode(_) => return Err("the local fleet has no nodes".into()),
         }
         // Pods that another step or an autoscaler stops later are not this step's to wait for.
@@ -296,7 +314,7 @@ impl Fleet for LocalFleet {
         let waves = replicas.div_ceil(surge.saturating_add(unavailable).max(1));
         let command = match step {
             Disruption::Exec(_) => exec::PATIENCE,
-            _ => Duration::ZERO,
+            _ => (self.manager.as_ref()).map_or(Duration::ZERO, |manager| manager.patience(step)),
         };
         command + wave.saturating_mul(waves.max(1)) + self.cluster.grace() + LEAST_NOTICE
     }
@@ -318,7 +336,13 @@ impl Fleet for LocalFleet {
             waits.push(format!("and {more} more"));
         }
         if waits.is_empty() {
-            return "every pod is ready".into();
+            return match self.manager {
+                Some(_) => format!(
+                    "every pod is ready, and the count stays at {}",
+                    state.deployment.replicas()
+                ),
+                None => "every pod is ready".into(),
+            };
         }
         waits.join("; ")
     }

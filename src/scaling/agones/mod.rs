@@ -234,7 +234,7 @@ impl Policy {
     }
 
     /// Applies `change` to this policy and to every one inside it.
-    pub fn edit(&mut self, change: &impl Fn(&mut Self)) {
+    pub fn edit(&mut self, change: &mut impl FnMut(&mut Self)) {
         change(self);
         let scheduled = self.schedule.as_mut().map(|schedule| &mut schedule.policy);
         for policy in self.chain.iter_mut().chain(scheduled) {

@@ -47,6 +47,11 @@ impl Lobby {
         }
     }
 
+    pub fn packed(mut self, packed: bool) -> Self {
+        self.placement.packed = packed;
+        self
+    }
+
     pub fn waiting(&self) -> usize {
         self.waiters.len()
     }

@@ -59,12 +59,12 @@ impl Matchmaker {
 }
 
 /// Serves until SIGTERM. It then hands out the matches that pods have accepted, and refuses everyone else.
-pub async fn run(listen: SocketAddr) -> Result<(), ListenError> {
+pub async fn run(listen: SocketAddr, packed: bool) -> Result<(), ListenError> {
     let (listener, mut sigterm) = Listener::bind(listen)?;
     let (address, capacity) = (listener.address, players_that_fit());
     Entry::Listening { address, capacity }.log();
     let matchmaker = Arc::new(Matchmaker {
-        lobby: Mutex::new(Lobby::new(capacity)),
+        lobby: Mutex::new(Lobby::new(capacity).packed(packed)),
         changed: Notify::new(),
         closing: CancellationToken::new(),
         players: TaskTracker::new(),

@@ -36,6 +36,8 @@ impl Target {
 #[derive(Default)]
 pub(super) struct Placement {
     pods: BTreeMap<PodId, Target>,
+    /// The fullest pod goes first, as Agones packs a Fleet, so that the others can empty.
+    pub packed: bool,
 }
 
 impl Placement {
@@ -72,7 +74,10 @@ impl Placement {
             |pod: &Target| pod.region == needs.region && pod.free() >= seats && pod.offers < OFFERS;
         // Of equals, the newest comes first.
         let candidates = self.pods.iter_mut().rev().filter(|(_, pod)| suits(pod));
-        let (&id, pod) = candidates.min_by(|(_, a), (_, b)| a.turn.total_cmp(&b.turn))?;
+        let (&id, pod) = candidates.min_by(|(_, a), (_, b)| match self.packed {
+            true => a.free().cmp(&b.free()),
+            false => a.turn.total_cmp(&b.turn),
+        })?;
         let now = pod.turn;
         pod.turn += 1.0 / f64::from(pod.room);
         pod.offers += 1;

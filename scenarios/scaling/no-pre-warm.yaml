@@ -1,0 +1,24 @@
+# The event of scaling/pre-warm with no cron trigger. The autoscaler can only react, players queue
+# while pods start, and this fails on time to match.
+name: no-pre-warm
+load:
+  players: 300
+  ramp: 3s
+match:
+  length: 6s
+bot:
+  input_hz: 1
+fleet:
+  local:
+    manifests: [inputs/session-tier.yaml, inputs/on-connections.yaml]
+    capacity: 300
+    startup_delay: 2s
+autoscaler:
+  speedup: 5             # the HPA's 15 s between syncs pass in 3 s
+  date: 2027-03-06T17:58:30+01:00
+steps:
+  - hold: 15s            # until 18:00 on the autoscaler's calendar
+  - load: {to: 2100, over: 1s}
+  - hold: 14s
+expect:
+  time_to_match_p95: 1s

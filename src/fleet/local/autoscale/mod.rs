@@ -1,0 +1,322 @@
+//! Lets the scenario's manifests manage the local fleet: scrapes the pods, drives the autoscaler,
+//! and spares busy servers where the platform would.
+//!
+//! Agones knows that a server is allocated before any player reaches it. We learn it from a scrape,
+//! which may be stale. So a server that is to go is first closed to new players, and is told to stop
+//! only once a later scrape shows it empty.
+
+mod remote;
+#[cfg(feature = "wasm")]
+mod wasm;
+
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use super::cluster::{Cluster, pod_name};
+use super::container::Container;
+use crate::fleet::Error;
+use crate::history::{PodEvent, Recorder, StoppedBy, Time};
+use crate::manifest::Kind;
+use crate::scaling::autoscaler::Autoscaler;
+use crate::scaling::view::{Load, Pod, Series, View, parse_page};
+use crate::scenario::{Action, Autoscaling, Disruption, Gauge, Local, Scenario, Secrets};
+
+pub use remote::Caller;
+
+/// How often servers are looked at, where it matters which are busy.
+const BUSY_PERIOD: Duration = Duration::from_millis(200);
+const SCRAPE_LIMIT: Duration = Duration::from_secs(2);
+const MOST_PAGE_BYTES: usize = 8 << 20;
+/// From a player's dial until a server's gauge shows the player.
+const ARRIVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(super) struct Manager {
+    autoscaler: Option<Autoscaler>,
+    settings: Autoscaling,
+    spares: bool,
+    /// Whether a server ends with its first match, as on Thundernetes.
+    single_use: bool,
+    match_length: Duration,
+    /// The slowest change of load, which may be under way while a scale-in is awaited.
+    falls: Duration,
+    secrets: Secrets,
+    recorder: Recorder,
+    http: reqwest::Client,
+    /// When each server that is closed to new players can have had its last one.
+    closed: HashMap<u64, Time>,
+    used: HashSet<u64>,
+}
+
+struct Seen {
+    pod: Pod,
+    address: SocketAddr,
+    has_process: bool,
+    /// Whether the controller has given it up, though it has not been told.
+    outgoing: bool,
+}
+
+impl Manager {
+    /// None if the Deployment alone manages the fleet.
+    pub fn new(scenario: &Scenario, recorder: &Recorder) -> Result<Option<Self>, Error> {
+        let changes = scenario.steps.iter().filter_map(|step| match step.action {
+            Action::Load { over, .. } => Some(over.0),
+            _ => None,
+        });
+        let manager = Self {
+            autoscaler: Autoscaler::new(scenario, jiff::Timestamp::now())?,
+            settings: scenario.autoscaling.clone(),
+            spares: scenario.tier.spares_busy_servers(),
+            single_use: scenario.tier.kind() == Some(Kind::GameServerBuild),
+            match_length: scenario.rules.length.0,
+            falls: changes.max().unwrap_or_default(),
+            secrets: scenario.secrets.clone(),
+            recorder: recorder.clone(),
+            http: Container::http_client()?,
+            closed: HashMap::new(),
+            used: HashSet::new(),
+        };
+        Ok((manager.spares || manager.autoscaler.is_some()).then_some(manager))
+    }
+
+    /// What a step may take beyond a Deployment's own time.
+    pub fn patience(&self, step: &Disruption) -> Duration {
+        let awaited = self
+            .autoscaler
+            .as_ref()
+            .filter(|_| matches!(step, Disruption::AwaitScaleIn));
+        // One match for players to go home, and one for a spared server to empty.
+        awaited.map_or(Duration::ZERO, |autoscaler| {
+            autoscaler.reaction() + self.falls
+        }) + self.match_length * 2
+    }
+
+    /// Checks that the first pods tell what must be known of them, and takes charge.
+    pub async fn start(
+        self,
+        cluster: &Arc<Cluster>,
+        matchmaker: Option<SocketAddr>,
+    ) -> Result<(), Error> {
+        let seen = self.look(cluster).await;
+        if let Some(Seen { pod, .. }) = seen.first() {
+            let name = pod_name(pod.id);
+            if self.spares && pod.load.is_busy().is_none() {
+                return Err(format!(
+                    "cannot tell whether {name} is allocated: its /metrics has no gauge of players or matches that \
+                     we know. Name one under `autoscaler.gauges`, as in {{my_rooms: matches}}"
+                )
+                .into());
+            }
+            for metric in self.autoscaler.iter().flat_map(Autoscaler::metrics) {
+                if pod.gauge(metric, &self.settings.gauges).is_none()
+                    && self.settings.gauges.get(metric) != Some(Gauge::Queued)
+                {
+                    // A gauge with labels may appear only with the first player.
+                    if cluster.spec.command.is_some() {
+                        tracing::warn!(
+                            "the autoscaler reads {metric:?}, which is not in the /metrics of {name} yet"
+                        );
+                        continue;
+                    }
+                    return Err(format!(
+                        "the autoscaler reads `{metric}`, which the reference server does not export. Say what it \
+                         counts under `autoscaler.gauges`, as in {{{metric}: players}}"
+                    )
+                    .into());
+                }
+            }
+        }
+        cluster.spawn(self.run(cluster.clone(), matchmaker));
+        Ok(())
+    }
+
+    async fn run(mut self, cluster: Arc<Cluster>, matchmaker: Option<SocketAddr>) {
+        let caller = Caller::new(self.settings.endpoint.clone(), cluster.stopped.clone());
+        let mut deciding = self.autoscaler.take().map(|mut autoscaler| {
+            autoscaler.begin(cluster.now(), Duration::ZERO);
+            (autoscaler, caller)
+        });
+        let mut last_failure = None;
+        loop {
+            let began = cluster.now();
+            let seen = self.look(&cluster).await;
+            if self.spares {
+                self.spare(&cluster, &seen, began, matchmaker.is_some())
+                    .await;
+            }
+            if let Some((mut autoscaler, mut caller)) =
+                deciding.take_if(|(autoscaler, _)| autoscaler.due() <= began)
+            {
+                let replicas = cluster.state.borrow().deployment.replicas();
+                let queued = self.queued(matchmaker).await;
+                let pods: Vec<Pod> = seen.into_iter().map(|seen| seen.pod).collect();
+                let step = tokio::task::spawn_blocking(move || {
+                    let view = View {
+                        replicas,
+                        pods: &pods,
+                        queued,
+                    };
+                    let choice = autoscaler.step(&view, &mut caller);
+                    (choice, (autoscaler, caller))
+                });
+                let Ok((choice, parts)) = step.await else {
+                    return cluster.change(|state| {
+                        state.broken = Some("the autoscaler's model failed".into())
+                    });
+                };
+                deciding = Some(parts);
+                let failure = choice.as_ref().err().cloned();
+                match choice {
+                    Ok(Some(choice)) => {
+                        self.scale(&cluster, replicas, choice.replicas, &choice.reason)
+                    }
+                    Err(why) if failure != last_failure => {
+                        let why = self.secrets.scrub(&format!("unable to scale: {why}"));
+                        tracing::warn!("the autoscaler is {}", crate::yaml::printable(&why));
+                        self.record(replicas, replicas, &why);
+                    }
+                    _ => {}
+                }
+                last_failure = failure;
+            }
+            let due = deciding
+                .as_ref()
+                .map_or(Time::NEVER, |(autoscaler, _)| autoscaler.due());
+            let next = if self.spares {
+                due.min(began + BUSY_PERIOD)
+            } else {
+                due
+            };
+            sleep(next.since(cluster.now())).await;
+        }
+    }
+
+    fn record(&self, from: u32, to: u32, reason: &str) {
+        let reason = self.secrets.scrub(reason);
+        self.recorder
+            .event(crate::history::Event::Scaled { from, to, reason });
+    }
+
+    fn scale(&self, cluster: &Arc<Cluster>, from: u32, to: u32, reason: &str) {
+        if to > Local::MAX_REPLICAS {
+            tracing::warn!(
+                "the autoscaler asks for {to} pods; the local fleet runs {} at most",
+                Local::MAX_REPLICAS
+            );
+        }
+        let to = to.min(Local::MAX_REPLICAS);
+        self.record(from, to, reason);
+        cluster.change(|state| {
+            state.scale_ins += u64::from(to < from);
+            cluster.scale(state, to);
+        });
+    }
+
+    async fn scrape(&self, address: SocketAddr) -> Vec<Series> {
+        let page = async {
+            let request = self
+                .http
+                .get(format!("http://{address}/metrics"))
+                .timeout(SCRAPE_LIMIT);
+            let response = request.send().await.ok()?.error_for_status().ok()?;
+            remote::body(response, MOST_PAGE_BYTES).await.ok()
+        };
+        parse_page(&String::from_utf8_lossy(&page.await.unwrap_or_default()))
+    }
+
+    async fn queued(&self, matchmaker: Option<SocketAddr>) -> Option<f64> {
+        let page = self.scrape(matchmaker?).await;
+        let is_queue =
+            |series: &&Series| self.settings.gauges.get(&series.name) == Some(Gauge::Queued);
+        page.iter().find(is_queue).map(|series| series.value)
+    }
+
+    async fn look(&self, cluster: &Cluster) -> Vec<Seen> {
+        let pods: Vec<Seen> = (cluster.state.borrow().pods.iter())
+            .map(|(&id, pod)| Seen {
+                pod: Pod {
+                    id,
+                    running: pod.status.running,
+                    ready: pod.status.ready_since.is_some(),
+                    terminating: pod.status.terminating,
+                    cpu_cores: pod.supervisor.map(|_| pod.cpu_cores),
+                    ..Pod::default()
+                },
+                address: pod.address,
+                has_process: pod.supervisor.is_some(),
+                outgoing: pod.status.terminating && !pod.is_told(),
+            })
+            .collect();
+        let scrape = |mut seen: Seen| async {
+            if seen.has_process {
+                seen.pod.page = self.scrape(seen.address).await;
+                seen.pod.load = Load::read(&seen.pod.page, &self.settings.gauges);
+            }
+            seen
+        };
+        join_all(pods.into_iter().map(scrape)).await
+    }
+
+    /// `seen` was scraped no earlier than `began`.
+    async fn spare(
+        &mut self,
+        cluster: &Arc<Cluster>,
+        seen: &[Seen],
+        began: Time,
+        has_matchmaker: bool,
+    ) {
+        self.closed
+            .retain(|id, _| seen.iter().any(|seen| seen.pod.id == *id));
+        self.used
+            .retain(|id| seen.iter().any(|seen| seen.pod.id == *id));
+        for Seen {
+            pod,
+            address,
+            has_process,
+            outgoing,
+        } in seen
+        {
+            let busy = pod.load.is_busy();
+            if self.single_use && busy == Some(true) {
+                self.used.insert(pod.id);
+            }
+            let spent = self.used.contains(&pod.id) && !pod.terminating;
+            let closed = self.closed.get(&pod.id).copied();
+            let never_served = !has_process || !pod.ready && busy.is_none();
+            let empty = never_served
+                || (busy == Some(false) && closed.is_some_and(|closed| closed <= began));
+            if (*outgoing || spent) && empty {
+                cluster.change(|state| cluster.delete(state, pod.id, StoppedBy::Deletion));
+            } else if closed.is_none() && has_matchmaker && (*outgoing || spent) {
+                let request = self
+                    .http
+                    .post(format!("http://{address}/drain?stop_accepting=true"));
+                if request.timeout(SCRAPE_LIMIT).send().await.is_ok() {
+                    self.closed.insert(pod.id, cluster.now());
+                }
+            } else if closed.is_none() && *outgoing {
+                self.closed
+                    .insert(pod.id, began + cluster.spec.routing_lag.0 + ARRIVAL);
+            } else if spent && busy == Some(false) {
+                cluster.change(|state| cluster.give_up(state, pod.id));
+            }
+        }
+        cluster.change(|state| {
+            for Seen { pod, .. } in seen {
+                let (Some(own), Some(busy)) = (state.pods.get_mut(&pod.id), pod.load.is_busy())
+                else {
+                    continue;
+                };
+                if std::mem::replace(&mut own.status.deletion_cost, busy.into()) != i32::from(busy)
+                {
+                    cluster.record(pod.id, PodEvent::Allocated(busy));
+                }
+            }
+        });
+    }
+}

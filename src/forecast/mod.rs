@@ -1,0 +1,62 @@
+//! A scenario played in virtual time, with no sockets, on the scaling, rollout and verdict code of a
+//! real run.
+//!
+//! It takes the server to be sound: a pod that is told to stop takes no more matches, and exits when
+//! it is empty. Every match lasts `match.length`. Time moves in ticks that divide that length, and
+//! the matches that form on a pod in one tick move together.
+
+mod advice;
+mod crowd;
+mod curve;
+mod fleet;
+mod play;
+mod setup;
+mod steps;
+mod times;
+
+use crate::history::{Event, Measure, Metric, Record, RunEnd, Time};
+
+pub use curve::Curve;
+pub use setup::Setup;
+
+/// Something that keeps a scenario from being forecast. It says what to change.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// Where a forecast's history goes. The trials behind its advice keep none.
+struct Log<'a>(Option<&'a mut dyn FnMut(Record)>);
+
+impl Log<'_> {
+    fn record(&mut self, at: Time, event: impl FnOnce() -> Event) {
+        if let Some(sink) = &mut self.0 {
+            sink(Record {
+                at,
+                shard: None,
+                event: event(),
+            });
+        }
+    }
+}
+
+/// Plays the scenario, and hands its whole history to `sink`.
+pub fn forecast(setup: &Setup, sink: &mut dyn FnMut(Record)) -> Result<(), Error> {
+    let mut plan = setup.scenario.plan(jiff::Timestamp::now());
+    plan.simulated = true;
+    plan.min_length = Default::default();
+    // There is no network here, so a bound on its latency is neither met nor missed.
+    (plan.expectations).retain(|bound| !matches!(bound.metric, Metric::Latency(measure, _) if measure != Measure::TimeToMatch));
+    let mut log = Log(Some(sink));
+    log.record(Time::ZERO, || Event::RunStarted(Box::new(plan)));
+    let played = match play::play(setup, setup.start.clone(), play::Aim::Record, &mut log) {
+        Ok(played) => played,
+        Err(error) => {
+            log.record(Time::ZERO, || {
+                Event::RunEnded(RunEnd::Error(error.to_string()))
+            });
+            return Err(error);
+        }
+    };
+    let outlook = advice::outlook(setup, &played);
+    log.record(played.end, || Event::Outlook(Box::new(outlook)));
+    log.record(played.end, || Event::RunEnded(RunEnd::Finished));
+    Ok(())
+}

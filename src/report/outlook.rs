@@ -1,0 +1,85 @@
+//! What a forecast adds to the figures of a report.
+
+use super::text::{count, counted, number, plain, seconds};
+use crate::history::Outlook;
+
+pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
+    let pods = |pods: u32| counted(pods.into(), "pod");
+    let hours = |hours: f64| format!("{} pod-hours", number(hours));
+    let (ceiling, startup) = (count(outlook.ceiling), seconds(outlook.startup_s));
+    let mut figures = vec![
+        (
+            "Simulated",
+            format!("with sound pods that hold {ceiling} players and start in {startup}"),
+        ),
+        (
+            "Pods",
+            format!(
+                "{} at the peak; {}",
+                count(outlook.peak_pods),
+                hours(outlook.pod_hours)
+            ),
+        ),
+    ];
+    let floor = (outlook.floor.as_ref())
+        .map(|floor| format!("{} ({})", pods(floor.pods), hours(floor.pod_hours)));
+    let Some(first) = outlook.first_wait_s else {
+        figures.push(("Waiting", "nobody waited for a pod".into()));
+        figures.extend(floor.map(|floor| {
+            (
+                "Floor",
+                format!("the least with which nobody waits is {floor}"),
+            )
+        }));
+        return figures;
+    };
+    let waiting = format!(
+        "up to {} players at once, from {} in; {} player-minutes in all; turned away {}",
+        count(outlook.peak_waiting),
+        seconds(first),
+        number(outlook.waiting_player_s / 60.0),
+        counted(outlook.turned_away, "time"),
+    );
+    figures.push(("Waiting", waiting));
+    if outlook.maximum_too_low {
+        figures.push((
+            "Maximum",
+            format!(
+                "too low: the peak fills {}. Raise it first",
+                pods(outlook.pods_needed)
+            ),
+        ));
+    }
+    let headroom = outlook.headroom.as_ref().map(|more| {
+        format!(
+            "{}% more, which is {} ({})",
+            more.percent,
+            plain(&more.setting),
+            hours(more.pod_hours)
+        )
+    });
+    let pre_warm = outlook.pre_warm.as_ref().map(|warm| {
+        let from = warm
+            .from
+            .as_ref()
+            .map_or(String::new(), |from| format!(", at {}", plain(from)));
+        format!(
+            "{}, {} before the first wait{from}",
+            pods(warm.pods),
+            seconds(warm.lead_s)
+        )
+    });
+    for (label, remedy) in [
+        ("Floor", floor),
+        ("Headroom", headroom),
+        ("Pre-warm", pre_warm),
+    ] {
+        figures.push((
+            label,
+            remedy.map_or("would not meet the load by itself".into(), |remedy| {
+                format!("nobody waits with {remedy}")
+            }),
+        ));
+    }
+    figures
+}
