@@ -11,7 +11,7 @@ use super::api::{Connection, once};
 use super::autoscaler::Autoscaler;
 use super::change::Change;
 use super::pool;
-use super::workers::Crew;
+use super::workers::{Crew, refuse_strays};
 use super::workload::{Shape, Workload};
 use crate::fleet::Error;
 use crate::scenario::{self, Action, Allocation, Disruption, Nodes, Scenario};
@@ -67,8 +67,8 @@ impl Target {
             })
             .collect::<Vec<_>>();
         let workload = Workload::named(section, &connection)?;
-        let crew = (section.workers.as_ref())
-            .map(|workers| Crew::new(workers, &section.namespace, &connection));
+        let crew =
+            (section.workers.as_ref()).map(|workers| Crew::new(workers, &workload, &connection));
         let mut needs = needs(&workload, &steps, crew.as_ref());
         pool::add_needs(&mut needs, &workload, &steps, allocation.is_some());
         needs.check(&connection).await?;
@@ -99,6 +99,9 @@ impl Target {
             }
         });
         let longest = held.fold(scenario.load.ramp.0, Duration::saturating_add);
+        if !scenario.rules.shared {
+            refuse_strays(&target.connection, &target.workload, target.crew.as_ref()).await?;
+        }
         if let Some(crew) = &mut target.crew {
             crew.lifetime = longest;
             crew.rehearse().await?;

@@ -18,6 +18,7 @@ use super::access::Needs;
 use super::api::{Connection, RETRY_PAUSE, once};
 use super::change::Change;
 use super::pod;
+use super::workload::Workload;
 use crate::fleet::Error;
 use crate::scenario;
 
@@ -31,6 +32,11 @@ const EXPIRY: Duration = Duration::from_secs(240);
 const SPARE_LIFE: Duration = Duration::from_secs(6 * 3600);
 /// How long a finished Job stays, with its pods' logs, when we were not there to delete it.
 const LINGER_S: u32 = 60;
+/// The annotation that says which workload a worker plays on.
+const PLAYS_ON: &str = "drainproof/workload";
+/// How long the workers of a run that has just ended may take to be deleted.
+const CLEARING: Duration = Duration::from_secs(15);
+const JOB_NAME: &str = "batch.kubernetes.io/job-name";
 /// Reasons for which a container waits that time does not cure.
 const HOPELESS: [&str; 4] = [
     "ImagePullBackOff",
@@ -45,16 +51,18 @@ pub struct Crew {
     section: scenario::Workers,
     namespace: String,
     name: String,
+    plays_on: String,
     /// The longest that the scenario's steps can take.
     pub lifetime: Duration,
 }
 
 impl Crew {
-    pub fn new(section: &scenario::Workers, namespace: &str, connection: &Connection) -> Self {
+    pub fn new(section: &scenario::Workers, workload: &Workload, connection: &Connection) -> Self {
         Self {
             client: connection.client.clone(),
             section: section.clone(),
-            namespace: (section.namespace.clone()).unwrap_or_else(|| namespace.to_owned()),
+            namespace: (section.namespace.clone()).unwrap_or_else(|| workload.namespace.clone()),
+            plays_on: plays_on(workload),
             name: format!("drainproof-{:08x}", rand::random::<u32>()),
             lifetime: START_DEADLINE,
         }
@@ -115,6 +123,7 @@ impl Crew {
                 "annotations": {
                     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
                     "karpenter.sh/do-not-disrupt": "true",
+                    PLAYS_ON: self.plays_on,
                 },
             },
             "spec": {
@@ -193,8 +202,7 @@ impl Crew {
     pub async fn start(&self) -> Result<Vec<WorkerPod>, Error> {
         self.create(false).await?;
         let pods = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
-        let ours =
-            ListParams::default().labels(&format!("batch.kubernetes.io/job-name={}", self.name));
+        let ours = ListParams::default().labels(&format!("{JOB_NAME}={}", self.name));
         let deadline = Instant::now() + START_DEADLINE;
         let mut reported = BTreeMap::new();
         loop {
@@ -269,6 +277,42 @@ impl Crew {
             ));
         }
         Ok(holdup)
+    }
+}
+
+fn plays_on(workload: &Workload) -> String {
+    format!("{}/{workload}", workload.namespace)
+}
+
+/// Fails if another run's workers play on `workload`, as those of a killed run do until they
+/// expire. They would take seats in our matches, which would then count as lost.
+pub async fn refuse_strays(
+    connection: &Connection,
+    workload: &Workload,
+    crew: Option<&Crew>,
+) -> Result<(), Error> {
+    let namespace = crew.map_or(&workload.namespace, |crew| &crew.namespace);
+    let pods = Api::<Pod>::namespaced(connection.client.clone(), namespace);
+    let workers = ListParams::default().labels("app.kubernetes.io/name=drainproof");
+    let (ours, deadline) = (plays_on(workload), Instant::now() + CLEARING);
+    loop {
+        let list = (once(pods.list(&workers)).await)
+            .map_err(|why| format!("cannot list the pods in namespace {namespace}: {why}"))?;
+        let stray = (list.items.iter())
+            .filter(|pod| pod.annotations().get(PLAYS_ON) == Some(&ours) && ending(pod).is_none())
+            .find_map(|pod| pod.labels().get(JOB_NAME));
+        let Some(job) = stray else {
+            return Ok(());
+        };
+        if Instant::now() > deadline {
+            let command = connection.kubectl(&format!("-n {namespace} delete job {job}"));
+            return Err(format!(
+                "the workers of another run are playing on {workload}, and would take seats in \
+                 this run's matches. Let that run end or, if it was killed, remove them with: {command}"
+            )
+            .into());
+        }
+        sleep(RETRY_PAUSE).await;
     }
 }
 

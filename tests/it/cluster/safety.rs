@@ -127,3 +127,21 @@ fn inside_a_pod_it_acts_as_the_service_account_only_when_told_to() {
     );
     assert!(told.contains("with every permission in place"), "{told}");
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_workers_of_a_killed_run_hold_off_the_next_until_they_are_removed() {
+    let tier = Tier::new("strays", |_| ());
+    let mut killed = tier.trial("[hold: 10m]").spawn();
+    killed.wait_for_event(|event| matches!(event, Event::WorkerStarted { .. }));
+    drop(killed);
+    let next = || {
+        tier.trial("[]")
+            .with(|command| command.arg("--dry-run"))
+            .run()
+    };
+    let job = tier.kubectl("get jobs -o jsonpath={.items[0].metadata.name}");
+    next().exits(2).says(&format!("delete job {job}"));
+    tier.kubectl(&format!("delete job {job} --cascade=foreground"));
+    next().exits(0);
+}
