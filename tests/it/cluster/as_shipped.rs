@@ -22,7 +22,10 @@ fn the_shipped_scenario_passes_with_the_shipped_role_and_fails_with_a_short_grac
 
     let patch = r#"{"spec":{"template":{"spec":{"terminationGracePeriodSeconds":3}}}}"#;
     tier.kubectl(&format!("patch deployment/session-tier -p {patch}"));
-    let run = trial().set("steps=[scale: 2]").run();
+    let run = trial()
+        .set("steps=[scale: 2]")
+        .set("match.length=12s")
+        .run();
     assert_cause(&run, "grace-too-short");
     // The pods that the patch was still replacing are no part of this run.
     assert_eq!(run.report()["pods"].as_array().unwrap().len(), 4);

@@ -14,6 +14,8 @@ const HOOK: [&str; 4] = [
 ];
 
 struct Case {
+    /// Where a pod is killed, well past the few seconds that a busy kubelet may take over it.
+    length: &'static str,
     grace_s: u32,
     hook: &'static [&'static str],
     fault: Option<&'static str>,
@@ -25,6 +27,7 @@ struct Case {
 }
 
 const SOUND: Case = Case {
+    length: "match.length=4s",
     grace_s: 30,
     hook: &[],
     fault: None,
@@ -43,6 +46,7 @@ impl Case {
         });
         self.check(
             &small_load(self.steps)
+                .set(self.length)
                 .set(&format!("fleet.local={local}"))
                 .run(),
         );
@@ -59,7 +63,7 @@ impl Case {
                 server["args"] = json!(["serve", "--fault", fault]);
             }
         });
-        self.check(&tier.trial(self.steps).run());
+        self.check(&tier.trial(self.steps).set(self.length).run());
         tier.assert_put_back(2);
     }
 
@@ -139,6 +143,7 @@ on_both_fleets! {
         ..SOUND
     },
     a_short_grace_fails: Case {
+        length: "match.length=9s",
         grace_s: 2,
         story: "Deletion unready exited:137 gone",
         cause: Some("grace-too-short"),
@@ -151,6 +156,7 @@ on_both_fleets! {
         ..SOUND
     },
     a_kill_is_a_crash: Case {
+        length: "match.length=9s",
         steps: "[kill]",
         story: "Kill exited:137",
         cause: Some("crashed"),
