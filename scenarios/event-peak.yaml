@@ -4,17 +4,17 @@
 name: event-peak
 load:
   players: 52000
-  ramp: 30s
+  ramp: 45s
 match:
   seats: 3
-  length: 30s
+  length: 60s
 bot:
   input_hz: 0.5
 fleet:
   local:
     replicas: 10
     capacity: 15000
-    grace: 45s
+    grace: 90s
 steps:
   - hold: 10s
   - rollout

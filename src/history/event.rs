@@ -228,6 +228,9 @@ pub struct Sample {
     pub seated: u64,
     /// Time spent by all players, in play or not.
     pub player_us: u64,
+    /// The part of that in which we held players back from dialling.
+    #[serde(default)]
+    pub held_back_us: u64,
     pub inputs_due: u64,
     pub inputs_sent: u64,
     pub rtt: Latencies,

@@ -21,6 +21,8 @@ pub struct Meter {
     pub sample: Sample,
     /// Players that exist, in play or not.
     pub alive: u64,
+    /// Those of them that wait for leave to begin.
+    pub held_back: u64,
     caught_up: Time,
     /// When a stall was last recorded.
     stalled: Time,
@@ -36,6 +38,7 @@ impl Meter {
             records: Vec::new(),
             sample: Sample::default(),
             alive: 0,
+            held_back: 0,
             caught_up: Time::ZERO,
             stalled: Time::ZERO,
             frame_samples: FRAME_SAMPLES,
@@ -50,7 +53,9 @@ impl Meter {
     /// Every reading of the clock comes through here, so whoever runs first after a stall sees it.
     pub fn advance(&mut self, now: Time) {
         let from = mem::replace(&mut self.now, now);
-        self.sample.player_us += self.alive * now.0.saturating_sub(from.0);
+        let elapsed_us = now.0.saturating_sub(from.0);
+        self.sample.player_us += self.alive * elapsed_us;
+        self.sample.held_back_us += self.held_back * elapsed_us;
         if now >= from + STALL {
             self.caught_up = now + CATCH_UP;
             self.stall(from);

@@ -8,6 +8,7 @@ mod budget;
 mod coordinator;
 mod dial;
 mod door;
+mod gate;
 mod link;
 mod meter;
 mod orders;
@@ -16,6 +17,8 @@ mod player;
 mod seat;
 mod shard;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod transport;
 pub mod worker;

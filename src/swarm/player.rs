@@ -15,6 +15,7 @@ use tokio_tungstenite::tungstenite::Message;
 
 use super::dial::Failure;
 use super::door::Entrance;
+use super::gate::Turn;
 use super::orders::Phase;
 use super::seat::{End, Seat};
 use super::shard::Shard;
@@ -32,7 +33,11 @@ pub async fn live(shard: Rc<Shard>, id: PlayerId, slot: u64) {
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
     let mut failures = 0;
     while player.shard.wants(slot) {
-        let end = match Try::begin(&mut player) {
+        let turn = player.shard.turn().await;
+        if !player.shard.wants(slot) {
+            return;
+        }
+        let end = match Try::begin(&mut player, turn) {
             Ok(mut attempt) => poll_fn(|cx| attempt.poll(cx, timer.as_mut())).await,
             Err(end) => end,
         };
@@ -98,6 +103,8 @@ struct Try<'a> {
     bot: Box<dyn Bot>,
     sockets: Vec<(SocketId, Socket)>,
     pending: Option<LocalBoxFuture<'static, Arrival>>,
+    /// Only while the bot begins.
+    turn: Option<Turn>,
     /// Until a match forms: where the player waits, and the order to stop waiting.
     lobby: Option<(Entrance, LocalBoxFuture<'static, ()>)>,
     /// The socket that the match is played on.
@@ -112,7 +119,7 @@ struct Try<'a> {
 }
 
 impl<'a> Try<'a> {
-    fn begin(player: &'a mut Player) -> Result<Self, End> {
+    fn begin(player: &'a mut Player, turn: Turn) -> Result<Self, End> {
         let Player { shard, seat, .. } = player;
         let now = shard.now();
         seat.begin(now);
@@ -126,6 +133,7 @@ impl<'a> Try<'a> {
             seat,
             sockets: Vec::new(),
             pending: None,
+            turn: Some(turn),
             game: None,
             dropped: None,
             paced: false,
@@ -133,6 +141,7 @@ impl<'a> Try<'a> {
             armed: Time::NEVER,
         };
         attempt.feed(now, Input::Begin)?;
+        attempt.turn = None;
         Ok(attempt)
     }
 
@@ -176,7 +185,9 @@ impl<'a> Try<'a> {
             let deadline = self.seat.deadline(&self.shard.rules, listening);
             let deadline = self.shard.meter().fair(deadline);
             let timed_out = deadline <= now;
-            if (timed_out || self.is_dismissed(cx)) && self.seat.leave(timed_out, now) {
+            // Once the others are going home, a player who finds no match has not been refused.
+            let refused = timed_out && self.shard.is_playing();
+            if (timed_out || self.is_dismissed(cx)) && self.seat.leave(refused, now) {
                 self.lobby = None;
                 self.feed(now, Input::Leave)?;
             } else if timed_out {
@@ -326,12 +337,12 @@ impl<'a> Try<'a> {
                 }
             }
             Action::Acked { seq } => self.seat.pace.acked(seq, &mut shard.meter()),
-            Action::Connect(id, dial) => self.reach(now, async move |shard, seated| {
-                let socket = shard.dial(seated, shard.dialler.connect(*dial));
+            Action::Connect(id, dial) => self.reach(now, async move |shard, turn| {
+                let socket = shard.dial(turn, shard.dialler.connect(*dial));
                 Arrival::Socket(id, socket.await)
             }),
-            Action::Request(request) => self.reach(now, async move |shard, seated| {
-                Arrival::Response(shard.dial(seated, shard.dialler.request(*request)).await)
+            Action::Request(request) => self.reach(now, async move |shard, turn| {
+                Arrival::Response(shard.dial(turn, shard.dialler.request(*request)).await)
             }),
             Action::Close(id) => self.close(id),
             Action::WakeAt(time) => self.wake = time,
@@ -385,12 +396,16 @@ impl<'a> Try<'a> {
     }
 
     /// Begins a `Connect` or a `Request`. It is boxed, being far larger than a player in a match.
-    fn reach(&mut self, now: Time, work: impl AsyncFnOnce(&Shard, bool) -> Arrival + 'static) {
+    fn reach(
+        &mut self,
+        now: Time,
+        work: impl AsyncFnOnce(&Shard, Option<Turn>) -> Arrival + 'static,
+    ) {
         if !self.seat.is_playing() {
             self.seat.heard(now);
         }
-        let (shard, seated) = (self.shard.clone(), self.seat.has_match());
-        self.pending = Some(async move { work(&shard, seated).await }.boxed_local());
+        let (shard, turn) = (self.shard.clone(), self.turn.take());
+        self.pending = Some(async move { work(&shard, turn).await }.boxed_local());
     }
 
     fn socket(&mut self, id: SocketId) -> Option<&mut Socket> {

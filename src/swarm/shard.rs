@@ -6,13 +6,14 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 use tokio::time::timeout;
 
 use super::budget;
 use super::dial::{Dialler, Failure};
 use super::door::{Door, Entrance};
+use super::gate::{Gate, Turn};
 use super::meter::Meter;
 use super::orders::{FromWorker, Orders, Part, Phase, Rules};
 use super::player;
@@ -41,7 +42,7 @@ pub struct Shard {
     meter: RefCell<Meter>,
     door: RefCell<Door>,
     phase: watch::Sender<Phase>,
-    dials: Semaphore,
+    gate: Rc<Gate>,
     /// Players in slots below this stay after a match.
     wanted: Cell<u64>,
     /// Under a held load, whether each slot has its player.
@@ -65,6 +66,10 @@ impl Shard {
         slot < self.wanted.get()
     }
 
+    pub fn is_playing(&self) -> bool {
+        *self.phase.borrow() == Phase::Playing
+    }
+
     pub fn vacate(&self, slot: u64) {
         if let Some(filled) = self.filled.borrow_mut().get_mut(slot as usize) {
             *filled = false;
@@ -80,19 +85,27 @@ impl Shard {
         async move { drop(now.wait_for(|now| *now >= phase).await) }
     }
 
-    /// Runs a dial in its turn and within its deadline. A player with a seat never waits for a
-    /// turn, since other players wait for it.
+    /// Waits for leave to begin a try. The wait is ours, so it counts against no deadline.
+    pub async fn turn(&self) -> Turn {
+        self.now();
+        self.meter().held_back += 1;
+        let turn = self.gate.turn().await;
+        self.now();
+        self.meter().held_back -= 1;
+        turn
+    }
+
+    /// Runs a dial within its deadline. A try's first dial holds its turn.
     pub async fn dial<T>(
         &self,
-        seated: bool,
+        turn: Option<Turn>,
         dial: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let mut dial = pin!(dial);
-        if !seated {
-            let _turn = self.dials.acquire().await;
-            if let Ok(done) = timeout(DIAL_TURN, &mut dial).await {
-                return done;
-            }
+        if let Some(_turn) = turn
+            && let Ok(done) = timeout(DIAL_TURN, &mut dial).await
+        {
+            return done;
         }
         let timed_out = || Failure::Theirs(Disconnect::TimedOut("connecting".into()));
         (timeout(self.rules.silence, dial).await).unwrap_or_else(|_| Err(timed_out()))
@@ -207,7 +220,7 @@ pub fn run(
         meter: RefCell::new(Meter::new(id, clock.now())),
         door: RefCell::default(),
         phase: watch::Sender::default(),
-        dials: Semaphore::new(DIALS.div_ceil(part.shards.len())),
+        gate: Gate::new(DIALS.div_ceil(part.shards.len())),
         wanted: Cell::new(0),
         filled: RefCell::default(),
         closing: RefCell::default(),
@@ -246,6 +259,7 @@ async fn tick(
         tokio::time::sleep_until(shard.clock.instant(due).into()).await;
         let now = shard.now();
         shard.meter().ran(due);
+        shard.gate.adapt(now.since(due));
         let phase = {
             let orders = orders.borrow_and_update();
             if orders.has_changed() {

@@ -57,7 +57,7 @@ pub async fn listen(address: SocketAddr, expire: Duration) -> Result<(), Error> 
     Worker::new(None).serve(Some(listener), expire).await
 }
 
-struct Worker {
+pub(super) struct Worker {
     born: Instant,
     link: Option<Lines>,
     part: Option<Part>,
@@ -72,7 +72,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(link: Option<Lines>) -> Self {
+    pub(super) fn new(link: Option<Lines>) -> Self {
         Self {
             born: Instant::now(),
             link,
@@ -87,7 +87,11 @@ impl Worker {
         }
     }
 
-    async fn serve(mut self, listener: Option<TcpListener>, expire: Duration) -> Result<(), Error> {
+    pub(super) async fn serve(
+        mut self,
+        listener: Option<TcpListener>,
+        expire: Duration,
+    ) -> Result<(), Error> {
         let mut memory_check = tokio::time::interval(MEMORY_CHECK);
         // A parent cannot come back, so it is waited for however long it is stopped.
         let patience = listener.as_ref().map_or(Duration::MAX, |_| WRITE_PATIENCE);

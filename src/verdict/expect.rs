@@ -8,6 +8,8 @@ use crate::history::{Expectation, Latencies, Measure, Metric, Sample, Stat};
 const SATURATED_MS: f64 = 100.0;
 /// It is also saturated if it sent less than this share of the inputs that were due.
 const SENT_SHARE: f64 = 0.98;
+/// Or if it held players back from dialling for more than this share of their time.
+const HELD_BACK: f64 = 0.1;
 /// A timer fires up to this late on an idle machine, which delays no read.
 const TIMER_MS: f64 = 2.0;
 
@@ -24,9 +26,14 @@ impl Sample {
     /// Why the generator was saturated, if it was.
     pub fn saturation(&self) -> Option<String> {
         let (sent, due) = (self.inputs_sent as f64, self.inputs_due as f64);
+        let held_back = self.held_back_us as f64 / self.player_us as f64;
         let sign = match self.lag.stat(Stat::P99) {
             Some(lag) if lag > SATURATED_MS => format!("its own lag was {lag:.0} ms at p99"),
             _ if sent < due * SENT_SHARE => format!("it sent {sent} of {due} inputs"),
+            _ if held_back > HELD_BACK => format!(
+                "its players spent {:.0}% of their time waiting to dial",
+                held_back * 100.0
+            ),
             _ => return None,
         };
         Some(format!(

@@ -17,6 +17,7 @@ impl Sample {
         self.players += other.players;
         self.seated += other.seated;
         self.player_us = self.player_us.saturating_add(other.player_us);
+        self.held_back_us = self.held_back_us.saturating_add(other.held_back_us);
         self.inputs_due += other.inputs_due;
         self.inputs_sent += other.inputs_sent;
         self.rtt.merge(&other.rtt);

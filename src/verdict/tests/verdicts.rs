@@ -257,3 +257,18 @@ fn warnings_need_no_lost_match() {
         story.is(Verdict::Pass, "exposed");
     }
 }
+
+#[test]
+fn players_that_we_held_back_are_load_that_was_not_sent() {
+    for (held_back_us, verdict, words) in [
+        (9, Verdict::Pass, "none of"),
+        (11, Verdict::Inconclusive, "11% of their time"),
+    ] {
+        let sample = Sample {
+            player_us: 100,
+            held_back_us,
+            ..Sample::default()
+        };
+        (Story::new().saw(0, 2.0, Event::Sample(Box::new(sample)))).is(verdict, words);
+    }
+}
