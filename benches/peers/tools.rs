@@ -79,8 +79,6 @@ impl Tool {
                     "load": {"players": work.players, "ramp": seconds(work.ramp)},
                     "match": {"seats": 1, "length": seconds(work.length)},
                     "bot": bot,
-                    // Without a step, the run would wind down before its last players had come.
-                    "steps": [{"hold": "500ms"}],
                 });
                 std::fs::write(folder.join("bench.yaml"), scenario.to_string())?;
                 command.args(["run", "bench.yaml", "--out", "run"])

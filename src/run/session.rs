@@ -22,6 +22,8 @@ const POLL: Duration = Duration::from_millis(25);
 /// With no match live for this long, whoever is still queued has nobody to play with. It is more
 /// than two of the workers' batches.
 const QUIET: Duration = Duration::from_millis(500);
+/// How long the last players of a ramp get to sit down, once enough others have.
+const STRAGGLERS: Duration = Duration::from_secs(1);
 /// Leaving a queue and closing a socket take a few seconds at most.
 const LAST_GOODBYES: Duration = Duration::from_secs(10);
 
@@ -61,8 +63,12 @@ impl Session<'_> {
         self.swarm.set_load(to, over);
         sleep(over).await;
         let fair_chance = self.now() + self.rules.bot.length;
+        let stragglers = self.now() + STRAGGLERS;
         let settled = |watch: &Watch, now| {
-            to == 0.0 || watch.is_seated() || (now >= fair_chance && watch.has_had_answers())
+            to == 0.0
+                || watch.is_full()
+                || (now >= stragglers && watch.is_seated())
+                || (now >= fair_chance && watch.has_had_answers())
         };
         self.until(self.rules.queue_timeout, settled).await;
     }

@@ -184,10 +184,19 @@ impl Watch {
         self.ledger.failing
     }
 
-    /// Whether the asked load holds seats.
+    /// Whether enough of the asked load holds seats.
     pub fn is_seated(&self) -> bool {
+        self.seats_at_least(self.seated_share)
+    }
+
+    /// Whether everyone who has others to play with holds a seat.
+    pub fn is_full(&self) -> bool {
+        self.seats_at_least(1.0)
+    }
+
+    fn seats_at_least(&self, share: f64) -> bool {
         let seated = self.ledger.seated();
-        seated > 0 && seated >= seats_needed(self.asked, self.seated_share, self.seats)
+        seated > 0 && seated >= seats_needed(self.asked, share, self.seats)
     }
 
     /// Whether the server has seated or refused anyone.
