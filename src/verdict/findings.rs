@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::expect::SATURATED_MS;
 use super::explain::enough_grace;
 use super::judge::{Case, Evidence, Load};
 use super::measures::Stretch;
@@ -145,13 +146,13 @@ fn capacity_hole(evidence: &Evidence, index: usize) -> Option<Finding> {
         (waited.into_iter().flatten().next()).map(|rose| format!("time to match (p99) {rose}")),
         rose(before.rtt.p99, during.rtt.p99, 50.0 + 2.0 * own_lag).map(|r| format!("RTT p99 {r}")),
         (during.refusals > 0 && before.refusals == 0)
-            .then(|| format!("there were {}", counted(during.refusals, "refusal"))),
+            .then(|| format!("players met {}", counted(during.refusals, "refusal"))),
     ]
     .into_iter()
     .flatten()
     .collect();
     let what = format!("with `{}`, {}", step.label, signs.join(", and "));
     let fix = "keep more headroom: raise maxSurge or the replicas, or lower maxUnavailable";
-    (step.kind.removes_pods() && !signs.is_empty())
+    (step.kind.removes_pods() && own_lag <= SATURATED_MS && !signs.is_empty())
         .then(|| finding(FindingKind::CapacityHole, what, fix))
 }
