@@ -196,7 +196,6 @@ fn probe_needs_only_one_room_to_fill() {
 
 #[test]
 fn subprotocols_and_credentials_are_agreed_or_clearly_refused() {
-    #[expect(clippy::result_large_err, reason = "the library sets the type")]
     fn gate(request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
         if request
             .headers()
