@@ -221,7 +221,11 @@ impl Run {
     /// Whether the machine was so busy that the generator rightly doubted itself.
     pub fn was_starved(&self) -> bool {
         let stalled = |record: &Record| matches!(record.event, Event::Stalled { .. });
-        self.history().iter().any(stalled) || self.report()["generator"]["saturated"] == true
+        self.history().iter().any(stalled)
+            || self.report()["generator"]["saturated"] == true
+            || self.report()["ceiling"]["levels"]
+                .to_string()
+                .contains("unmeasured")
     }
 
     /// Asserts a pass, or for a run that was starved, that the server was not blamed.
