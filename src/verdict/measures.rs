@@ -165,7 +165,8 @@ impl Measures {
             Event::Refused { why, .. } => self.refused(at, why),
             &Event::TurnedAway { players, outage_us } => {
                 self.outage_us = self.outage_us.saturating_add(outage_us);
-                self.second(at).refusals += players;
+                // It belongs to the sample that it comes with.
+                self.second(Time(at.0 - at.0 % 1_000_000)).refusals += players;
                 if players > 0 {
                     (self.refusals).add(&Disconnect::TimedOut("no pod had room".into()), players);
                 }

@@ -23,6 +23,7 @@ struct Page {
     has_pods: bool,
     steps: Table,
     expectations: Table,
+    forecast: Table,
     distribution: Option<String>,
     latencies: Table,
     generator: Option<String>,
@@ -50,6 +51,13 @@ pub fn page(run: &Judgement) -> String {
         timelines: timeline::all(run),
         has_pods: !run.pods.is_empty(),
         steps: steps(run),
+        forecast: Table::new(
+            ["Figure", "Result"],
+            run.forecast
+                .iter()
+                .flat_map(crate::report::outlook::figures),
+            |(label, figure)| [Cell::name(label), Cell::text(figure)],
+        ),
         expectations: Table::new(
             ["", "Expectation", "Result"],
             digest::expectations(run),
