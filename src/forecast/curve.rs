@@ -287,8 +287,12 @@ fn counts(cells: &[Cell]) -> Result<Vec<f64>, Error> {
         let (whole, part) = digits.split_once(decimal).unwrap_or((digits, ""));
         let mut groups = whole.split([group, ' ', '\u{a0}', '\u{202f}', '\'']);
         let first = groups.next()?;
-        let in_threes = groups
-            .all(|digits| digits.len() == 3 && (1..=3).contains(&first.len()) && first != "0");
+        let in_threes = groups.all(|digits| {
+            digits.len() == 3
+                && digits.bytes().all(|byte| byte.is_ascii_digit())
+                && (1..=3).contains(&first.len())
+                && first != "0"
+        });
         let whole: String = whole
             .chars()
             .filter(|&c| c.is_ascii_alphanumeric() || c == '-')
