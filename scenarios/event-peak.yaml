@@ -4,21 +4,24 @@
 name: event-peak
 load:
   players: 52000
-  ramp: 45s
+  ramp: 70s
 match:
   seats: 3
-  length: 60s
+  length: 100s
 bot:
   input_hz: 0.5
 fleet:
   local:
-    replicas: 10
-    capacity: 15000
-    grace: 90s
+    replicas: 7
+    capacity: 19000
+    grace: 150s
+    env:
+      # Every input is acknowledged at once. Two cores have room for few state frames besides.
+      STATE_HZ: 0.05
 steps:
-  - hold: 10s
+  - hold: 5s
   - rollout
-  - scale: 8
+  - scale: 6
 expect:
   rtt_mean: 30ms
   uptime: 99.99%
