@@ -5,7 +5,7 @@ use super::{Checked, Generator, Verdict};
 use crate::history::{Expectation, Latencies, Measure, Metric, Sample, Stat};
 
 /// Past this lag at p99, the generator is saturated.
-pub const SATURATED_MS: f64 = 100.0;
+const SATURATED_MS: f64 = 100.0;
 /// It is also saturated if it sent less than this share of the inputs that were due.
 const SENT_SHARE: f64 = 0.98;
 /// Or if it held players back from dialling for more than this share of their time.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::expect::SATURATED_MS;
 use super::explain::enough_grace;
 use super::judge::{Case, Evidence, Load};
 use super::measures::Stretch;
@@ -153,6 +152,7 @@ fn capacity_hole(evidence: &Evidence, index: usize) -> Option<Finding> {
     .collect();
     let what = format!("with `{}`, {}", step.label, signs.join(", and "));
     let fix = "keep more headroom: raise maxSurge or the replicas, or lower maxUnavailable";
-    (step.kind.removes_pods() && own_lag <= SATURATED_MS && !signs.is_empty())
+    let stalled = evidence.ours.stalled(u64::MAX, during.from, during.to);
+    (step.kind.removes_pods() && !stalled && !signs.is_empty())
         .then(|| finding(FindingKind::CapacityHole, what, fix))
 }

@@ -253,6 +253,8 @@ fn warnings_need_no_lost_match() {
         .measures(0, 10.0, &[(2, 99)], &[(1, 99)])
         .measures(0, 25.0, &[(80, 99)], &[(1, 99)]);
     assert_eq!(findings(&tight), [FindingKind::CapacityHole]);
+    let stall = Event::Stalled { from: at(22.0) };
+    assert_eq!(findings(tight.clone().saw(0, 24.0, stall)), []);
     for story in [thin, stuck, lagging, tight] {
         story.is(Verdict::Pass, "exposed");
     }
