@@ -91,7 +91,8 @@ impl Tool {
                 ])
                 .arg(here.join("k6.js")),
             Self::Artillery => {
-                let phase = json!({"duration": work.ramp.as_secs_f64().max(0.001), "arrivalCount": work.players});
+                let phase =
+                    json!({"duration": work.ramp.as_secs().max(1), "arrivalCount": work.players});
                 let script = json!({
                     "config": {"target": echo, "processor": here.join("artillery.js"), "phases": [phase]},
                     "scenarios": [{"engine": "ws", "flow": [{"function": "play"}]}],

@@ -133,6 +133,15 @@ impl<'a> Inquest<'a> {
         if *end == SeatEnd::Aborted {
             return Cause::CutShort;
         }
+        // A proxy may cut one seat and spare the others, who then play on to their results.
+        let tcp_ended = matches!(
+            end,
+            SeatEnd::Disconnected(Disconnect::Fin | Disconnect::Reset)
+        );
+        let with_others = near(&self.on_healthy_pods, at, INSTANT) > 0;
+        if game.results > 0 && tcp_ended && with_others && dead.is_none() {
+            return Cause::ConnectionCut;
+        }
         let killed = dead.is_some_and(|life| life.met_deadline() && life.end() <= at + BLUR);
         let by_itself = !killed
             && near(&self.early, at, INSTANT) == 0

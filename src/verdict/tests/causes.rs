@@ -171,6 +171,13 @@ fn sockets_that_end_while_the_pod_lives_were_cut() {
     let mut story = Story::rollout(30.0);
     story.loses("other", 20.0, 24.0).loses("other", 15.0, 24.0);
     story.exits("old", 24.1, 0).loses("old", 19.0, 24.0);
+    for (ended, end) in [
+        (24.0, RESET),
+        (31.0, SeatEnd::Result),
+        (31.0, SeatEnd::Result),
+    ] {
+        story.seat("partly", &on("other"), (23.0, true), ended, end);
+    }
     story.blames(Cause::ConnectionCut);
 }
 
