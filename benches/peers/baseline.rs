@@ -37,7 +37,7 @@ pub fn play(address: SocketAddr, path: &str, work: Work) -> io::Result<()> {
     let (mut players, mut dialling, mut turns) = (Vec::new(), 0, 0);
     let (mut scratch, mut unread) = (vec![0; 4096], Vec::new());
     let (began, all) = (Instant::now(), work.players as usize);
-    while began.elapsed() < work.ramp + work.length {
+    while began.elapsed() < work.length {
         let now = began.elapsed().as_secs_f64();
         let arrived = (now / work.ramp.as_secs_f64() * all as f64) as usize;
         while players.len() < arrived.min(all) && dialling < DIALS {

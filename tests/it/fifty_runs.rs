@@ -101,7 +101,9 @@ fn run_all(variants: &[&str], check: impl Fn(&Run) + Sync) {
 #[ignore = "needs five minutes"]
 fn no_sound_run_fails() {
     run_all(&["", HOOK], |run| {
-        let report = run.loses_nothing().report();
+        // A scale-in during a rollout may remove only a new and empty pod, which proves nothing.
+        assert!(matches!(run.code, Some(0 | 3)), "{run}");
+        let report = run.report();
         assert_eq!(
             report["matches"]["total"],
             matches_in_logs(run).len(),

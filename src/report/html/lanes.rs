@@ -214,7 +214,7 @@ impl Lane<'_> {
             (_, Some(from), Some(to)) => (
                 "tick",
                 format!(
-                    "{} live, gone in {}",
+                    "{} done in {}",
                     count(pod.exposed),
                     seconds(to - from)
                 ),
