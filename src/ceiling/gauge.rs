@@ -155,18 +155,23 @@ impl Gauge {
                 .is_some_and(|level| level.outcome != Outcome::Held)
     }
 
-    /// Whether an overload has cleared: the pod is empty, or has answered in time for two seconds
-    /// under no more than `players`.
+    /// Whether the pod has answered in time for two seconds, under no more than `players`.
     pub fn is_calm(&self, players: u64) -> bool {
+        self.lately(|beat| beat.players <= players && beat.answered && !beat.bad)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lately(|beat| beat.players == 0)
+    }
+
+    /// Whether something was true of each of the last two seconds.
+    fn lately(&self, holds: impl Fn(&Beat) -> bool) -> bool {
         let latest: Vec<_> = self
             .beats
             .range(..=self.complete_s())
             .rev()
             .take(2)
             .collect();
-        let calm = |beat: &Beat| {
-            beat.players == 0 || (beat.players <= players && beat.answered && !beat.bad)
-        };
-        latest.len() == 2 && latest.iter().all(|(_, beat)| calm(beat))
+        latest.len() == 2 && latest.iter().all(|(_, beat)| holds(beat))
     }
 }

@@ -29,6 +29,8 @@ const WARM_UP_S: u64 = 2;
 const REPORTING: Duration = Duration::from_secs(5);
 /// How long a pod that died gets to be ready again: Kubernetes' longest back-off, and a minute.
 const RESTART: Duration = Duration::from_secs(360);
+/// A backlog gets this many times as long to clear as it had to build up.
+const BACKLOG: u32 = 4;
 
 pub struct Method {
     pub search: Search,
@@ -96,7 +98,7 @@ impl Seeker<'_> {
         recorder.event(Event::SearchStarted(Box::new(search.clone())));
         self.one_pod().await?;
         recorder.event(Event::RampEnded);
-        let mut load = 0;
+        let (mut load, mut began) = (0, self.session.now());
         loop {
             let levels = lock(self.gauge).levels.clone();
             let next = Bracket::of(&levels, self.session.scenario.rules.seats).next(search);
@@ -109,11 +111,18 @@ impl Seeker<'_> {
                 .is_some_and(|last| last.outcome != Outcome::Held)
             {
                 self.recover(players).await?;
+                if levels
+                    .last()
+                    .is_some_and(|last| last.outcome == Outcome::Broke)
+                {
+                    self.await_backlog(players, began).await;
+                }
                 load = 0;
             }
             let (step, kind) = (StepId(levels.len()), StepKind::Load);
             let label = counted(players, "player");
             recorder.event(Event::StepStarted { step, kind, label });
+            began = self.session.now();
             self.hold(load, players, confirming).await;
             recorder.event(Event::StepEnded {
                 step,
@@ -147,7 +156,10 @@ impl Seeker<'_> {
     async fn recover(&self, next: u64) -> Result<(), Error> {
         let session = self.session;
         session.swarm.set_load(0.0, Duration::ZERO);
-        let calm = |_: &_, _| lock(self.gauge).is_calm(next);
+        let calm = |_: &_, _| {
+            let gauge = lock(self.gauge);
+            gauge.is_empty() || gauge.is_calm(next)
+        };
         // By then every seat has ended one way or another.
         session
             .until(session.rules.longest_try() + REPORTING, calm)
@@ -166,6 +178,16 @@ impl Seeker<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// An empty pod may still be working through what it was sent since `overloaded`, which would
+    /// break the next level too. So one match plays until it is answered in time.
+    async fn await_backlog(&self, next: u64, overloaded: Time) {
+        let session = self.session;
+        let seats = session.scenario.rules.seats;
+        session.swarm.set_load(seats.into(), Duration::ZERO);
+        let limit = session.now().since(overloaded) * BACKLOG;
+        (session.until(limit, |_, _| lock(self.gauge).is_calm(next))).await;
     }
 
     async fn hold(&self, from: u64, players: u64, confirming: bool) {

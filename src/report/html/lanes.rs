@@ -213,11 +213,7 @@ impl Lane<'_> {
             (_, Some(_), _) if pod.exposed == 0 => ("tick", "stopped with no match".into()),
             (_, Some(from), Some(to)) => (
                 "tick",
-                format!(
-                    "{} done in {}",
-                    count(pod.exposed),
-                    seconds(to - from)
-                ),
+                format!("{} done in {}", count(pod.exposed), seconds(to - from)),
             ),
             (_, None, Some(_)) => ("tick", "exited unasked".into()),
             (_, None, None) => ("tick", counted(pod.matches, "match")),
