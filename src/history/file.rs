@@ -244,4 +244,20 @@ mod tests {
         let opened = Reader::open(folder.path());
         assert!(matches!(opened, Err(Error::TooNew { found: 2, .. })));
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded(300))]
+
+        #[test]
+        fn a_mangled_file_never_gives_more_than_was_stored(at: proptest::sample::Index, junk: Vec<u8>) {
+            let folder = stored(4);
+            let path = folder.path().join(FILE_NAME);
+            let mut bytes = std::fs::read(&path).unwrap();
+            let at = at.index(bytes.len());
+            bytes[at..].iter_mut().zip(junk).for_each(|(byte, junk)| *byte = junk);
+            std::fs::write(&path, bytes).unwrap();
+            let records = Reader::open(folder.path()).into_iter().flatten();
+            proptest::prop_assert!(records.map_while(Result::ok).take(5).count() <= 4);
+        }
+    }
 }

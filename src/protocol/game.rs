@@ -201,4 +201,20 @@ mod tests {
         let error = ServerFrame::decode(br#"{"type":"ack"}"#).unwrap_err();
         assert_eq!(error.to_string(), "the frame has no `seq`");
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn a_mangled_frame_is_read_or_refused(at: proptest::sample::Index, junk: Vec<u8>, cut in 0..9usize, serving: bool) {
+            let input = br#"{"type":"input","seq":12,"throttle":75}"#.as_slice();
+            let result = br#"{"type":"result","match":"m","winner":1,"positions":[3,9]}"#;
+            let mut frame = if serving { input } else { result }.to_vec();
+            let at = at.index(frame.len());
+            frame.splice(at..frame.len().min(at + cut), junk.into_iter().take(cut));
+            let is_read = ClientFrame::decode(&frame).is_ok() || ServerFrame::decode(&frame).is_ok();
+            let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&frame).is_ok();
+            proptest::prop_assert!((is_read || cut > 0) && (is_json || !is_read));
+        }
+    }
 }

@@ -56,7 +56,6 @@ impl Demand {
         match self.rules.bot.kind {
             Kind::Reference { .. } => sockets,
             // A script may keep a lobby socket or an HTTP connection beside its match.
-            #[allow(unreachable_patterns)]
             _ => sockets / 2,
         }
     }
