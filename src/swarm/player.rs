@@ -186,7 +186,8 @@ impl<'a> Try<'a> {
             let deadline = self.shard.meter().fair(deadline);
             let timed_out = deadline <= now;
             // Once the others are going home, a player who finds no match has not been refused.
-            let refused = timed_out && self.shard.is_playing();
+            // An arrival has been: it never played, and must count as load that was not seated.
+            let refused = timed_out && (self.shard.is_playing() || self.shard.rules.arrivals);
             if (timed_out || self.is_dismissed(cx)) && self.seat.leave(refused, now) {
                 self.lobby = None;
                 self.feed(now, Input::Leave)?;

@@ -250,8 +250,10 @@ pub fn seats_needed(asked: u64, share: f64, seats: u32) -> u64 {
 fn never_seated(evidence: &Evidence, players: Players) -> Option<String> {
     let (plan, taken) = (&evidence.plan, evidence.seats_taken);
     let needed = |asked| seats_needed(asked, plan.seated_share, plan.seats);
+    // An arrival that is sent home from the queue leaves no event, but the samples counted it.
+    let arrived = evidence.players_seen.max(players.peak);
     let (seated, of) = match players.asked {
-        0 if taken < needed(evidence.players_seen) => (taken, evidence.players_seen),
+        0 if taken < needed(arrived) => (taken, arrived),
         asked if players.peak_seated < needed(asked) => (players.peak_seated, asked),
         _ => return None,
     };

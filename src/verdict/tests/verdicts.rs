@@ -274,3 +274,30 @@ fn players_that_we_held_back_are_load_that_was_not_sent() {
         (Story::new().saw(0, 2.0, Event::Sample(Box::new(sample)))).is(verdict, words);
     }
 }
+
+#[test]
+fn arrivals_left_in_the_queue_are_load_that_was_never_seated() {
+    for (players, verdict, words) in [
+        (3, Verdict::Pass, "none of"),
+        (300, Verdict::Inconclusive, "never seated: 3 of 300"),
+    ] {
+        let mut story = Story::new();
+        story
+            .records
+            .retain(|record| !matches!(record.event, Event::LoadAsked { .. }));
+        let sample = Sample {
+            players,
+            ..Sample::default()
+        };
+        story.note(
+            0.0,
+            Event::LoadAsked {
+                players: 0,
+                arrivals_per_s: 100.0,
+            },
+        );
+        story
+            .saw(0, 5.0, Event::Sample(Box::new(sample)))
+            .is(verdict, words);
+    }
+}
