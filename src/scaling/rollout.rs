@@ -424,11 +424,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn a_rollout_keeps_within_its_bounds(replicas in 1..20u32, surge in 0..120u32, unavailable in 0..120u32) {
