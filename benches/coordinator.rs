@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 use drainproof::history::{
     Event, MatchId, Place, PlayerId, Record, RunEnd, Sample, SeatEnd, ShardId, Time,
 };
-use drainproof::run::{Journal, judge_stored};
-use drainproof::swarm::{Demand, DialError, Remote, Rules, Stream, Swarm};
-use drainproof::{bot, report, scenario};
+use drainproof::internal::{
+    BotSpec, Demand, DialError, Journal, Remote, Rules, Stream, Swarm, judge_stored,
+    parse_scenario, write_reports,
+};
 use futures_util::FutureExt;
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::json;
@@ -134,7 +135,7 @@ async fn main() -> Outcome {
     let text = format!(
         "{{load: {{players: {PLAYERS}}}, match: {{length: 30s}}, bot: {{url: 'ws://tier'}}}}"
     );
-    let scenario = scenario::parse(&text, "synthetic", ".".as_ref(), &[])?;
+    let scenario = parse_scenario(&text, "synthetic", ".".as_ref(), &[])?;
     let folder = tempfile::tempdir()?;
     let journal = Journal::begin(
         folder.path(),
@@ -146,7 +147,7 @@ async fn main() -> Outcome {
     let remotes = ours.into_iter().map(remote).collect::<Outcome<_>>()?;
     let workers = std::thread::spawn(move || be_the_workers(&theirs).map(|()| theirs));
     let demand = Demand {
-        rules: Rules::new(&scenario, bot::Spec::new(&scenario)?),
+        rules: Rules::new(&scenario, BotSpec::new(&scenario)?),
         players: PLAYERS,
     };
     (Swarm::start(&demand, remotes, journal.recorder()).await?)
@@ -178,7 +179,7 @@ async fn main() -> Outcome {
         judgement.matches
     );
     let began = Instant::now();
-    report::write_all(folder.path(), &judgement)?;
+    write_reports(folder.path(), &judgement)?;
     println!(
         "rendering: {:.1?}; peak memory {}",
         began.elapsed(),

@@ -1,24 +1,81 @@
 //! Load generator and drain verifier for game servers.
+//!
+//! drainproof is a program, and [`main`] runs it. As a library it opens the runs that the program
+//! has stored: [`history`] reads what happened, and [`verdict`] judges it.
+//!
+//! ```no_run
+//! use drainproof::{history, verdict};
+//!
+//! // The folder of `drainproof run --out my-run`.
+//! let reader = history::Reader::open("my-run".as_ref())?;
+//! let records: Vec<_> = reader.collect::<Result<_, _>>()?;
+//! let judgement = verdict::judge(&records).ok_or("the history has no plan")?;
+//! println!("{}: {} matches lost", judgement.verdict, judgement.matches.lost);
+//! for loss in &judgement.losses {
+//!     println!("{}: {}", loss.cause, loss.fix);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
-pub mod bot;
-pub mod ceiling;
-pub mod cli;
-pub mod fleet;
-pub mod forecast;
+mod bot;
+mod ceiling;
+mod cli;
+mod fleet;
+mod forecast;
+#[cfg(test)]
+mod fuzz;
 pub mod history;
-pub mod lint;
-pub mod manifest;
+mod lint;
+mod manifest;
 mod os;
-pub mod protocol;
-pub mod report;
-pub mod run;
-pub mod scaling;
-pub mod scenario;
-pub mod server;
-pub mod swarm;
+mod protocol;
+mod report;
+mod run;
+mod scaling;
+mod scenario;
+mod server;
+mod swarm;
 pub mod verdict;
 mod websocket;
-pub mod yaml;
+mod yaml;
+
+pub use cli::main;
+
+/// What `benches/` and `tests/` need besides. Any of it may change in any version.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::bot::Spec as BotSpec;
+    pub use crate::cli::install_crypto;
+    pub use crate::fleet::{Fleet, local::LocalFleet};
+    pub use crate::history::{recorder::Recorder, time::Clock};
+    pub use crate::protocol::ClientFrame;
+    pub use crate::report::write_all as write_reports;
+    pub use crate::run::{Journal, judge_stored};
+    pub use crate::scenario::{
+        Disruption, Fleet as FleetSpec, Hook, Local, Probe, Rollout, Span, Text,
+        built_in as built_in_scenarios, load as load_scenario, parse as parse_scenario,
+    };
+    pub use crate::swarm::{Demand, DialError, Remote, Rules, Stream, Swarm};
+}
+
+/// A path in this repository.
+#[cfg(test)]
+fn repository(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Fails unless the file at `path` holds `schema`. `UPDATE_SCHEMA` writes it first.
+#[cfg(test)]
+fn assert_published(path: &str, schema: &schemars::Schema) {
+    let current = format!("{:#}\n", schema.as_value());
+    if std::env::var_os("UPDATE_SCHEMA").is_some() {
+        std::fs::write(repository(path), &current).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(repository(path)).unwrap() == current,
+        "run `UPDATE_SCHEMA=1 cargo test schema` and commit {path}"
+    );
+}
 
 /// The settings of a property test that tries the same `cases` every time.
 #[cfg(test)]

@@ -98,6 +98,7 @@ pub enum Input {
     /// The time given to `WakeAt` has come.
     Woke,
     /// Input number `seq` is due, counting from 1. The bot answers with one `Send`.
+    #[expect(clippy::enum_variant_names, reason = "this is an input to the game")]
     InputDue { seq: u64 },
     /// The player is to go home, and has no match yet. The bot answers, at once or after a word
     /// with the server, with `Left` or `Done`; if a match has formed after all, it plays that.

@@ -340,6 +340,7 @@ fn counts(cells: &[Cell]) -> Result<Vec<f64>, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{files, fuzz, owned};
 
     fn read(text: &str) -> Result<Curve, Error> {
         Curve::read(
@@ -426,5 +427,24 @@ mod tests {
             [0, 5, 15, 99].map(|s| curve.at(Time(s * 1_000_000))),
             [100.0, 150.0, 100.0, 0.0]
         );
+    }
+
+    #[test]
+    fn fuzz_load_curves() {
+        let mut samples = files("scenarios/scaling/inputs", "csv");
+        samples.extend(owned(&[
+            "Launch\nDatum;Zeit;Spieler\n16.03.2027;23:59;1.200,5\n17.03.2027;00:01;1,2 K\n",
+            "\"Mar 6, 2027 5:55 PM +01:00\",9\n\"Mar 6, 2027 6:00 PM +01:00\",\"1,200\"\n",
+            "t\tccu\n1805241540000\t1\n1805241600000\t2\n",
+            "minutes,n\n0,1\n5,2\n",
+            "0s,1\n1m30s,2\n",
+            "23:59,1\n00:01,2\n",
+        ]));
+        fuzz(&samples, 1500, |text| {
+            if let Ok(curve) = Curve::read(text, &Default::default()) {
+                assert!(curve.points.is_sorted_by_key(|point| point.0) && curve.peak().is_finite());
+                assert!(curve.points.iter().all(|&(at, _)| curve.at(at) >= 0.0));
+            }
+        });
     }
 }

@@ -16,7 +16,6 @@ mod times;
 
 use crate::history::{Event, Measure, Metric, Record, RunEnd, Time};
 
-pub use curve::Curve;
 pub use setup::Setup;
 
 /// Something that keeps a scenario from being forecast. It says what to change.

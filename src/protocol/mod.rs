@@ -16,9 +16,7 @@ mod session;
 
 pub use fault::Fault;
 pub use game::{ClientFrame, FrameError, Input, PLAY_PATH, ServerFrame, close};
-pub use queue::{
-    Assignment, FromMatchmaker, Mode, ModeError, Party, QUEUE_PATH, QueueRequest, ToMatchmaker,
-};
+pub use queue::{Assignment, FromMatchmaker, Mode, Party, QUEUE_PATH, QueueRequest, ToMatchmaker};
 pub use session::Session;
 
 /// The region of a player or a pod that names none.

@@ -71,14 +71,6 @@ pub fn write_all(folder: &Path, judgement: &Judgement) -> Result<(), Error> {
     log().map_err(|source| Error { path, source })
 }
 
-/// The JSON Schema of `report.json`.
-pub fn schema() -> schemars::Schema {
-    let settings = schemars::generate::SchemaSettings::default().for_serialize();
-    settings
-        .into_generator()
-        .into_root_schema_for::<Judgement>()
-}
-
 fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("reports are plain data") + "\n"
 }
@@ -107,6 +99,15 @@ mod tests {
         assert_eq!(json["rtt_ms"]["count"], 1000);
         assert_eq!(json["uptime_percent"], 99.98);
         assert!(!text.contains('\x1b'));
+    }
+
+    #[test]
+    fn the_published_report_schema_is_current() {
+        let settings = schemars::generate::SchemaSettings::default().for_serialize();
+        let schema = settings
+            .into_generator()
+            .into_root_schema_for::<Judgement>();
+        crate::assert_published("docs/report.schema.json", &schema);
     }
 
     #[test]

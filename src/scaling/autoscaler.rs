@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::admission;
-use super::agones::{self, Failure, Remote, Server};
+use super::agones::{self, Failure, Remote};
 use super::horizontal::Horizontal;
 use super::view::{Pod, View};
 use crate::history::Time;
@@ -291,11 +291,7 @@ impl FleetAutoscaler {
             totals.insert(key.to_owned(), total);
         }
         // Empty servers are alike, so their order does not matter.
-        let empty = Server {
-            stores: template.clone(),
-            ..Server::default()
-        };
         let deletable = fleet.status.replicas - fleet.status.allocated_replicas;
-        fleet.deletable.resize(deletable as usize, empty);
+        fleet.deletable.resize(deletable as usize, template.clone());
     }
 }

@@ -44,6 +44,10 @@ pub struct PodValues {
 
 /// The reason of the `ScalingLimited` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(
+    clippy::enum_variant_names,
+    reason = "these are the names in Kubernetes"
+)]
 pub enum Limit {
     DesiredWithinRange,
     ScaleUpLimit,

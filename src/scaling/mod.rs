@@ -9,5 +9,7 @@ pub mod hpa;
 pub mod promql;
 pub mod rollout;
 pub mod signal;
+#[cfg(test)]
+mod tests;
 mod tuning;
 pub mod view;

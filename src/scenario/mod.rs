@@ -4,6 +4,8 @@ mod autoscaler;
 mod bot;
 mod check;
 mod expect;
+#[cfg(test)]
+mod format_tests;
 mod kubernetes;
 mod load;
 mod local;

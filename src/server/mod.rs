@@ -14,4 +14,3 @@ pub mod session;
 mod socket;
 
 pub use link::MatchmakerUrl;
-pub use listener::ListenError;

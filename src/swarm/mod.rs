@@ -24,6 +24,6 @@ mod transport;
 pub mod worker;
 
 pub use budget::Demand;
-pub use coordinator::{Error, Swarm};
+pub use coordinator::Swarm;
 pub use link::{DialError, Remote, Stream};
-pub use orders::{Phase, Ramp, Rules};
+pub use orders::{Phase, Rules};

@@ -1,7 +1,7 @@
 //! The judge: a pure fold from a history to a [`Judgement`].
 //!
 //! It reads a history twice. The first pass takes only the coordinator's records, which give the
-//! [`Setting`]: the pods and the steps. In the second, a [`Judge`] sets each match against that as
+//! `Setting`: the pods and the steps. In the second, a `Judge` sets each match against that as
 //! the match ends, and keeps it only if it may have been lost. So memory does not grow with the
 //! matches that went well.
 
@@ -25,13 +25,15 @@ mod steps;
 mod tests;
 mod watch;
 
-pub use ceiling::*;
-pub use conclude::seats_needed;
-pub use expect::lost_matches;
-pub use judge::{Judge, judge};
+pub(crate) use ceiling::standing;
+pub use ceiling::{Ceiling, Level, Outcome, Sizing};
+pub(crate) use conclude::seats_needed;
+pub(crate) use expect::lost_matches;
+pub(crate) use judge::Judge;
+pub use judge::judge;
 pub use judgement::*;
-pub use setting::Setting;
-pub use watch::{Snapshot, Watch};
+pub(crate) use setting::Setting;
+pub(crate) use watch::{Snapshot, Watch};
 
 /// `count` of a thing, as in "1 match" and "3 matches".
 fn counted(count: u64, one: &str) -> String {

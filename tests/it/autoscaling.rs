@@ -4,8 +4,8 @@ use drainproof::history::{Event, PodEvent, Record, SeatEnd};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::autoscaler_cases::{Stub, module};
 use crate::harness::{Run, Trial, repository, side_by_side, signal};
+use crate::stub::{Stub, module};
 
 const DEPLOYMENT: &str = "
 apiVersion: apps/v1

@@ -87,7 +87,7 @@ fn finds(run: &Run, kind: &str) {
 #[test]
 fn every_scenario_in_the_gallery_is_tested_and_documented() {
     let tested = [&CAUSES[..], &[NEEDS_NGINX], &FAILING_FINDINGS, &WARNINGS].concat();
-    let built_in = drainproof::scenario::built_in().into_iter();
+    let built_in = drainproof::internal::built_in_scenarios().into_iter();
     let shipped: BTreeSet<_> = built_in
         .filter_map(|name| name.strip_prefix("faults/"))
         .collect();

@@ -93,7 +93,7 @@ fn every_module_has_a_row() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
         assert!(
-            row(name).is_some() || ["lib", "main"].contains(&name),
+            row(name).is_some() || ["lib", "main", "fuzz"].contains(&name),
             "{name}"
         );
     }

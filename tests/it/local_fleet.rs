@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use drainproof::fleet::Fleet;
-use drainproof::fleet::local::LocalFleet;
-use drainproof::history::{Clock, Event, PodEvent, Record, Recorder, StoppedBy, Time};
-use drainproof::scenario::{self, Disruption, Hook, Local, Probe, Rollout, Span, Text};
+use drainproof::history::{Event, PodEvent, Record, StoppedBy, Time};
+use drainproof::internal::{
+    Clock, Disruption, Fleet, FleetSpec, Hook, Local, LocalFleet, Probe, Recorder, Rollout, Span,
+    Text, install_crypto, parse_scenario,
+};
 use tempfile::TempDir;
 
 use crate::harness::{BINARY, PATIENCE, processes_in};
@@ -47,11 +48,11 @@ struct Rig {
 
 impl Rig {
     fn new(local: Local) -> Self {
-        drainproof::cli::install_crypto();
+        install_crypto();
         let folder = tempfile::tempdir().unwrap();
         let mut scenario =
-            scenario::parse("load: {players: 3}", "fleet", folder.path(), &[]).unwrap();
-        scenario.fleet = Some(scenario::Fleet::Local(Box::new(local)));
+            parse_scenario("load: {players: 3}", "fleet", folder.path(), &[]).unwrap();
+        scenario.fleet = Some(FleetSpec::Local(Box::new(local)));
         scenario.bot.script = Some("bot.lua".into());
         scenario.secrets.add("hunter22");
         let (clock, records) = (Clock::start(), Arc::<Mutex<Vec<_>>>::default());

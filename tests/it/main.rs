@@ -1,15 +1,12 @@
 //! The one integration test binary. Each module drives the real program over real sockets.
 
 #[cfg(feature = "wasm")]
-mod autoscaler_cases;
-#[cfg(feature = "wasm")]
 mod autoscaling;
 mod ceiling;
 #[cfg(feature = "kubernetes")]
 mod cluster;
 mod drains;
 mod fifty_runs;
-mod formats;
 mod gallery;
 #[allow(
     dead_code,
@@ -21,10 +18,12 @@ mod layering;
 mod local_fleet;
 mod mock;
 mod own_failures;
-mod recorded_autoscalers;
 mod reference_platforms;
 mod reference_tier;
 mod reports;
 mod scripts;
+#[cfg(feature = "wasm")]
+#[expect(dead_code, reason = "the unit tests of `scaling` use the rest")]
+mod stub;
 mod targets;
 mod unruly_servers;

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use drainproof::history::{Event, PodEvent};
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::{Run, Trial, repository, signal, wait_for};
 use crate::knee::Knee;
@@ -99,22 +99,6 @@ fn a_metrics_address_that_is_taken_is_refused_before_the_run() {
     let flag = format!("--metrics={}", taken.local_addr().unwrap());
     let run = Trial::yaml(ENDLESS).with(|command| command.arg(flag)).run();
     assert!(!run.exits(2).says("cannot serve metrics").out.exists());
-}
-
-#[test]
-fn the_published_schema_is_current() {
-    let (path, schema) = (
-        repository("docs/report.schema.json"),
-        json!(drainproof::report::schema()),
-    );
-    if std::env::var_os("UPDATE_SCHEMA").is_some() {
-        fs::write(&path, format!("{schema:#}\n")).unwrap();
-    }
-    let published: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-    assert!(
-        published == schema,
-        "run this test again with UPDATE_SCHEMA=1"
-    );
 }
 
 /// Loads a page with no network, and gives its DOM and whatever reached the console.

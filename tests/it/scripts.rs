@@ -82,8 +82,9 @@ fn every_bot_that_init_offers_makes_a_valid_scenario() {
     for bot in ["json", "colyseus", "socketio", "echo"] {
         let init = Trial::command(&["init", "--bot", bot]).run();
         let scenario = init.exits(0).folder().join("scenario.yaml");
-        let scenario = drainproof::scenario::load(scenario.to_str().unwrap(), &[]).unwrap();
-        drainproof::bot::Spec::new(&scenario).unwrap();
+        let scenario =
+            drainproof::internal::load_scenario(scenario.to_str().unwrap(), &[]).unwrap();
+        drainproof::internal::BotSpec::new(&scenario).unwrap();
     }
 }
 

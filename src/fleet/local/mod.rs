@@ -17,6 +17,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+#[cfg(all(test, feature = "wasm"))]
 pub use self::autoscale::Caller;
 use self::autoscale::Manager;
 use self::cluster::{Cluster, State, Template, pod_name};

@@ -3,40 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{Failure, Fleet, Outcome, spare};
-use crate::manifest::agones::{Capacity, Fill, FleetSpec, Order, Scheduling, Size, Store, Stores};
-
-/// A game server that is neither Allocated nor Reserved.
-#[derive(Clone, Debug, Default)]
-pub struct Server {
-    pub name: String,
-    /// How many Ready and Allocated servers its node has, and that node's name.
-    pub node: Option<(u32, String)>,
-    pub ready: bool,
-    pub stores: Stores,
-}
-
-/// Sorts `servers`, given oldest first, into the order in which a Fleet deletes them.
-pub fn deletion_order(servers: &mut [Server], fleet: &FleetSpec) {
-    let by_priorities = |a: &Server, b: &Server| {
-        let orders = fleet.priorities.iter().map(|priority| {
-            let free = |server: &Server| {
-                let fill = server.stores.get(priority.store, &priority.key)?;
-                Some(fill.capacity - fill.count)
-            };
-            match priority.order {
-                Order::Ascending => free(a).cmp(&free(b)),
-                Order::Descending => free(b).cmp(&free(a)),
-            }
-        });
-        orders.fold(Ordering::Equal, Ordering::then)
-    };
-    servers.sort_by(|a, b| match fleet.scheduling {
-        Scheduling::Packed => ((&a.node, a.ready).cmp(&(&b.node, b.ready)))
-            .then_with(|| by_priorities(a, b))
-            .then_with(|| a.name.cmp(&b.name)),
-        Scheduling::Distributed => by_priorities(a, b),
-    });
-}
+use crate::manifest::agones::{Capacity, Fill, Size, Store};
 
 pub(super) fn evaluate(policy: &Capacity, store: Store, fleet: &Fleet) -> Result<Outcome, Failure> {
     let key = &policy.key;
@@ -59,12 +26,7 @@ pub(super) fn evaluate(policy: &Capacity, store: Store, fleet: &Fleet) -> Result
             capacity: totals.capacity,
             count: totals.count,
         };
-        sizing.settle(
-            fleet
-                .deletable
-                .iter()
-                .map(|server| server.stores.get(store, key)),
-        )?
+        sizing.settle(fleet.deletable.iter().map(|server| server.get(store, key)))?
     };
     let why = format!(
         "{} of {} {key} in use and a buffer of {size}",

@@ -10,10 +10,8 @@ use serde_json::json;
 
 use super::calendar::{self, Cron};
 use crate::manifest::agones::{
-    Buffer, Endpoint, FleetSpec, FleetStatus, Policy, Schedule, Size, Store, Wasm,
+    Buffer, Endpoint, FleetSpec, FleetStatus, Policy, Schedule, Size, Store, Stores, Wasm,
 };
-
-pub use capacity::{Server, deletion_order};
 
 /// Agones opens a schedule's window this long before its cron time.
 const EARLY: SignedDuration = SignedDuration::from_secs(90);
@@ -57,7 +55,7 @@ pub struct Fleet {
     pub spec: FleetSpec,
     pub status: FleetStatus,
     /// The servers that may be deleted, in the order in which they would be.
-    pub deletable: Vec<Server>,
+    pub deletable: Vec<Stores>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

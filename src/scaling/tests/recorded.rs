@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use drainproof::manifest::agones::{Endpoint, Wasm};
-use drainproof::manifest::autoscaling::TargetKind;
-use drainproof::scaling::agones::{self, Failure, Fleet, Remote, Server};
-use drainproof::scaling::hpa::{Counts, Hpa, SYNC};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::harness::repository;
+use super::deletion::{Server, deletion_order};
+use crate::manifest::agones::{Endpoint, Wasm};
+use crate::manifest::autoscaling::TargetKind;
+use crate::repository;
+use crate::scaling::agones::{self, Failure, Fleet, Remote};
+use crate::scaling::hpa::{Counts, Hpa, SYNC};
 
 /// The autoscaler's settings, and a sample about each second.
 fn curve(name: &str) -> (Value, Vec<Value>) {
@@ -110,17 +111,18 @@ fn agones_chose_only_counts_that_the_model_does_within_a_sync() {
             let servers = sample["servers"].as_array().into_iter().flatten();
             // A server that is starting goes before a Ready one, but not before an Allocated one.
             let any_ready = servers.clone().any(|server| server["state"] == "Ready");
+            let mut deletable = Vec::new();
             for server in servers {
                 let has_started =
                     ["Ready", "Allocated", "Shutdown"].map(|it| server["state"] == it);
-                fleet.deletable.push(Server {
+                deletable.push(Server {
                     name: read(&server["name"]),
                     node: (server["placed"] == true).then(Default::default),
                     ready: !any_ready || has_started.contains(&true),
                     stores: read(&json!({"counters": {"rooms": server["rooms"]}})),
                 });
             }
-            agones::deletion_order(&mut fleet.deletable, &fleet.spec);
+            fleet.deletable = deletion_order(deletable, &fleet.spec);
             let outcome = agones::evaluate(
                 &read(&settings["policy"]),
                 &fleet,

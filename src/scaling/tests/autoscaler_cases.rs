@@ -3,52 +3,23 @@
 
 use std::time::Duration;
 
-use drainproof::fleet::local::Caller;
-use drainproof::manifest::agones::FleetAutoscalerSpec;
-use drainproof::manifest::autoscaling::{HpaSpec, MetricKind};
-use drainproof::scaling::agones::{self, Fleet, Server};
-use drainproof::scaling::hpa::{Counts, Hpa, Limit, PodValues};
-use drainproof::scaling::rollout::Strategy;
-use drainproof::scenario::Local;
-use drainproof::yaml::{self, Limits};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::harness::repository;
+use super::deletion::{Server, deletion_order};
+use super::stub::{Stub, module};
+use crate::fleet::local::Caller;
+use crate::manifest::agones::FleetAutoscalerSpec;
+use crate::manifest::autoscaling::{HpaSpec, MetricKind};
+use crate::repository;
+use crate::scaling::agones::{self, Fleet};
+use crate::scaling::hpa::{Counts, Hpa, Limit, PodValues};
+use crate::scaling::rollout::Strategy;
+use crate::scenario::Local;
+use crate::yaml::{self, Limits};
 
 /// Late enough that any earlier event can be dated.
 const NOW: Duration = Duration::from_secs(1_000_000);
-
-/// An HTTP server on loopback, which ends when it is dropped.
-pub struct Stub {
-    pub url: String,
-    runtime: tokio::runtime::Runtime,
-}
-
-impl Stub {
-    /// `answer` gets each request's body, as JSON if it is that.
-    pub fn new(answer: impl Fn(Value) -> (u16, Vec<u8>) + Clone + Send + Sync + 'static) -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = runtime
-            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
-            .unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let routes = axum::Router::new().fallback(move |body: bytes::Bytes| async move {
-            let (status, body) = answer(serde_json::from_slice(&body).unwrap_or_default());
-            (http::StatusCode::from_u16(status).unwrap(), body)
-        });
-        runtime.spawn(async { axum::serve(listener, routes).await });
-        Self { url, runtime }
-    }
-}
-
-pub fn module() -> Vec<u8> {
-    wat::parse_file(repository("tests/data/buffer-policy.wat")).unwrap()
-}
 
 /// As a manifest is read.
 fn read<T: DeserializeOwned>(value: &Value) -> Result<T, yaml::Error> {
@@ -120,10 +91,9 @@ fn fleet_policy(case: &Value) -> Value {
     let mut fleet = Fleet {
         spec: read(&state["fleetSpec"]).unwrap(),
         status: read(&state["fleetStatus"]).unwrap(),
-        deletable: deletable.collect(),
         ..Fleet::default()
     };
-    agones::deletion_order(&mut fleet.deletable, &fleet.spec);
+    fleet.deletable = deletion_order(deletable.collect(), &fleet.spec);
     let now = case["now"]
         .as_str()
         .map_or_else(jiff::Timestamp::now, |now| now.parse().unwrap());
@@ -223,7 +193,7 @@ fn deployment(case: &Value) -> Value {
 
 #[test]
 fn autoscaler_cases() {
-    drainproof::cli::install_crypto();
+    crate::cli::install_crypto();
     let own = repository("tests/data/autoscaler-cases.json");
     let named = std::env::var_os("AUTOSCALER_CASES").filter(|path| !path.is_empty());
     let mut wrong = Vec::new();
