@@ -67,12 +67,13 @@ fn repository(path: &str) -> std::path::PathBuf {
 /// Fails unless the file at `path` holds `schema`. `UPDATE_SCHEMA` writes it first.
 #[cfg(test)]
 fn assert_published(path: &str, schema: &schemars::Schema) {
-    let current = format!("{:#}\n", schema.as_value());
     if std::env::var_os("UPDATE_SCHEMA").is_some() {
-        std::fs::write(repository(path), &current).unwrap();
+        let text = serde_json::to_string_pretty(schema).unwrap();
+        std::fs::write(repository(path), text + "\n").unwrap();
     }
+    let published = std::fs::read(repository(path)).unwrap();
     assert!(
-        std::fs::read_to_string(repository(path)).unwrap() == current,
+        serde_json::from_slice::<schemars::Schema>(&published).unwrap() == *schema,
         "run `UPDATE_SCHEMA=1 cargo test schema` and commit {path}"
     );
 }
