@@ -254,6 +254,8 @@ fn never_seated(evidence: &Evidence, players: Players) -> Option<String> {
     let arrived = evidence.players_seen.max(players.peak);
     let (seated, of) = match players.asked {
         0 if taken < needed(arrived) => (taken, arrived),
+        // A tier that is too small seats everyone in the end, once the arrivals have stopped.
+        0 if players.peak_seated < needed(players.peak) => (players.peak_seated, players.peak),
         asked if players.peak_seated < needed(asked) => (players.peak_seated, asked),
         _ => return None,
     };

@@ -114,3 +114,20 @@ fn a_kill_is_a_crash_and_fail_fast_spares_the_other_pods() {
     }
     assert_eq!(report["pods"].as_array().unwrap().len(), 4, "{run}");
 }
+
+#[test]
+fn arrivals_pass_only_on_a_tier_with_room_for_them() {
+    // 36 players are in matches at once. The small tier seats its queue once arrivals have stopped.
+    side_by_side([("1000", true), ("6", false)], |(capacity, has_room)| {
+        let run = small(&format!("capacity: {capacity}"), "hold: 4s")
+            .set("load={arrivals: 18, ramp: 500ms}")
+            .set("match.length=2s")
+            .run_unstarved();
+        match has_room {
+            true => run.loses_nothing(),
+            false => run.exits(3).says("never seated: 18 of"),
+        };
+        let completed = run.report()["matches"]["completed"].as_u64();
+        assert!(completed >= Some(20), "{run}");
+    });
+}
