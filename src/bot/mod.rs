@@ -67,6 +67,9 @@ impl Spec {
 pub trait Factory {
     /// A bot for one try at one match, which begins at `url`.
     fn bot(&self, player: PlayerId, url: &str) -> Result<Box<dyn Bot>, Error>;
+
+    /// Has `alarm` called from another thread if a bot stops answering for good.
+    fn watch(&self, _alarm: Box<dyn FnOnce(Error) + Send>) {}
 }
 
 pub trait Bot {

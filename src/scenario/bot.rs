@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::check::{Invalid, require};
-use super::{Scenario, Secrets, Span, Tls, TlsFiles, Users};
+use super::{Action, Disruption, Fleet, Scenario, Secrets, Span, Tls, TlsFiles, Users};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/bots");
 
 /// Every file goes to every worker in one message, so each is kept to a size that travels quickly.
 const LARGEST_FILE: usize = 32 << 20;
 /// A value whose name ends in one of these is a credential, even if it is written in the scenario.
-const CREDENTIALS: [&str; 6] = [
+pub const CREDENTIALS: [&str; 6] = [
     "token",
     "secret",
     "password",
@@ -196,6 +196,20 @@ impl Scenario {
                 credentials(&name, &value.into(), &mut found);
             }
         }
+        let first = match &self.fleet {
+            Some(Fleet::Local(local)) => Some(&local.env),
+            _ => None,
+        };
+        let later = self.steps.iter().filter_map(|step| match &step.action {
+            Action::Disrupt(Disruption::Rollout(new)) => Some(&new.env),
+            _ => None,
+        });
+        for (name, value) in first.into_iter().chain(later).flatten() {
+            // `REQUIRE_AUTH: true` is a setting.
+            if value.0.to_lowercase().parse::<bool>().is_err() {
+                credentials(name, &value.0.as_str().into(), &mut found);
+            }
+        }
         let mut written = Secrets::default();
         for value in &found {
             written.add(value);
@@ -280,5 +294,13 @@ mod tests {
         assert_eq!(scrubbed, "[secret] [secret] [secret] race");
         assert!(!scenario.text.contains("in-url") && !scenario.text.contains("written"));
         assert!(scenario.text.contains("race"));
+    }
+
+    #[test]
+    fn credentials_written_for_the_server_are_hidden_too() {
+        let text = "load: {players: 3}\nfleet: {local: {env: {DB_PASSWORD: hunter2, AUTH: true}}}\n\
+                    steps: [rollout: {env: {API_KEY: hunter3}}]";
+        let stored = parse(text, "s.yaml", ".".as_ref(), &[]).unwrap().text;
+        assert!(!stored.contains("hunter") && stored.contains("true"));
     }
 }

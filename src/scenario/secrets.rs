@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
@@ -11,8 +12,9 @@ const SHORTEST: usize = 4;
 const MASK: &str = "[secret]";
 
 /// Sorted, so that masking is as quick with a credentials file of a million cells as with one token.
+/// Clones share the values.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Secrets(BTreeSet<String>);
+pub struct Secrets(Arc<BTreeSet<String>>);
 
 impl std::fmt::Debug for Secrets {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -26,9 +28,13 @@ impl Secrets {
         if value.len() < SHORTEST {
             return;
         }
+        // Logs are masked a line at a time, and a token read from a file often ends in a break.
+        if value.contains('\n') {
+            value.lines().for_each(|line| self.add(line.trim()));
+        }
         let in_query: String = url::form_urlencoded::byte_serialize(value.as_bytes()).collect();
         let in_json = serde_json::Value::from(value).to_string();
-        self.0.extend([
+        Arc::make_mut(&mut self.0).extend([
             value.to_owned(),
             in_query.replace('+', "%20"),
             in_query,
@@ -57,26 +63,14 @@ impl Secrets {
 
     /// The same for text whose end was cut off, perhaps in the middle of a secret.
     pub fn scrub_cut(&self, text: &str) -> String {
-        let cut = text.char_indices().map(|(at, _)| at).find(|&at| {
-            let end = &text[at..];
-            let mut later = self
-                .0
-                .range::<str, _>((Bound::Excluded(end), Bound::Unbounded));
-            end.len() >= SHORTEST && later.next().is_some_and(|secret| secret.starts_with(end))
+        // Completed, it is masked together with any secret that it overlaps.
+        let completed = text.char_indices().find_map(|(at, _)| {
+            let (before, end) = text.split_at(at);
+            let later = (Bound::Excluded(end), Bound::Unbounded);
+            let secret = self.0.range::<str, _>(later).next()?;
+            (end.len() >= SHORTEST && secret.starts_with(end)).then(|| [before, secret].concat())
         });
-        match cut {
-            // Completed, it is masked together with any secret that it overlaps.
-            Some(at) => {
-                let from = (Bound::Excluded(&text[at..]), Bound::Unbounded);
-                let secret = self
-                    .0
-                    .range::<str, _>(from)
-                    .next()
-                    .map_or("", String::as_str);
-                self.scrub(&[&text[..at], secret].concat())
-            }
-            None => self.scrub(text),
-        }
+        self.scrub(completed.as_deref().unwrap_or(text))
     }
 
     /// The length of the longest secret that `text` begins with.
@@ -121,6 +115,12 @@ mod tests {
         let text = r#"?t=a+b%2F%22c a%20b%2F%22c {"t":"a b/\"c"} YSBiLyJj"#;
         let masked = r#"?t=[secret] [secret] {"t":"[secret]"} [secret]"#;
         assert_eq!(secrets.scrub(text), masked);
+    }
+
+    #[test]
+    fn each_line_of_a_secret_is_masked_alone() {
+        let secrets = secrets(&["hunter2\n", "MIIEv\r\nAQAB="]);
+        assert_eq!(secrets.scrub("hunter2, AQAB="), "[secret], [secret]");
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod coordinator;
 mod dial;
 mod door;
 mod gate;
+mod issued;
 mod link;
 mod meter;
 mod orders;

@@ -287,14 +287,19 @@ impl<'a> Try<'a> {
     fn feed(&mut self, now: Time, input: Input) -> Result<(), End> {
         let mut actions = self.shard.actions.take();
         let probe = self.shard.rules.probe;
+        self.seat.issued.learn_from_input(&input);
         if probe {
             self.trace(trace::input(&*self.bot, &input));
         }
         let handled = self.bot.handle(now, input, &mut actions);
+        for action in &actions {
+            self.seat.issued.learn_from_action(action);
+        }
         if probe {
             self.trace_actions(&actions);
         }
-        handled.map_err(|error| self.shard.fail(error))?;
+        let (shard, issued) = (self.shard, &self.seat.issued);
+        handled.map_err(|error| shard.fail(issued.scrub(&error.0, &shard.rules.secrets)))?;
         let acted = actions
             .drain(..)
             .try_for_each(|action| self.act(now, action));
@@ -302,19 +307,20 @@ impl<'a> Try<'a> {
         acted
     }
 
-    fn trace(&self, trace: Option<Trace>) {
+    fn trace(&mut self, trace: Option<Trace>) {
         if let Some(mut trace) = trace {
             let (Trace::Sent(text)
             | Trace::Received(text)
             | Trace::Note(text)
             | Trace::Stalled(text)) = &mut trace;
-            *text = self.shard.rules.secrets.scrub(text);
+            self.seat.issued.learn(text);
+            *text = self.seat.issued.scrub(text, &self.shard.rules.secrets);
             let player = self.seat.player();
             self.shard.meter().record(Event::Trace { player, trace });
         }
     }
 
-    fn trace_actions(&self, actions: &[Action]) {
+    fn trace_actions(&mut self, actions: &[Action]) {
         for action in actions {
             self.trace(trace::action(&*self.bot, action));
             if matches!(action, Action::Failed(_) | Action::Done) {
@@ -323,7 +329,7 @@ impl<'a> Try<'a> {
         }
     }
 
-    fn trace_stall(&self) {
+    fn trace_stall(&mut self) {
         if self.shard.rules.probe {
             self.trace(self.bot.waiting().map(Trace::Stalled));
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use smol_str::format_smolstr;
 
+use super::issued::Issued;
 use super::meter::Meter;
 use super::orders::Rules;
 use super::pace::Pace;
@@ -63,6 +64,7 @@ pub struct Seat {
     /// The failure since which the player has been out of play.
     outage: Option<Time>,
     pub pace: Pace,
+    pub issued: Issued,
     /// A ring of lengths and beginnings.
     frames: [(u8, [u8; FRAME_BYTES]); FRAMES_KEPT],
     next_frame: usize,
@@ -80,6 +82,7 @@ impl Seat {
             taken_in: false,
             outage: None,
             pace: Pace::default(),
+            issued: Issued::default(),
             frames: [(0, [0; FRAME_BYTES]); FRAMES_KEPT],
             next_frame: 0,
         }
@@ -208,7 +211,7 @@ impl Seat {
         let why = match (self.stage, end) {
             (Stage::Leaving { timed_out: false }, _) | (_, End::Ours(_)) => return,
             (Stage::Leaving { .. }, _) => Disconnect::TimedOut("waiting for a match".into()),
-            (_, End::Failed(why)) => cleaned(why, rules),
+            (_, End::Failed(why)) => self.cleaned(why, rules),
             _ => Disconnect::Protocol("the bot stopped before it had a match".into()),
         };
         meter.record(Event::Refused { player, why });
@@ -220,7 +223,7 @@ impl Seat {
         let end = match end {
             End::Result { aborted: false } => SeatEnd::Result,
             End::Result { aborted: true } => SeatEnd::Aborted,
-            End::Failed(why) => SeatEnd::Disconnected(cleaned(why, rules)),
+            End::Failed(why) => SeatEnd::Disconnected(self.cleaned(why, rules)),
             End::Left | End::Done => SeatEnd::Unfinished,
             End::Ours(why) => SeatEnd::Unknown(why),
             End::TimedOut if silent => SeatEnd::Silent,
@@ -249,16 +252,33 @@ impl Seat {
 
     fn last_frames(&self, rules: &Rules) -> Vec<String> {
         let oldest_first = self.frames.iter().cycle().skip(self.next_frame);
-        (oldest_first.take(FRAMES_KEPT))
-            .filter(|(length, _)| *length > 0)
-            .map(|(length, bytes)| String::from_utf8_lossy(&bytes[..usize::from(*length)]))
-            .map(|text| rules.secrets.scrub_cut(&text))
-            .collect()
+        let shown = |(length, bytes): &(u8, [u8; FRAME_BYTES])| {
+            let text = String::from_utf8_lossy(&bytes[..usize::from(*length)]);
+            match usize::from(*length) {
+                0 => None,
+                FRAME_BYTES => Some(self.issued.scrub_cut(&text, &rules.secrets)),
+                _ => Some(self.issued.scrub(&text, &rules.secrets)),
+            }
+        };
+        oldest_first.take(FRAMES_KEPT).filter_map(shown).collect()
+    }
+
+    /// `why` as it may be stored: short, and with no secret in it.
+    fn cleaned(&self, mut why: Disconnect, rules: &Rules) -> Disconnect {
+        match &mut why {
+            Disconnect::Close { reason: text, .. }
+            | Disconnect::DialFailed(text)
+            | Disconnect::TurnedAway(text)
+            | Disconnect::TimedOut(text)
+            | Disconnect::Protocol(text) => *text = short(self.issued.scrub(text, &rules.secrets)),
+            Disconnect::Fin | Disconnect::Reset | Disconnect::Rejected(_) => {}
+        }
+        why
     }
 
     /// The player is back in its match after losing its socket at `from`.
     pub fn rejoined(&mut self, from: Time, why: Disconnect, rules: &Rules, meter: &mut Meter) {
-        let (player, why) = (self.player, cleaned(why, rules));
+        let (player, why) = (self.player, self.cleaned(why, rules));
         self.heard = meter.now();
         meter.record(Event::Reconnected { player, why, from });
         meter.record(Event::Outage { player, from });
@@ -272,31 +292,17 @@ impl Seat {
     }
 }
 
-/// A server's text as it may be stored: short, and with no secret in it.
-fn stored(text: &str, rules: &Rules) -> String {
-    let mut text = rules.secrets.scrub(text);
+fn short(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(LONGEST_TEXT));
     text
 }
 
 /// Ids that differ must still differ once they are masked or cut, or two matches would become one.
 fn stored_id(id: &MatchId, rules: &Rules) -> MatchId {
-    let text = stored(&id.0, rules);
+    let text = short(rules.secrets.scrub(&id.0));
     if text == id.0 {
         return id.clone();
     }
     let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(id);
     MatchId(format_smolstr!("{text}#{:08x}", digest as u32))
-}
-
-fn cleaned(mut why: Disconnect, rules: &Rules) -> Disconnect {
-    match &mut why {
-        Disconnect::Close { reason: text, .. }
-        | Disconnect::DialFailed(text)
-        | Disconnect::TurnedAway(text)
-        | Disconnect::TimedOut(text)
-        | Disconnect::Protocol(text) => *text = stored(text, rules),
-        Disconnect::Fin | Disconnect::Reset | Disconnect::Rejected(_) => {}
-    }
-    why
 }

@@ -226,6 +226,10 @@ pub fn run(
         closing: RefCell::default(),
         failure: RefCell::default(),
     };
+    let alarm = out.clone();
+    (shard.bots).watch(Box::new(move |error| {
+        let _ = alarm.blocking_send(FromWorker::Failed(error.0));
+    }));
     let usher = Usher {
         share: Share {
             shard: id.0.into(),

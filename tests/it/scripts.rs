@@ -11,7 +11,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::{ErrorResponse, Request, Response};
 use tokio_tungstenite::{accept_async, accept_hdr_async};
 
-use crate::harness::{Trial, side_by_side};
+use crate::harness::{Run, Trial, side_by_side};
 use crate::mock::{Mock, close};
 
 /// Sends each message back after `delay`, whatever else is waiting.
@@ -117,6 +117,10 @@ fn a_fault_in_a_script_stops_the_run_and_blames_no_server() {
         (
             "local s = 'x'; while true do s = s .. s end",
             "bot.lua:2: the script ran out of memory",
+        ),
+        (
+            "local _ = ('a'):rep(60):find(('a*'):rep(30) .. 'b')",
+            "bot.lua: the script has been stuck for 4s",
         ),
         (
             "ws:hold(0.1); bot.result()",
@@ -320,11 +324,54 @@ fn credentials_reach_no_output_even_when_the_server_repeats_them() {
             .set("bot.vars={env: '${PASS}', password: s3cr3t-written}")
             .with(|command| command.env("PASS", "s3cr3t \"env\""))
             .run();
-        run.exits(1).says("[secret]");
-        let files = fs::read_dir(&run.out).unwrap().flatten();
-        let reports = files.filter_map(|file| fs::read_to_string(file.path()).ok());
-        for text in reports.chain([run.stdout(), run.stderr(), format!("{:?}", run.history())]) {
-            assert!(!text.contains("s3cr3t"), "{text}");
+        leaks_nothing(run.exits(1));
+    });
+}
+
+/// Every secret of these tests begins alike.
+#[track_caller]
+fn leaks_nothing(run: &Run) {
+    run.says("[secret]");
+    let files = fs::read_dir(&run.out).unwrap().flatten();
+    let reports = files.filter_map(|file| fs::read_to_string(file.path()).ok());
+    for text in reports.chain([run.stdout(), run.stderr(), format!("{:?}", run.history())]) {
+        assert!(!text.contains("s3cr3t"), "{text}");
+    }
+}
+
+#[test]
+fn what_a_server_issues_reaches_no_output() {
+    let server = Mock::tcp(async |mut stream| {
+        let mut method = [0];
+        stream.peek(&mut method).await.ok()?;
+        if method == *b"G" {
+            return hang_up(stream).await;
+        }
+        let mut request = Vec::new();
+        while !request.ends_with(b"\r\n\r\n") {
+            request.push(stream.read_u8().await.ok()?);
+        }
+        let body =
+            r#"{"token":"s3cr3t-a","ticket":"s3cr3t-b","url":"/s3cr3tF9xQ2mZp7Lw0?t=s3cr3t-c"}"#;
+        let answer = format!("HTTP/1.1 200 OK\r\nset-cookie: s=s3cr3t-d\r\n\r\n{body}");
+        stream.write_all(answer.as_bytes()).await.ok()
+    });
+    let script = "local reply = bot.http('POST', '/login'); local login = reply.json
+        local ws = bot.connect(login.url, { bearer = login.token }); bot.started(ws, 'm' .. bot.id)
+        local all = table.concat({ login.token, login.ticket, reply.headers['set-cookie'], login.url }, ' ')
+        print(all); ws:send(all)\n";
+    let cases = [
+        ("probe", "ws:expect 'result'", 1),
+        ("run", "ws:expect 'result'", 1),
+        ("run", "error(all)", 2),
+    ];
+    side_by_side(cases, |(subcommand, end, code)| {
+        let run = trial(subcommand, &server, &format!("{script}{end}")).run();
+        leaks_nothing(&run);
+        assert!(run.code == Some(code) || run.was_starved(), "{run}");
+        if (subcommand, code) == ("run", 1) {
+            let frame = r#"frames: ["[secret] [secret] s=[secret] /[secret]?t=[secret]"]"#;
+            assert!(format!("{:?}", run.history()).contains(frame), "{run}");
         }
     });
 }

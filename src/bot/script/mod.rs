@@ -14,6 +14,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod values;
+mod watchdog;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -118,5 +119,15 @@ impl Factory for Host {
             self.0.clone(),
             State::new(player, url),
         )))
+    }
+
+    fn watch(&self, alarm: Box<dyn FnOnce(Error) + Send>) {
+        let name = self.0.context.script.name.clone();
+        self.0.sandbox.watchdog.start(move |stuck| {
+            alarm(Error(format!(
+                "{name}: the script has been stuck for {stuck:?} in Lua's own library. Does a \
+                 pattern given to find, match, gmatch or gsub backtrack without end?"
+            )));
+        });
     }
 }

@@ -300,7 +300,7 @@ impl Player {
     fn resume(&self, arguments: impl IntoLuaMulti) -> Result<MultiValue> {
         let thread = self.threads.last().ok_or(Error::CoroutineUnresumable)?;
         self.vm.context.current.replace(Some(self.state.clone()));
-        let returned = thread.resume(arguments);
+        let returned = (self.vm.sandbox.watchdog).during(|| thread.resume(arguments));
         self.vm.context.current.take();
         returned
     }

@@ -11,6 +11,7 @@ use mlua::state::{GcIncParams, GcMode};
 use mlua::{Function, HookTriggers, Lua, LuaOptions, StdLib, Table, Thread, VmState, ffi};
 use rustix::time::{ClockId, clock_gettime};
 
+use super::watchdog::Watchdog;
 use crate::bot::Error;
 
 /// CPU time that a script may use on one event. It is CPU time so that a busy machine does not
@@ -28,6 +29,7 @@ const PRELUDE: &str = "=[prelude]";
 
 pub struct Sandbox {
     pub lua: Lua,
+    pub watchdog: Watchdog,
     /// The script's file name, as Lua puts it in messages.
     name: String,
     /// The thread's CPU time at the first check of this turn.
@@ -38,8 +40,10 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new(path: &str) -> Result<Self, Error> {
         let turn_began = Rc::<Cell<Option<Duration>>>::default();
-        let began = turn_began.clone();
+        let watchdog = Watchdog::default();
+        let (began, watching) = (turn_began.clone(), watchdog.clone());
         let check = move |_: &Lua, _: &mlua::debug::Debug| {
+            watching.progress();
             let now = clock_gettime(ClockId::ThreadCPUTime)
                 .try_into()
                 .unwrap_or_default();
@@ -69,6 +73,7 @@ impl Sandbox {
         Ok(Self {
             lua: start().map_err(|error| Error(format!("cannot start Lua: {error}")))?,
             name: name[..name.floor_char_boundary(LONGEST_NAME)].into(),
+            watchdog,
             turn_began,
             limit: Cell::new(0),
         })
