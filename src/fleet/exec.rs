@@ -7,7 +7,7 @@ use super::Error;
 use super::process::Launcher;
 use crate::scenario::Scenario;
 
-/// How long a deploy command may take, unless its step has a `timeout`.
+/// How long a deploy command may take, unless its step has a `timeout`: as long as helm waits.
 pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Where commands run, and where their output goes.

@@ -20,6 +20,21 @@ pub use supervisor::supervise;
 /// A failure of the tool or its set-up. It says what was attempted, on what, and what to do next.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
+/// The first cause of a failed request, which says more than the layers around it.
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// The first few of the things that a fleet waits for, and a count of the rest.
+fn first_few(mut reasons: Vec<String>) -> String {
+    const NAMED: usize = 3;
+    if reasons.len() > NAMED {
+        let more = reasons.split_off(NAMED).len();
+        reasons.push(format!("and {more} more"));
+    }
+    reasons.join("; ")
+}
+
 /// Every future here may be dropped at any point, after which `stop` still puts things right.
 pub trait Fleet: Send + Sync {
     /// Returns, within a deadline of its own, once the pods are recorded and ready for players.

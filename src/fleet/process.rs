@@ -21,7 +21,7 @@ pub struct Launcher {
     program: PathBuf,
     folder: PathBuf,
     out: PathBuf,
-    secrets: Secrets,
+    pub secrets: Secrets,
     supervisors: TaskTracker,
 }
 

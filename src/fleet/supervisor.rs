@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{self, Pid, Resource, Signal, WaitOptions};
+use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::procfs::Tree;
@@ -95,9 +95,7 @@ pub fn supervise() -> io::Result<()> {
 fn run(job: &Job) -> io::Result<(Outcome, mpsc::Receiver<()>)> {
     crate::os::adopt_orphans()?;
     // A container may open as many files as its hard limit allows.
-    let mut files = process::getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    process::setrlimit(Resource::Nofile, files)?;
+    crate::os::most_open_files();
 
     let (output, main) = start(job)?;
     let (log, secrets) = (job.log.clone(), job.secrets.clone());
@@ -115,9 +113,9 @@ fn run(job: &Job) -> io::Result<(Outcome, mpsc::Receiver<()>)> {
             let _ = process::kill_process(main, Signal::TERM);
         }
         if !EXITED.load(SeqCst) {
-            // The group first: reading the process tree would give the server a little more time.
             let _ = process::kill_process_group(main, Signal::KILL);
-            kill_descendants();
+            // It may have left its group. Whatever else has is found once it has ended.
+            let _ = process::kill_process(main, Signal::KILL);
         }
     });
     let code = loop {
@@ -132,10 +130,7 @@ fn run(job: &Job) -> io::Result<(Outcome, mpsc::Receiver<()>)> {
     };
     EXITED.store(true, SeqCst);
     if !job.may_detach || code == KILLED {
-        while process::wait(WaitOptions::NOHANG).err() != Some(Errno::CHILD) {
-            kill_descendants();
-            let _ = process::wait(WaitOptions::empty());
-        }
+        end_descendants();
     }
     let _ = copying.recv_timeout(LAST_WORDS);
     let tail = tail.lines();
@@ -158,10 +153,19 @@ fn start(job: &Job) -> io::Result<(PipeReader, Pid)> {
     Ok((output, Pid::from_child(&command.spawn()?)))
 }
 
-fn kill_descendants() {
-    let family = Tree::read().descendants(std::process::id());
-    for pid in family.iter().filter_map(|e| Pid::from_raw(e.pid as i32)) {
-        let _ = process::kill_process(pid, Signal::KILL);
+/// Reading the process tree costs every pod a look at every other, so it is the last resort.
+fn end_descendants() {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Err(Errno::CHILD) => return,
+            Ok(Some(_)) => continue,
+            _ => {}
+        }
+        let family = Tree::read().descendants(std::process::id());
+        for pid in family.iter().filter_map(|e| Pid::from_raw(e.pid as i32)) {
+            let _ = process::kill_process(pid, Signal::KILL);
+        }
+        let _ = process::wait(WaitOptions::empty());
     }
 }
 

@@ -9,6 +9,8 @@ use drainproof::internal::{
     Text, install_crypto, parse_scenario,
 };
 use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
 
 use crate::harness::{BINARY, PATIENCE, processes_in};
 
@@ -210,6 +212,76 @@ async fn a_failed_hook_gives_its_error_and_sigterm_follows() {
 }
 
 #[tokio::test]
+async fn an_http_hook_holds_back_sigterm_until_any_answer_and_fails_with_none() {
+    let rig = Rig::start(Local {
+        replicas: 2,
+        grace: Span::seconds(999),
+        pre_stop: Some(Hook::HttpGet("/drain?now=1".into())),
+        ..spec(POLITE)
+    })
+    .await;
+    let port = TcpListener::bind(rig.fleet.pods()[0].address)
+        .await
+        .unwrap();
+    let answer = async {
+        let mut request = BufReader::new(port.accept().await.unwrap().0).lines();
+        let line = request.next_line().await.unwrap().unwrap();
+        assert_eq!(line, "GET /drain?now=1 HTTP/1.1");
+        rig.when("session-2", exited).await;
+        assert!(rig.story("session-1").ends_with("stopping:Deletion hook"));
+        let answer = b"HTTP/1.1 500 No\r\ncontent-length: 0\r\n\r\n";
+        request.get_mut().write_all(answer).await.unwrap();
+        request
+    };
+    let _held = tokio::join!(answer, rig.step(Disruption::Scale(0)));
+    assert!((rig.story("session-1")).ends_with("hook hook-ended sigterm exited:0 gone"));
+    assert!((rig.story("session-2")).ends_with("hook hook-failed sigterm exited:0 gone"));
+    let events = format!("{:?}", rig.events("session-2"));
+    assert!(
+        events.contains("GET /drain?now=1: Connection refused"),
+        "{events}"
+    );
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_tcp_probe_follows_the_port_and_an_open_one_is_no_sign_of_a_missed_drain() {
+    let mut local = spec(POLITE);
+    local.pre_stop = Some(Hook::Sleep(Span::seconds(30)));
+    local.readiness = Probe {
+        tcp: true,
+        exec: None,
+        ..local.readiness
+    };
+    let rig = Rig::new(local);
+    let listen = async {
+        while !rig.fleet.waiting_for().contains("Connection refused") {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        TcpListener::bind(rig.fleet.pods()[0].address)
+            .await
+            .unwrap()
+    };
+    let (started, port) = tokio::join!(rig.fleet.start(), tokio::time::timeout(PATIENCE, listen));
+    let ((), port) = (started.unwrap(), port.unwrap());
+    rig.fleet.set_replicas(0);
+    for _ in 0..6 {
+        port.accept().await.unwrap();
+    }
+    drop(port);
+    let closed = rig
+        .when("session-1", |e| *e == PodEvent::Asked { ready: false })
+        .await;
+    let first = rig
+        .when("session-1", |e| matches!(e, PodEvent::Asked { .. }))
+        .await;
+    assert_eq!(first, closed);
+    rig.when("session-1", |e| *e == PodEvent::Ready(false))
+        .await;
+    rig.stop().await;
+}
+
+#[tokio::test]
 async fn the_service_lags_and_readiness_is_asked_directly() {
     let mut local =
         spec("trap 'rm $POD_NAME' TERM; touch $POD_NAME; while :; do sleep 9 & wait; done");
@@ -251,7 +323,7 @@ async fn a_killed_pod_gets_no_notice_and_its_replacement_waits_to_start() {
 #[tokio::test]
 async fn a_failed_liveness_probe_restarts_in_place_and_a_second_exit_backs_off() {
     let mut local = spec(POLITE);
-    local.liveness = Some(probe("test ! -e sick"));
+    local.liveness = Some(probe("echo hunter22; test ! -e sick"));
     let rig = Rig::start(local).await;
     std::fs::write(rig.folder.path().join("sick"), "").unwrap();
     let backs_off = |e: &PodEvent| matches!(e, PodEvent::Note(note) if note.contains("in 10s"));
@@ -265,6 +337,7 @@ async fn a_failed_liveness_probe_restarts_in_place_and_a_second_exit_backs_off()
             .starts_with(&format!("created {life} running"))
     );
     assert!(rig.fleet.waiting_for().contains("waits to restart"));
+    assert!(format!("{:?}", rig.events("session-1")).contains("exited with 1: [secret]"));
     rig.step(Disruption::Scale(0)).await;
     assert!(rig.story("session-1").ends_with("stopping:Deletion gone"));
     rig.stop().await;

@@ -9,7 +9,7 @@ use kube::{Client, Config};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::fleet::Error;
+use crate::fleet::{Error, root_cause};
 use crate::scenario;
 
 /// Longer than an admission webhook may take by default.
@@ -168,13 +168,9 @@ impl From<kube::Error> for Failure {
             let status = Some(status.code);
             return Self { status, message };
         }
-        let mut root: &dyn std::error::Error = &error;
-        while let Some(source) = root.source() {
-            root = source;
-        }
         Self {
             status: None,
-            message: root.to_string(),
+            message: root_cause(&error),
         }
     }
 }

@@ -8,8 +8,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use smol_str::{SmolStr, format_smolstr};
 
-/// What Kubernetes gives a pod that names no grace period.
-const DEFAULT_GRACE_S: i64 = 30;
+use crate::manifest::workload::DEFAULT_GRACE_SECONDS;
 
 pub fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or_default())
@@ -17,7 +16,7 @@ pub fn seconds(count: i64) -> Duration {
 
 pub fn grace(spec: Option<&PodSpec>) -> Duration {
     let given = spec.and_then(|spec| spec.termination_grace_period_seconds);
-    seconds(given.unwrap_or(DEFAULT_GRACE_S))
+    given.map_or(Duration::from_secs(DEFAULT_GRACE_SECONDS), seconds)
 }
 
 pub fn node(pod: &Pod) -> Option<&str> {

@@ -13,15 +13,13 @@ use super::change::Change;
 use super::pool;
 use super::workers::{Crew, refuse_strays};
 use super::workload::{Shape, Workload};
-use crate::fleet::Error;
+use crate::fleet::{Error, exec};
 use crate::scenario::{self, Action, Allocation, Disruption, Nodes, Scenario};
 
 /// For a pod to be scheduled, pull its image and turn ready.
 pub(super) const START_UP: Duration = Duration::from_secs(60);
 /// What each further wave of a rollout may add, with the image on the nodes.
 const WAVE: Duration = Duration::from_secs(15);
-/// For the user's own deploy command: as long as helm waits by default.
-const COMMAND: Duration = Duration::from_secs(300);
 /// The kubelet may kill 2 s after the deadline, and takes a while to report it.
 const OVERRUN: Duration = Duration::from_secs(5);
 
@@ -144,7 +142,7 @@ impl Target {
         let in_turn = self.workload.kind.drains_in_turn();
         let (pods, in_turn, extra) = match step {
             Disruption::Rollout(_) => (replicas, in_turn, Duration::ZERO),
-            Disruption::Exec(_) => (replicas, in_turn, COMMAND),
+            Disruption::Exec(_) => (replicas, in_turn, exec::PATIENCE),
             Disruption::Scale(to) => (to.abs_diff(replicas), in_turn, Duration::ZERO),
             Disruption::AwaitScaleIn => {
                 let delay = self.autoscaler.as_ref().map(Autoscaler::patience);

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use super::pod;
 use super::tracker::{Tracked, Tracker};
 use super::workload::Shape;
+use crate::fleet::first_few;
 use crate::history::Time;
-
-/// More reasons than this are counted, not listed.
-const MOST_REASONS: usize = 3;
 
 pub struct View {
     pub tracker: Tracker,
@@ -54,7 +52,9 @@ impl View {
     /// Whether the asked pods are ready and no other is left. The controller's word is not
     /// enough: it calls a rollout done while old pods still drain.
     pub fn is_settled(&self) -> bool {
-        self.listed && self.is_recorded() && self.unsettled().is_empty()
+        // This is asked at every change of any pod, so a rollout is ruled out without visiting them.
+        let is_done = self.listed && self.shape.unfinished.is_none();
+        is_done && self.is_recorded() && self.unsettled().is_empty()
     }
 
     /// The likeliest to be the root of the trouble first.
@@ -104,14 +104,9 @@ impl View {
         }
         let obstacles = (self.obstacles.iter()).map(|(subject, why)| format!("{subject}: {why}"));
         let mut reasons = obstacles.chain(self.unsettled()).collect::<Vec<_>>();
-        let more = reasons.len().saturating_sub(MOST_REASONS);
-        reasons.truncate(MOST_REASONS);
-        if more > 0 {
-            reasons.push(format!("and {more} more"));
-        }
         if reasons.is_empty() {
             reasons.push("the controller has not acted on the step".to_owned());
         }
-        reasons.join("; ")
+        first_few(reasons)
     }
 }

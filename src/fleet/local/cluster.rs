@@ -313,7 +313,14 @@ impl Cluster {
     }
 
     pub fn set_ready(self: &Arc<Self>, id: u64, ready: Result<(), &str>) {
-        self.change_pod(id, |pod| self.turn(pod, ready));
+        // Most probes bring no news, and a change has the Deployment look at every pod.
+        let is_known = (self.state.borrow().pods.get(&id)).is_some_and(|pod| {
+            pod.status.ready_since.is_some() == ready.is_ok()
+                && pod.unready == ready.err().unwrap_or_default()
+        });
+        if !is_known {
+            self.change_pod(id, |pod| self.turn(pod, ready));
+        }
     }
 
     fn turn(&self, pod: &mut Pod, ready: Result<(), &str>) {

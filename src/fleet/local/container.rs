@@ -8,7 +8,8 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 
 use crate::fleet::process::{Launcher, Process};
-use crate::scenario::{Hook, Probe, Text};
+use crate::fleet::root_cause;
+use crate::scenario::{Hook, Probe, Secrets, Text};
 
 /// A port that stays ours while a server starts, restarts or lies dead.
 ///
@@ -70,13 +71,21 @@ impl Container {
     async fn spawn(&self, command: &[Text], log: Option<PathBuf>) -> Process {
         let command = command.iter().map(|word| expand(&word.0, &self.env));
         let mut job = self.launcher.job(command.collect(), &self.env);
+        // A probe runs every second, and the secrets may be the accounts of every player.
+        if log.is_none() {
+            job.secrets = Secrets::default();
+        }
         (job.inherit_env, job.log) = (self.inherit_env, log);
         self.launcher.spawn(&job).await
     }
 
     async fn exec(&self, command: &[Text], log: Option<PathBuf>) -> Result<(), String> {
         let process = self.spawn(command, log).await;
-        process.ended().await.failure().map_or(Ok(()), Err)
+        let mut outcome = process.ended().await;
+        for line in &mut outcome.tail {
+            *line = self.launcher.secrets.scrub_cut(line);
+        }
+        outcome.failure().map_or(Ok(()), Err)
     }
 
     async fn get(&self, path: &str) -> Result<reqwest::Response, String> {
@@ -84,11 +93,7 @@ impl Container {
         let request = self
             .http
             .get(format!("http://{}/{path}", self.port.address));
-        request.send().await.map_err(|error| {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-            format!("GET /{path}: {}", causes.last().unwrap_or(&error))
-        })
+        (request.send().await).map_err(|error| format!("GET /{path}: {}", root_cause(&error)))
     }
 
     pub async fn ask(&self, probe: &Probe, default_path: &str) -> Answer {

@@ -141,7 +141,8 @@ impl Kubelet {
         let (mut last, mut pause) = (None, DIRECT_PERIOD);
         loop {
             let ready = match self.container.ask(probe, READY_PATH).await {
-                Answer::Yes => Some(true),
+                // A server that drains keeps its port open too.
+                Answer::Yes => (!probe.tcp).then_some(true),
                 Answer::No(_) => Some(false),
                 Answer::Silence => None,
             };

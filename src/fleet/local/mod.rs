@@ -25,7 +25,7 @@ use self::container::{Answer, Container, Port};
 use self::kubelet::{DIRECT_PERIOD, LEAST_NOTICE, READY_PATH};
 use super::process::OWN_NAME;
 use super::procfs::Tree;
-use super::{Error, Fleet, exec};
+use super::{Error, Fleet, exec, first_few};
 use crate::history::{PodName, Recorder, StoppedBy};
 use crate::protocol::QUEUE_PATH;
 use crate::scaling::rollout::Strategy;
@@ -321,7 +321,6 @@ impl Fleet for LocalFleet {
     }
 
     fn waiting_for(&self) -> String {
-        const NAMED: usize = 3;
         let state = self.cluster.state.borrow();
         let waits = state.pods.iter().filter_map(|(&id, pod)| {
             let name = pod_name(id);
@@ -331,11 +330,7 @@ impl Fleet for LocalFleet {
                 (false, Some(_)) => None,
             }
         });
-        let mut waits: Vec<_> = waits.collect();
-        if waits.len() > NAMED {
-            let more = waits.split_off(NAMED).len();
-            waits.push(format!("and {more} more"));
-        }
+        let waits: Vec<_> = waits.collect();
         if waits.is_empty() {
             return match self.manager {
                 Some(_) => format!(
@@ -345,7 +340,7 @@ impl Fleet for LocalFleet {
                 None => "every pod is ready".into(),
             };
         }
-        waits.join("; ")
+        first_few(waits)
     }
 
     fn stop(&self) -> BoxFuture<'_, Result<(), Error>> {

@@ -270,10 +270,9 @@ impl Manager {
         began: Time,
         has_matchmaker: bool,
     ) {
-        self.closed
-            .retain(|id, _| seen.iter().any(|seen| seen.pod.id == *id));
-        self.used
-            .retain(|id| seen.iter().any(|seen| seen.pod.id == *id));
+        let living: HashSet<_> = seen.iter().map(|seen| seen.pod.id).collect();
+        self.closed.retain(|id, _| living.contains(id));
+        self.used.retain(|id| living.contains(id));
         for Seen {
             pod,
             address,

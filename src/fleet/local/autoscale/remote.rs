@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use crate::fleet::root_cause;
 use crate::manifest::agones::{Endpoint, Wasm};
 use crate::scaling::agones::{Failure, Remote};
 
@@ -45,11 +46,7 @@ pub(super) async fn body(mut response: Response, most_bytes: usize) -> Result<Ve
 
 /// The root cause, and no URL, which may hold a credential.
 fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
-        error.source()
-    });
-    causes.last().map_or_else(String::new, ToString::to_string)
+    root_cause(&error.without_url())
 }
 
 impl Caller {
