@@ -76,7 +76,7 @@ fn a_sound_drain_passes_and_a_stored_run_is_judged_the_same() {
         small("", "{rollout: {}, wait: false}, scale: 2"),
         small("", "evict: 2, load: 20"),
         small(&format!("fault: exits-early, {hook}"), "rollout"),
-        small("liveness: {timeout: 5s}, recreate: true", "rollout"),
+        small("liveness: {failures: 60}, recreate: true", "rollout"),
     ];
     side_by_side(cases, |trial| {
         let run = trial.run_unstarved();

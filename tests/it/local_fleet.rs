@@ -322,8 +322,9 @@ async fn a_killed_pod_gets_no_notice_and_its_replacement_waits_to_start() {
 
 #[tokio::test]
 async fn a_failed_liveness_probe_restarts_in_place_and_a_second_exit_backs_off() {
-    let mut local = spec(POLITE);
-    local.liveness = Some(probe("echo hunter22; test ! -e sick"));
+    // The first start is slower than the probe allows, and is forgiven.
+    let mut local = spec(&format!("test -e up || sleep 1; touch up; {POLITE}"));
+    local.liveness = Some(probe("echo hunter22; test -e up -a ! -e sick"));
     let rig = Rig::start(local).await;
     std::fs::write(rig.folder.path().join("sick"), "").unwrap();
     let backs_off = |e: &PodEvent| matches!(e, PodEvent::Note(note) if note.contains("in 10s"));

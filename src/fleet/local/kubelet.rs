@@ -200,6 +200,10 @@ impl Kubelet {
         let Some(probe) = &self.cluster.spec.liveness else {
             return pending().await;
         };
+        // A first pod stands for one that has long been up, so a slow start is not held against it.
+        while self.founder && self.cluster.is_founding() {
+            sleep(DIRECT_PERIOD).await;
+        }
         let mut due = Instant::now() + probe.initial_delay.0;
         let mut failures = 0;
         loop {
