@@ -63,6 +63,15 @@ impl<'a> Bracket<'a> {
         self.held.is_none() && self.within(self.broke, 1.0) && self.levels.iter().all(measured)
     }
 
+    /// Whether `above` has not been tried since the search first came up to `held`. If its failure was
+    /// a bad moment, every load below it holds, and the search closes in on that moment's load.
+    fn failed_only_before(&self, above: &Level, held: &Level) -> bool {
+        let after = |level: &&Level| level.players != above.players;
+        let since = || self.levels.iter().rev().take_while(after);
+        let tried = |level: &&Level| level.players == held.players;
+        self.levels.iter().filter(tried).count() == since().filter(tried).count()
+    }
+
     /// The next load, and whether to hold it long. None when the search is over.
     pub fn next(&self, search: &Search) -> Option<(u64, bool)> {
         let whole =
@@ -102,6 +111,9 @@ impl<'a> Bracket<'a> {
             (Some(held), Some(above)) if !self.within(self.above, precision) => {
                 let middle = (held.players as f64 * above.players as f64).sqrt() as u64;
                 Some((whole(middle).max(held.players + self.seats), long))
+            }
+            (Some(held), Some(above)) if self.failed_only_before(above, held) => {
+                Some((above.players, long))
             }
             (held, _) => held
                 .filter(|held| !held.confirming)
@@ -183,6 +195,21 @@ pub(super) mod tests {
             hiccup.take().unwrap_or(knee(players, 1000))
         });
         assert!(found(&levels).unwrap() > 970);
+    }
+
+    #[test]
+    fn a_bad_minute_early_in_the_search_does_not_bound_it() {
+        for trouble in [Outcome::Broke, Outcome::Unmeasured] {
+            let mut tries = 0;
+            let levels = searched(&search(90, 9000), |players, _| {
+                tries += 1;
+                match tries {
+                    2 | 3 => (trouble, true),
+                    _ => knee(players, 300),
+                }
+            });
+            assert!(found(&levels) > Some(290), "{levels:?}");
+        }
     }
 
     #[test]

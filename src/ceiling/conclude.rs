@@ -49,7 +49,11 @@ pub fn conclude(run: &mut Judgement, gauge: Gauge) {
             "no ceiling was found, and no load was shown to hold".into(),
         ),
     };
-    let unfinished = match (bracket.above, bracket.next(search)) {
+    // After the long hold, a load that could not be measured is all that a ceiling lacks.
+    let is_over = gauge.spoiled.is_none()
+        && held.is_some_and(|held| held.confirming)
+        && (bracket.above).is_some_and(|above| above.outcome == Outcome::Unmeasured);
+    let unfinished = match (bracket.above, bracket.next(search).filter(|_| !is_over)) {
         _ if verdict != Verdict::Inconclusive => None,
         (_, Some(_)) => Some(
             gauge

@@ -106,15 +106,10 @@ impl Seeker<'_> {
             else {
                 return Ok(());
             };
-            if levels
-                .last()
-                .is_some_and(|last| last.outcome != Outcome::Held)
-            {
+            if let Some(last) = levels.last().filter(|last| last.outcome != Outcome::Held) {
                 self.recover(players).await?;
-                if levels
-                    .last()
-                    .is_some_and(|last| last.outcome == Outcome::Broke)
-                {
+                // A generator that is this late would never see a calm second.
+                if last.outcome == Outcome::Broke || last.lag_ms.p99 <= Some(window::BURSTY_MS) {
                     self.await_backlog(players, began).await;
                 }
                 load = 0;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::bracket::Bracket;
 use super::bracket::tests::{knee, searched};
 use super::conclude::conclude;
 use super::gauge::Gauge;
@@ -89,8 +90,10 @@ fn only_the_steady_seconds_are_measured() {
 fn a_miss_is_the_pods_unless_our_own_lag_may_explain_it() {
     for (rtt, lag, outcome) in [
         (150, 1, Outcome::Broke),
-        (103, 9, Outcome::Broke),
-        (400, 30, Outcome::Broke),
+        (103, 4, Outcome::Broke),
+        (500, 30, Outcome::Broke),
+        (136, 19, Outcome::Unmeasured),
+        (180, 9, Outcome::Unmeasured),
         (200, 30, Outcome::Unmeasured),
         (400, 60, Outcome::Unmeasured),
         (130, 60, Outcome::Unmeasured),
@@ -103,6 +106,66 @@ fn a_miss_is_the_pods_unless_our_own_lag_may_explain_it() {
             "RTT {rtt}, lag {lag}"
         );
     }
+}
+
+/// Every input takes `rtt_ms`.
+fn overloaded(rtt_ms: u64, lag_ms: u64, event: Event) -> Outcome {
+    let slow = |_| {
+        let mut sample = sample(300, rtt_ms, lag_ms);
+        sample.rtt.record_many(Duration::from_millis(rtt_ms), 100);
+        sample
+    };
+    level(slow, event).outcome
+}
+
+#[test]
+fn a_busy_machine_excuses_less_when_most_inputs_are_slow() {
+    assert_eq!(overloaded(180, 9, Event::Mark), Outcome::Broke);
+    assert_eq!(overloaded(130, 9, Event::Mark), Outcome::Unmeasured);
+}
+
+#[test]
+fn a_local_pod_that_a_busy_machine_kept_from_a_core_has_not_broken() {
+    for (cpu_cores, lag, outcome) in [
+        (0.4, 12, Outcome::Unmeasured),
+        (0.4, 2, Outcome::Broke),
+        (1.0, 12, Outcome::Broke),
+        (0.02, 12, Outcome::Broke),
+    ] {
+        let change = PodEvent::Usage {
+            cpu_cores,
+            memory_bytes: 1,
+        };
+        let pod = "a".into();
+        let found = overloaded(2000, lag, Event::Pod { pod, change });
+        assert_eq!(found, outcome, "{cpu_cores} cores, lag {lag}");
+    }
+}
+
+#[test]
+fn a_search_that_a_busy_machine_ended_gives_a_lower_bound_and_says_why() {
+    let (mut gauge, mut run) = (gauge(), Judgement::default());
+    let (held, disturbed) = (steady(300, 31, 12), steady(300, 136, 19));
+    while let Some((players, confirming)) = Bracket::of(&gauge.levels, 3).next(&search(300, 9000)) {
+        let like = if players <= 300 { &held } else { &disturbed };
+        gauge.levels.push(Level {
+            players,
+            confirming,
+            ..like.clone()
+        });
+    }
+    conclude(&mut run, gauge);
+    let ceiling = run.ceiling.unwrap();
+    assert_eq!(
+        (
+            run.verdict,
+            ceiling.players,
+            ceiling.at_least,
+            ceiling.broke_at
+        ),
+        (Verdict::Inconclusive, None, Some(300), None)
+    );
+    assert!(run.reasons[1].contains("too busy"), "{:?}", run.reasons);
 }
 
 #[test]

@@ -7,16 +7,23 @@ use crate::history::{
 use crate::report::text::{count, counted, millis};
 use crate::verdict::{self, Checked, Level, Outcome, Verdict};
 
-/// Lag under this share of a limit excuses no miss. Near a knee every miss is a narrow one, and
-/// a little lag would otherwise leave them all in doubt.
-const TRIFLING_LAG: f64 = 0.2;
+/// An idle machine runs our timers up to 2 ms late. From here on, its cores are contended.
+const BUSY_LAG_MS: f64 = 5.0;
+/// Lag under the first share of a limit excuses no miss, and lag over the second is never trifling.
+/// Near a knee every miss is a narrow one, and a little lag would otherwise leave them all in doubt.
+const TRIFLING_LAG: (f64, f64) = (0.05, 0.2);
 /// Lag of this share of a limit excuses any miss: the machine is too busy to measure on.
 const RUINOUS_LAG: f64 = 0.5;
 /// In between, lag excuses this many times itself. One RTT can hold a late send and a late read,
 /// and as much again of a pod that shares the machine.
 const LAGS_IN_AN_RTT: f64 = 4.0;
+/// Or this many, if most samples met the limit. A pause leaves a backlog, which a pod at nine tenths
+/// of its capacity takes ten times as long to clear.
+const LAGS_IN_A_TAIL: f64 = 10.0;
+/// A pod on a busy machine that used this many cores was computing, and did not get a whole core.
+const STARVED_CORES: std::ops::Range<f64> = 0.1..0.9;
 /// Past this lag at p99, the bursts in which we catch up can overload a pod by themselves.
-const BURSTY_MS: f64 = 100.0;
+pub const BURSTY_MS: f64 = 100.0;
 
 pub struct Window {
     pub trial: Trial,
@@ -130,15 +137,23 @@ impl Window {
         })
     }
 
-    fn is_our_doing(&self, bound: &Expectation) -> bool {
-        let Metric::Latency(measure, stat) = bound.metric else {
+    /// Whether the generator, or other work on its machine, may be why `bound` was missed.
+    fn is_our_doing(&self, bound: &Expectation, pod_cores: Option<f64>) -> bool {
+        let (Metric::Latency(measure, stat), limit) = (bound.metric, bound.limit) else {
             return false;
         };
+        let measured = |stat| self.total.latencies(measure).stat(stat).unwrap_or(0.0);
         let lag = self.total.lag.stat(stat).unwrap_or(0.0);
-        let excess = self.total.latencies(measure).stat(stat).unwrap_or(0.0) - bound.limit;
+        let busy = lag >= (limit * TRIFLING_LAG.1).min(BUSY_LAG_MS.max(limit * TRIFLING_LAG.0));
+        let lags = match measured(Stat::P50) <= limit {
+            true => LAGS_IN_A_TAIL,
+            false => LAGS_IN_AN_RTT,
+        };
+        // Only a pod on this machine has its CPU read.
+        let starved = pod_cores.is_some_and(|cores| STARVED_CORES.contains(&cores));
         measure == Measure::Lag
-            || lag >= bound.limit * RUINOUS_LAG
-            || (lag >= bound.limit * TRIFLING_LAG && excess <= lag * LAGS_IN_AN_RTT)
+            || lag >= limit * RUINOUS_LAG
+            || (busy && (starved || measured(stat) - limit <= lag * lags))
     }
 
     /// `beats` are the seconds measured, and `whole` says that every shard reported them all.
@@ -207,7 +222,7 @@ impl Window {
         let missed = (plan.expectations.iter().zip(&level.checks[1..]))
             .filter(|(_, check)| check.verdict == Verdict::Fail);
         let (ours, theirs): (Vec<_>, Vec<_>) =
-            missed.partition(|(bound, _)| self.is_our_doing(bound));
+            missed.partition(|(bound, _)| self.is_our_doing(bound, level.cpu_cores));
         if let Some((bound, check)) = theirs.first() {
             let fleeting = brief && matches!(bound.metric, Metric::Latency(..));
             return Some(Trouble::Pod(
@@ -228,7 +243,7 @@ impl Window {
         if let Some((_, check)) = ours.first() {
             return Some(Trouble::Ours(
                 format!(
-                    "{}, but the generator's own lag was {} at p99",
+                    "{}, but the generator's machine was too busy to blame the pod: its own lag was {} at p99",
                     check.detail,
                     millis(lag)
                 ),

@@ -229,9 +229,9 @@ fn ceiling(scenario: &Scenario, local: &Local) -> Result<u64, Error> {
             .map_err(|why| format!("cannot read {path}: {why}"))?;
         let report: serde_json::Value =
             serde_json::from_str(&text).map_err(|why| format!("{path}: {why}"))?;
-        report["ceiling"]["players"]
-            .as_u64()
-            .ok_or(format!("{path} names no ceiling"))
+        report["ceiling"]["players"].as_u64().ok_or(format!(
+            "{path} names no ceiling; give a number, such as its `ceiling.at_least`"
+        ))
     };
     let given = scenario
         .forecast
