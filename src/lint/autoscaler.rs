@@ -32,18 +32,8 @@ const NOT_PER_POD: [&str; 7] = [
 ];
 
 impl Review<'_> {
-    pub(super) fn autoscaler(&mut self, all: &[Document], earlier: &[Document]) {
+    pub(super) fn autoscaler(&mut self, workload: Option<&Document>, rival: Option<&Document>) {
         let document = self.document;
-        // Other files may be overlays of which only one is ever applied.
-        let rival = earlier.iter().find(|other| {
-            let same_target = other.kind.is_autoscaler()
-                && other.target().is_some()
-                && other.target() == document.target();
-            same_target
-                && other.file == document.file
-                && other.namespace() == document.namespace()
-                && other.title() != document.title()
-        });
         if let Some(rival) = rival {
             let why = format!("{} manages the same workload", rival.title());
             self.report(
@@ -54,11 +44,6 @@ impl Review<'_> {
                 "keep one; a ScaledObject makes its own HPA",
             );
         }
-        let mut targets = all.iter().filter(|workload| document.scales(workload));
-        let workload = targets
-            .clone()
-            .find(|workload| workload.file == document.file)
-            .or(targets.next());
         let named = |name: &String| {
             document
                 .target()

@@ -4,6 +4,7 @@
 //! could be sound, given a server that we cannot see, gets no finding.
 
 mod autoscaler;
+mod index;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -17,6 +18,7 @@ use serde::Serialize;
 use crate::manifest::{Document, line_of};
 use crate::scaling::admission;
 use crate::yaml;
+use index::Index;
 
 pub struct Options {
     /// The longest that a match lasts.
@@ -64,8 +66,8 @@ impl Options {
 
 /// The findings, in the order of the documents and then of their lines.
 pub fn review(documents: &[Document], options: &Options) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for (position, document) in documents.iter().enumerate() {
+    let (index, mut findings) = (Index::of(documents), Vec::new());
+    for document in documents {
         let mut review = Review {
             document,
             options,
@@ -77,7 +79,7 @@ pub fn review(documents: &[Document], options: &Options) -> Vec<Finding> {
             }
         }
         if document.kind.is_autoscaler() {
-            review.autoscaler(documents, &documents[..position]);
+            review.autoscaler(index.workload(document), index.rival(document));
         } else {
             review.workload();
         }

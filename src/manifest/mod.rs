@@ -39,16 +39,29 @@ pub enum Kind {
 }
 
 impl Kind {
-    const GROUPS: [(Self, &str); 8] = [
-        (Self::Deployment, "apps"),
-        (Self::StatefulSet, "apps"),
-        (Self::Fleet, "agones.dev"),
-        (Self::GameServer, "agones.dev"),
-        (Self::GameServerBuild, "mps.playfab.com"),
-        (Self::HorizontalPodAutoscaler, "autoscaling"),
-        (Self::ScaledObject, "keda.sh"),
-        (Self::FleetAutoscaler, "autoscaling.agones.dev"),
+    /// Each with its name and its API group, in the order of their declaration.
+    const ALL: [(Self, &str, &str); 8] = [
+        (Self::Deployment, "Deployment", "apps"),
+        (Self::StatefulSet, "StatefulSet", "apps"),
+        (Self::Fleet, "Fleet", "agones.dev"),
+        (Self::GameServer, "GameServer", "agones.dev"),
+        (Self::GameServerBuild, "GameServerBuild", "mps.playfab.com"),
+        (
+            Self::HorizontalPodAutoscaler,
+            "HorizontalPodAutoscaler",
+            "autoscaling",
+        ),
+        (Self::ScaledObject, "ScaledObject", "keda.sh"),
+        (
+            Self::FleetAutoscaler,
+            "FleetAutoscaler",
+            "autoscaling.agones.dev",
+        ),
     ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
 
     /// None for a kind that is not ours. One of ours that is misspelt must not be skipped as that.
     fn of(node: &Node) -> Result<Option<Self>, yaml::Error> {
@@ -63,15 +76,14 @@ impl Kind {
             text.replace(|c: char| !c.is_ascii_alphabetic(), "")
                 .to_lowercase()
         };
-        for (kind, own_group) in Self::GROUPS {
-            let own_name = format!("{kind:?}");
-            if (name, group) == (own_name.as_str(), own_group) {
+        for (kind, own_name, own_group) in Self::ALL {
+            if (name, group) == (own_name, own_group) {
                 return Ok(Some(kind));
             }
             // Other projects have kinds of the same names, in groups of their own.
             let near_group = letters(group) == letters(own_group)
                 || (group.is_empty() && node.get("apiVersion").is_some());
-            if near_group && letters(name) == letters(&own_name) {
+            if near_group && letters(name) == letters(own_name) {
                 return Err(node.error(
                     "kind",
                     format!(
@@ -122,7 +134,7 @@ impl Document {
 
     /// `Deployment/session-tier`.
     pub fn title(&self) -> String {
-        format!("{:?}/{}", self.kind, self.name())
+        format!("{}/{}", self.kind.name(), self.name())
     }
 
     /// Whether `name` is its name or its title.
@@ -158,7 +170,7 @@ impl Document {
     /// A namespace that is left out is decided when the file is applied, so it matches any.
     pub fn scales(&self, workload: &Self) -> bool {
         let namespaces = (self.text("metadata.namespace")).zip(workload.text("metadata.namespace"));
-        self.target() == Some((&format!("{:?}", workload.kind), workload.name()))
+        self.target() == Some((workload.kind.name(), workload.name()))
             && namespaces.is_none_or(|(ours, theirs)| ours == theirs)
     }
 
