@@ -4,7 +4,8 @@
 //! carries out the changes that come back before it asks again. A terminating pod is in none of the
 //! controllers' counts, so every old pod may be draining beside a full set of new ones.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::history::Time;
@@ -80,31 +81,28 @@ pub enum Change {
     Delete(u64),
 }
 
-/// Orders pods as a ReplicaSet does when it shrinks: the lesser goes first.
-/// Like the original, this is not a total order, so it must not be given to a sort.
-fn victim_order(a: &Pod, b: &Pod, now: Time) -> Ordering {
-    let younger = |since_a: Time, since_b: Time| {
-        if since_a == since_b {
-            return Ordering::Equal;
-        }
-        let bucket = |since| now.since(since).as_nanos().checked_ilog2();
-        (bucket(since_a), a.id).cmp(&(bucket(since_b), b.id))
-    };
-    let state = |pod: &Pod| (pod.running, pod.ready_since.is_some(), pod.deletion_cost);
-    let readiness = a.ready_since.zip(b.ready_since);
-    (state(a).cmp(&state(b)))
-        .then_with(|| readiness.map_or(Ordering::Equal, |(a, b)| younger(a, b)))
-        .then(b.restarts.cmp(&a.restarts))
-        .then_with(|| younger(a.created, b.created))
-}
-
 /// The ids of the `count` pods that a ReplicaSet would delete first.
-pub fn victims(mut pods: Vec<&Pod>, count: usize, now: Time) -> Vec<u64> {
-    let next = || {
-        let first = (0..pods.len()).min_by(|&a, &b| victim_order(pods[a], pods[b], now))?;
-        Some(pods.remove(first).id)
-    };
-    std::iter::from_fn(next).take(count).collect()
+///
+/// Its comparison is no total order: restarts and age count only between pods that turned ready at
+/// the same moment. So the pods are sorted without those, and then each such group is put in order
+/// within the places that it holds.
+fn victims(mut pods: Vec<&Pod>, count: usize, now: Time) -> Vec<u64> {
+    if count == 0 {
+        return Vec::new();
+    }
+    let age = |since| now.since(since).as_nanos().checked_ilog2();
+    let state = |pod: &Pod| (pod.running, pod.ready_since.is_some(), pod.deletion_cost);
+    let group = |pod: &Pod| (state(pod), pod.ready_since);
+    pods.sort_by_cached_key(|pod| Reverse((Reverse(pod.restarts), age(pod.created), pod.id)));
+    let mut groups: BTreeMap<_, Vec<u64>> = BTreeMap::new();
+    for pod in &pods {
+        groups.entry(group(pod)).or_default().push(pod.id);
+    }
+    pods.sort_by_cached_key(|pod| (state(pod), pod.ready_since.map(age), pod.id));
+    let places = pods.iter().take(count);
+    places
+        .filter_map(|pod| groups.get_mut(&group(pod))?.pop())
+        .collect()
 }
 
 #[derive(Clone, Copy, Debug)]
