@@ -1,13 +1,22 @@
 //! Two stored reports side by side, and whether the second is worse.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::digest::{Headline, Mark};
 use super::terminal::Screen;
 use super::text::{count, millis, number, or_dash, percent, plain};
 use crate::verdict::{REPORT_FORMAT, Verdict};
+use crate::yaml::{self, Limits};
+
+/// A stored scenario has had its aliases expanded.
+const LIMITS: Limits = Limits {
+    depth: 128,
+    copied_bytes: 0,
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the report {}: {why}; give the folder of a run or of a ceiling", path.display())]
@@ -29,7 +38,7 @@ impl Stored {
         };
         let read = || {
             let text = std::fs::read(&path).map_err(|error| error.to_string())?;
-            let json: Value = serde_json::from_slice(&text).map_err(|error| error.to_string())?;
+            let json = without_lists(&text).map_err(|error| error.to_string())?;
             match json["format"].as_u64() {
                 Some(format) if format > REPORT_FORMAT.into() => Err(format!(
                     "it has format {format}, which needs a newer drainproof"
@@ -53,6 +62,12 @@ impl Stored {
 
     fn verdict(&self) -> &str {
         self.0["verdict"].as_str().unwrap_or_default()
+    }
+
+    /// The arrival rate, which only the scenario's text has.
+    fn arrivals(&self) -> Option<f64> {
+        let scenario = yaml::documents(self.0["scenario"].as_str()?, LIMITS).ok()?;
+        scenario.first()?.decode_at("load.arrivals").ok()?
     }
 
     /// What must be the same in two reports for their figures to be set against each other.
@@ -89,18 +104,25 @@ impl Stored {
                 }),
             ));
         } else {
-            let scenario = self.0["scenario"]
-                .as_str()
-                .and_then(|text| serde_saphyr::from_str::<Value>(text).ok());
             setting.push(("load.players", shown(self.get("/players/asked"))));
-            setting.push((
-                "load.arrivals",
-                shown(&scenario.unwrap_or_default()["load"]["arrivals"]),
-            ));
+            setting.push(("load.arrivals", self.arrivals().unwrap_or(0.0).to_string()));
             setting.push(("steps", each("/steps", &|step| shown(&step["label"]))));
         }
         setting
     }
+}
+
+/// A report without the lists that grow with the run, which are nearly all of a large one.
+fn without_lists(text: &[u8]) -> serde_json::Result<Value> {
+    const LISTS: [&str; 4] = ["lost_matches", "losses", "pods", "decisions"];
+    let fields: BTreeMap<String, &RawValue> = match serde_json::from_slice(text) {
+        Err(error) if error.is_data() => BTreeMap::new(),
+        other => other?,
+    };
+    (fields.into_iter())
+        .filter(|(key, _)| !LISTS.contains(&key.as_str()))
+        .map(|(key, raw)| Ok((key, serde_json::from_str::<Value>(raw.get())?)))
+        .collect()
 }
 
 /// Which change of a figure is a regression.
@@ -373,6 +395,13 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn an_arrival_rate_is_the_same_however_it_was_written() {
+        let rate = |text| [("/scenario", json!(format!("load: {{arrivals: {text}}}")))];
+        assert_eq!(compared(&rate("1k"), &rate("1000")).0, Verdict::Pass);
+        assert_eq!(compared(&rate("0"), &rate("null")).0, Verdict::Pass);
     }
 
     #[test]
