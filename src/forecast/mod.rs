@@ -6,6 +6,7 @@
 //! the matches that form on a pod in one tick move together.
 
 mod advice;
+mod counts;
 mod crowd;
 mod curve;
 mod fleet;

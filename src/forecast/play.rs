@@ -10,8 +10,7 @@ use super::setup::Opening;
 use super::steps::Steps;
 use super::{Error, Log, Setup};
 use crate::history::{Event, Outlook, Sample, Time};
-use crate::manifest::agones::{Endpoint, Wasm};
-use crate::scaling::agones::{Failure, Remote};
+use crate::scaling::agones::Offline;
 use crate::scaling::autoscaler::Autoscaler;
 use crate::scaling::view::{self, View};
 
@@ -34,17 +33,12 @@ pub struct Played {
     pub replicas: u32,
 }
 
-/// A scenario whose policy would call out has been refused.
-struct Offline;
-
-impl Remote for Offline {
-    fn webhook(&mut self, _: &Endpoint, _: &[u8]) -> Result<Vec<u8>, Failure> {
-        Err(Failure::Unreachable("a forecast calls no webhook".into()))
-    }
-
-    fn wasm(&mut self, _: &Wasm, _: &[u8]) -> Result<Vec<u8>, Failure> {
-        Err(Failure::Unreachable("a forecast runs no module".into()))
-    }
+/// What has happened since the last sample.
+#[derive(Default)]
+struct Unrecorded {
+    sample: Box<Sample>,
+    turned_away: u64,
+    outage_us: u64,
 }
 
 struct World<'a> {
@@ -61,8 +55,8 @@ struct World<'a> {
     /// The fraction of an arrival that is carried over.
     arriving: f64,
     outlook: Outlook,
-    /// What has happened since the last sample, if a history is kept.
-    sample: Option<(Box<Sample>, u64, u64)>,
+    /// None unless a history is kept.
+    unrecorded: Option<Unrecorded>,
 }
 
 pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<Played, Error> {
@@ -78,7 +72,7 @@ pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<
         recent: Default::default(),
         arriving: 0.0,
         outlook: Outlook::default(),
-        sample: log.0.is_some().then(Default::default),
+        unrecorded: log.0.is_some().then(Default::default),
     };
     world.fleet.reconcile(Time::ZERO, true, log)?;
     world.open(log);
@@ -175,9 +169,9 @@ impl World<'_> {
             log,
         );
         let waits = self
-            .sample
+            .unrecorded
             .as_mut()
-            .map(|(sample, ..)| &mut sample.time_to_match);
+            .map(|since| &mut since.sample.time_to_match);
         self.crowd.seat(placed * self.seats, now, waits);
         // Too few for a match wait for players, not for pods.
         if self.crowd.queued >= self.seats {
@@ -186,8 +180,8 @@ impl World<'_> {
                 .crowd
                 .expire(now, self.setup.scenario.rules.queue_timeout.0);
             self.outlook.turned_away += refused;
-            if let Some((_, since_sample, _)) = &mut self.sample {
-                *since_sample += refused;
+            if let Some(since) = &mut self.unrecorded {
+                since.turned_away += refused;
             }
         }
     }
@@ -219,7 +213,10 @@ impl World<'_> {
         outlook.pod_hours += self.fleet.size() as f64 * tick.as_secs_f64() / 3600.0;
         outlook.peak_waiting = outlook.peak_waiting.max(waiting);
         outlook.waiting_player_s += waiting as f64 * tick.as_secs_f64();
-        if let Some((sample, _, outage_us)) = &mut self.sample {
+        if let Some(Unrecorded {
+            sample, outage_us, ..
+        }) = &mut self.unrecorded
+        {
             let micros = |players: u64| players.saturating_mul(tick.as_micros() as u64);
             sample.player_us = sample
                 .player_us
@@ -229,7 +226,11 @@ impl World<'_> {
     }
 
     fn record_sample(&mut self, now: Time, log: &mut Log) {
-        let Some((mut sample, players, outage_us)) = self.sample.as_mut().map(std::mem::take)
+        let Some(Unrecorded {
+            mut sample,
+            turned_away: players,
+            outage_us,
+        }) = self.unrecorded.as_mut().map(std::mem::take)
         else {
             return;
         };

@@ -158,38 +158,13 @@ pub struct ActivePeriod {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct FleetSpec {
-    pub scheduling: Scheduling,
-    pub priorities: Vec<Priority>,
     pub template: ServerTemplate,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub enum Scheduling {
-    #[default]
-    Packed,
-    Distributed,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Priority {
-    #[serde(rename = "type")]
-    pub store: Store,
-    pub key: String,
-    #[serde(default)]
-    pub order: Order,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Store {
     Counter,
     List,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub enum Order {
-    #[default]
-    Ascending,
-    Descending,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

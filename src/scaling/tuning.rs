@@ -54,8 +54,7 @@ impl Autoscaler {
             Model::Fleet(autoscaler) => {
                 // In a chain, one entry with room is enough.
                 let (stores, mut had_room) = (&autoscaler.fleet.spec.template.spec, false);
-                let mut lifted = autoscaler.policy.clone();
-                lifted.edit(&mut |policy| {
+                autoscaler.policy.edit(&mut |policy| {
                     had_room |= policy
                         .buffer
                         .as_mut()
@@ -74,7 +73,6 @@ impl Autoscaler {
                         }
                     }
                 });
-                autoscaler.policy = lifted;
                 !had_room
             }
         }

@@ -7,6 +7,7 @@ mod ceiling;
 mod cluster;
 mod drains;
 mod fifty_runs;
+mod forecast;
 mod gallery;
 #[allow(
     dead_code,
@@ -15,7 +16,9 @@ mod gallery;
 mod harness;
 mod knee;
 mod layering;
+mod lint;
 mod local_fleet;
+mod manifests;
 mod mock;
 mod own_failures;
 mod reference_platforms;

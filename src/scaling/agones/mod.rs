@@ -45,6 +45,19 @@ pub trait Remote {
     fn wasm(&mut self, policy: &Wasm, review: &[u8]) -> Result<Vec<u8>, Failure>;
 }
 
+/// For a forecast, which has refused any policy that would call out.
+pub struct Offline;
+
+impl Remote for Offline {
+    fn webhook(&mut self, _: &Endpoint, _: &[u8]) -> Result<Vec<u8>, Failure> {
+        Err(Failure::Unreachable("a forecast calls no webhook".into()))
+    }
+
+    fn wasm(&mut self, _: &Wasm, _: &[u8]) -> Result<Vec<u8>, Failure> {
+        Err(Failure::Unreachable("a forecast runs no module".into()))
+    }
+}
+
 /// A Fleet as its autoscaler finds it.
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {

@@ -93,7 +93,7 @@ fn fleet_policy(case: &Value) -> Value {
         status: read(&state["fleetStatus"]).unwrap(),
         ..Fleet::default()
     };
-    fleet.deletable = deletion_order(deletable.collect(), &fleet.spec);
+    fleet.deletable = deletion_order(deletable.collect(), &read(&state["fleetSpec"]).unwrap());
     let now = case["now"]
         .as_str()
         .map_or_else(jiff::Timestamp::now, |now| now.parse().unwrap());

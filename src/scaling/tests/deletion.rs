@@ -3,7 +3,40 @@
 
 use std::cmp::Ordering;
 
-use crate::manifest::agones::{FleetSpec, Order, Scheduling, Stores};
+use serde::Deserialize;
+
+use crate::manifest::agones::{Store, Stores};
+
+/// What a Fleet's spec says of the order.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Preferences {
+    scheduling: Scheduling,
+    priorities: Vec<Priority>,
+}
+
+#[derive(Default, Deserialize)]
+enum Scheduling {
+    #[default]
+    Packed,
+    Distributed,
+}
+
+#[derive(Deserialize)]
+struct Priority {
+    #[serde(rename = "type")]
+    store: Store,
+    key: String,
+    #[serde(default)]
+    order: Order,
+}
+
+#[derive(Default, Deserialize)]
+enum Order {
+    #[default]
+    Ascending,
+    Descending,
+}
 
 /// A game server that is neither Allocated nor Reserved.
 pub struct Server {
@@ -15,7 +48,7 @@ pub struct Server {
 }
 
 /// What `servers`, given oldest first, hold, in the order in which a Fleet deletes them.
-pub fn deletion_order(mut servers: Vec<Server>, fleet: &FleetSpec) -> Vec<Stores> {
+pub fn deletion_order(mut servers: Vec<Server>, fleet: &Preferences) -> Vec<Stores> {
     let by_priorities = |a: &Server, b: &Server| {
         let orders = fleet.priorities.iter().map(|priority| {
             let free = |server: &Server| {

@@ -6,10 +6,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::deletion::{Server, deletion_order};
-use crate::manifest::agones::{Endpoint, Wasm};
 use crate::manifest::autoscaling::TargetKind;
 use crate::repository;
-use crate::scaling::agones::{self, Failure, Fleet, Remote};
+use crate::scaling::agones::{self, Fleet, Offline};
 use crate::scaling::hpa::{Counts, Hpa, SYNC};
 
 /// The autoscaler's settings, and a sample about each second.
@@ -84,18 +83,6 @@ fn keda_chose_the_counts_that_the_model_does_at_the_same_syncs() {
 /// Allows for the gap between samples, and for a controller that ran late on a busy machine.
 const SLACK_S: f64 = 2.0;
 
-struct NoRemote;
-
-impl Remote for NoRemote {
-    fn webhook(&mut self, _: &Endpoint, _: &[u8]) -> Result<Vec<u8>, Failure> {
-        Err(Failure::MissingResponse)
-    }
-
-    fn wasm(&mut self, _: &Wasm, _: &[u8]) -> Result<Vec<u8>, Failure> {
-        Err(Failure::MissingResponse)
-    }
-}
-
 #[test]
 fn agones_chose_only_counts_that_the_model_does_within_a_sync() {
     for name in ["buffer", "counter"] {
@@ -122,12 +109,12 @@ fn agones_chose_only_counts_that_the_model_does_within_a_sync() {
                     stores: read(&json!({"counters": {"rooms": server["rooms"]}})),
                 });
             }
-            fleet.deletable = deletion_order(deletable, &fleet.spec);
+            fleet.deletable = deletion_order(deletable, &read(&settings["fleet"]));
             let outcome = agones::evaluate(
                 &read(&settings["policy"]),
                 &fleet,
                 jiff::Timestamp::UNIX_EPOCH,
-                &mut NoRemote,
+                &mut Offline,
             );
             json!(outcome.unwrap().replicas)
         };

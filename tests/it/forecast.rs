@@ -1,0 +1,185 @@
+//! `drainproof forecast`, against arithmetic, its own advice and real runs.
+
+use drainproof::history::Event;
+use serde_json::Value;
+
+use crate::harness::{Run, Trial};
+use crate::manifests::{CONNECTIONS, scaled_object};
+
+/// Peak pods, pod-seconds, and the seconds that players spent without a seat.
+fn totals(run: &Run) -> [f64; 3] {
+    let (report, history) = (run.report(), run.history());
+    let time_of = |wanted: fn(&Event) -> bool| {
+        history
+            .iter()
+            .find(|r| wanted(&r.event))
+            .unwrap()
+            .at
+            .seconds()
+    };
+    let (from, to) = (
+        time_of(|e| matches!(e, Event::LoadAsked { .. })),
+        time_of(|e| *e == Event::WindDown),
+    );
+    let life = |pod: &Value| {
+        (
+            pod["created_s"].as_f64().unwrap().max(from),
+            pod["gone_s"].as_f64().unwrap_or(to).min(to),
+        )
+    };
+    let lives: Vec<_> = report["pods"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(life)
+        .collect();
+    let alive = |at: f64| {
+        lives
+            .iter()
+            .filter(|life| life.0 <= at && at < life.1)
+            .count()
+    };
+    let peak = lives.iter().map(|life| alive(life.0)).max().unwrap() as f64;
+    let waits = &report["time_to_match_ms"];
+    let waited = waits["count"].as_f64().unwrap() * waits["mean"].as_f64().unwrap() / 1e3;
+    [
+        peak,
+        lives.iter().map(|life| (life.1 - life.0).max(0.0)).sum(),
+        waited,
+    ]
+}
+
+#[test]
+#[ignore = "needs five minutes of a quiet machine"]
+fn a_forecast_agrees_with_the_real_run() {
+    for name in [
+        "spike-on-connections",
+        "spike-on-cpu",
+        "pre-warm",
+        "no-pre-warm",
+    ] {
+        let name = format!("scaling/{name}");
+        let [real, forecast] =
+            ["run", "forecast"].map(|how| Trial::command(&[how, &name, "--out", "out"]).run());
+        let (measured, simulated) = (totals(&real), totals(&forecast));
+        println!("{name}: measured {measured:.0?}, simulated {simulated:.0?}");
+        assert_eq!(real.code, forecast.code, "{real}\n{forecast}");
+        // Where nobody waits for room, a real match still takes a moment to form.
+        let forming = real.report()["time_to_match_ms"]["count"].as_f64().unwrap() * 0.1;
+        for ((measured, simulated), slack) in
+            measured.into_iter().zip(simulated).zip([0.0, 0.0, forming])
+        {
+            let slack = if simulated < slack {
+                slack
+            } else {
+                measured * 0.1
+            };
+            assert!(
+                (measured - simulated).abs() <= slack,
+                "{name}: {measured} and {simulated}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_shipped_lessons_come_out_as_they_say() {
+    for (name, code) in [
+        ("spike-on-connections", 0),
+        ("spike-on-cpu", 1),
+        ("pre-warm", 0),
+        ("no-pre-warm", 1),
+    ] {
+        let run = Trial::command(&["forecast", &format!("scaling/{name}"), "--out", "out"]).run();
+        run.exits(code).says("(simulated)");
+        assert_eq!(
+            run.report()["forecast"]["first_wait_s"].is_null(),
+            code == 0,
+            "{run}"
+        );
+    }
+}
+
+#[test]
+fn a_forecast_loses_the_matches_that_outlast_the_grace() {
+    let scenario = "load: {players: 3000, ramp: 100s}\nmatch: {length: 100s}\nforecast: {ceiling: 3000}\n\
+        fleet: {local: {replicas: 4, grace: 40s}}\nsteps: [{hold: 200s}, {scale: 2}]";
+    let run = Trial::subcommand("forecast", scenario).run();
+    run.exits(1).says("grace-too-short");
+    // Half of 1,000 matches are exposed, and 60% of those have more than 40 s to go.
+    let (matches, report) = (&run.report()["matches"], run.read("report.json"));
+    assert!(
+        matches["exposed"].as_u64().unwrap().abs_diff(500) <= 10,
+        "{matches}"
+    );
+    assert!(
+        matches["lost"].as_u64().unwrap().abs_diff(300) <= 10,
+        "{matches}"
+    );
+    Trial::command(&["report", run.out.to_str().unwrap()])
+        .run()
+        .exits(1);
+    assert_eq!(run.read("report.json"), report);
+    Trial::subcommand("forecast", scenario)
+        .set("fleet.local.grace=100s")
+        .run()
+        .exits(0);
+}
+
+#[test]
+fn each_remedy_meets_the_curve_and_a_little_less_does_not() {
+    let forecast = |manifests: &str| {
+        let scenario = "match: {length: 1m}\nfleet: {local: {manifests: [tier.yaml]}}\n\
+            forecast: {curve: load.csv, ceiling: 300, startup: 20s}";
+        let curve = "Time;Players\r\n06.03.2027 17:50;600\r\n06.03.2027 18:00;600\r\n06.03.2027 18:01;3000\r\n06.03.2027 18:05;3000\r\n";
+        let run = Trial::subcommand("forecast", scenario)
+            .write("tier.yaml", manifests)
+            .write("load.csv", curve)
+            .run();
+        run.report()["forecast"].clone()
+    };
+    let met = |manifests: String| forecast(&manifests)["first_wait_s"].is_null();
+    let with = |triggers: &str| {
+        scaled_object(triggers)
+            .replace("'15'", "'250'")
+            .replace("Count: 6", "Count: 99")
+    };
+    let base = with(CONNECTIONS);
+    let outlook = forecast(&base);
+    assert!(
+        outlook["peak_waiting"].as_u64() > Some(0) && outlook["pods_needed"] == 10,
+        "{outlook}"
+    );
+
+    let floor =
+        |pods: u64| met(base.replace("minReplicaCount: 1", &format!("minReplicaCount: {pods}")));
+    let pods = outlook["floor"]["pods"].as_u64().unwrap();
+    assert!(floor(pods) && !floor(pods - 1), "{outlook}");
+
+    let target = |players: f64| met(base.replace("'250'", &format!("'{players}'")));
+    let players: f64 = outlook["headroom"]["setting"]
+        .as_str()
+        .unwrap()
+        .rsplit(' ')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(target(players) && !target(players * 1.3), "{outlook}");
+
+    let from: jiff::Timestamp = outlook["pre_warm"]["from"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    let pre_warm = |from: jiff::Timestamp| {
+        let (start, pods) = (from.strftime("%-M %-H"), &outlook["pre_warm"]["pods"]);
+        met(with(&format!(
+            "{CONNECTIONS}, {{type: cron, metadata: {{timezone: UTC, start: '{start} * * *', end: '0 20 * * *', desiredReplicas: '{pods}'}}}}"
+        )))
+    };
+    assert!(
+        pre_warm(from) && !pre_warm(from + jiff::SignedDuration::from_mins(2)),
+        "{outlook}"
+    );
+}
