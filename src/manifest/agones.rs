@@ -117,6 +117,10 @@ pub struct Service {
 }
 
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(
+    not(feature = "wasm"),
+    expect(dead_code, reason = "only a Wasm policy needs it")
+)]
 pub struct Wasm {
     pub function: Option<String>,
     #[serde(default)]

@@ -32,6 +32,10 @@ pub enum Failure {
     #[error("the reply has no `response`")]
     MissingResponse,
     #[error("the module's SHA-256 is {0}, which is not the policy's `hash`")]
+    #[cfg_attr(
+        not(feature = "wasm"),
+        expect(dead_code, reason = "only a Wasm policy needs it")
+    )]
     HashMismatch(String),
     #[error("the Fleet has no counter or list `{0}`")]
     KeyMissing(String),
