@@ -1,6 +1,6 @@
-//! The process tree, as `/proc` shows it at one moment.
+//! The process tree and the open connections, as `/proc` shows them at one moment.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +43,20 @@ impl Tree {
         }
         found
     }
+}
+
+/// The local ports of the established TCP connections.
+pub fn connected_ports() -> HashSet<u16> {
+    const ESTABLISHED: &str = "01";
+    let port = |row: &str| {
+        let mut columns = row.split_whitespace();
+        let (local, state) = (columns.nth(1)?, columns.nth(1)?);
+        let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
+        (state == ESTABLISHED).then_some(port)
+    };
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
+    let rows = tables.iter().flatten().flat_map(|table| table.lines());
+    rows.filter_map(port).collect()
 }
 
 /// Reads a `stat` file into the parent's id and the entry. Fields are numbered as in proc(5).

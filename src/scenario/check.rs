@@ -113,15 +113,6 @@ impl Scenario {
             path,
             "this step acts on pods; add a `fleet`, or deploy with an `exec` step",
         )?;
-        // Matches would be shared out among idle pods by timing, and might pass for exposed.
-        let out_of_reach = matches!(&self.fleet, Some(Fleet::Local(local))
-            if local.command.is_none() && !local.env.contains_key("MATCHMAKER_URL"));
-        require(
-            !out_of_reach || self.bot.url.is_none(),
-            "bot.url",
-            "this leads past the reference servers of `fleet.local`, so the steps would test \
-             nothing; remove `bot.url`, or `fleet` and the steps that act on pods",
-        )?;
         match disruption {
             Disruption::Rollout(rollout) => {
                 let local =

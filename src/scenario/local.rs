@@ -248,13 +248,4 @@ mod tests {
             assert!(error.contains(reason), "{error}");
         }
     }
-
-    #[test]
-    fn pods_that_no_player_can_reach_are_not_disrupted() {
-        let text = "load: {players: 3}\nbot: {url: 'ws://a/'}\nfleet: local\nsteps: [rollout]";
-        let read = |sets: &[String]| parse(text, "s.yaml", ".".as_ref(), sets);
-        let error = read(&[]).unwrap_err().to_string();
-        assert!(error.starts_with("s.yaml:2: bot.url"), "{error}");
-        read(&["fleet.local.command=[node]".into()]).unwrap();
-    }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::harness::{Run, Trial, side_by_side};
+use crate::mock::{Mock, Seat};
 
 /// Each match that a pod's own log speaks of, by pod and id, with the last thing said of it.
 pub fn matches_in_logs(run: &Run) -> BTreeMap<(String, String), String> {
@@ -100,6 +101,14 @@ fn a_step_that_proves_nothing_is_no_pass() {
     side_by_side(cases, |(trial, reason)| {
         trial.run_unstarved().exits(3).says(reason);
     });
+}
+
+#[test]
+fn pods_are_not_stopped_while_the_players_are_on_another_server() {
+    let elsewhere = Mock::game(Seat::sound);
+    let trial = elsewhere.trial(6).set("steps=[rollout]");
+    let run = trial.set("fleet.local.pre_stop.sleep=2s").run();
+    run.exits(2).says("no player is connected to a pod");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use drainproof::internal::{
 };
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::harness::{BINARY, PATIENCE, processes_in};
 
@@ -50,12 +50,17 @@ struct Rig {
 
 impl Rig {
     fn new(local: Local) -> Self {
+        Self::behind(None, local)
+    }
+
+    fn behind(url: Option<&str>, local: Local) -> Self {
         install_crypto();
         let folder = tempfile::tempdir().unwrap();
         let mut scenario =
             parse_scenario("load: {players: 3}", "fleet", folder.path(), &[]).unwrap();
         scenario.fleet = Some(FleetSpec::Local(Box::new(local)));
         scenario.bot.script = Some("bot.lua".into());
+        scenario.bot.url = url.map(Into::into);
         scenario.secrets.add("hunter22");
         let (clock, records) = (Clock::start(), Arc::<Mutex<Vec<_>>>::default());
         let sink = records.clone();
@@ -278,6 +283,18 @@ async fn a_tcp_probe_follows_the_port_and_an_open_one_is_no_sign_of_a_missed_dra
     assert_eq!(first, closed);
     rig.when("session-1", |e| *e == PodEvent::Ready(false))
         .await;
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn behind_a_url_one_connected_player_is_enough_for_the_steps() {
+    let rig = Rig::behind(Some("ws://proxy"), spec(POLITE));
+    rig.fleet.start().await.unwrap();
+    let address = rig.fleet.pods()[0].address;
+    let port = TcpListener::bind(address).await.unwrap();
+    let _player = (TcpStream::connect(address).await, port.accept().await);
+    rig.step(Disruption::Scale(0)).await;
+    assert!(rig.story("session-1").ends_with("exited:0 gone"));
     rig.stop().await;
 }
 

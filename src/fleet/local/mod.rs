@@ -11,6 +11,7 @@ mod kubelet;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -24,7 +25,7 @@ use self::cluster::{Cluster, State, Template, pod_name};
 use self::container::{Answer, Container, Port};
 use self::kubelet::{DIRECT_PERIOD, LEAST_NOTICE, READY_PATH};
 use super::process::OWN_NAME;
-use super::procfs::Tree;
+use super::procfs::{self, Tree};
 use super::{Error, Fleet, exec, first_few};
 use crate::history::{PodName, Recorder, StoppedBy};
 use crate::protocol::QUEUE_PATH;
@@ -48,6 +49,8 @@ pub struct LocalFleet {
     front_door: watch::Receiver<Vec<String>>,
     exec: exec::Context,
     manager: Option<Manager>,
+    /// Whether players go by a `bot.url` that has yet to be seen to lead to these pods.
+    url_in_doubt: Arc<AtomicBool>,
 }
 
 /// What an autoscaler can see of a pod.
@@ -116,6 +119,7 @@ impl LocalFleet {
             front_door,
             exec,
             manager,
+            url_in_doubt: Arc::new(scenario.bot.url.is_some().into()),
         })
     }
 
@@ -238,8 +242,27 @@ impl LocalFleet {
         variables.into()
     }
 
+    /// Matches that are played elsewhere would be shared out among these pods by timing, and pass
+    /// for exposed.
+    async fn require_players(&self) -> Result<(), Error> {
+        let ports = tokio::task::spawn_blocking(procfs::connected_ports).await?;
+        let pods = &self.cluster.state.borrow().pods;
+        if pods.values().any(|pod| ports.contains(&pod.address.port())) {
+            return Ok(());
+        }
+        Err(
+            "no player is connected to a pod of `fleet.local`, so stopping one would test \
+             nothing. Does `bot.url` lead to another server? Remove it, or `fleet` and the steps \
+             that act on pods"
+                .into(),
+        )
+    }
+
     async fn carry_out(&self, step: &Disruption) -> Result<(), Error> {
         let removes = !matches!(step, Disruption::Scale(to) if *to >= self.replicas());
+        if removes && self.url_in_doubt.swap(false, Ordering::Relaxed) {
+            self.require_players().await?;
+        }
         match step {
             Disruption::Rollout(rollout) => self.cluster.change(|state| {
                 let current = state.templates[&state.deployment.revision()].clone();
