@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::text::{clip, counted, millis, plain, seconds};
+use super::text::{clip, counted, millis, plain, seconds, spelled_out};
 use crate::history::{
     Disconnect, Event, MatchId, PlayerId, Record, RunEnd, Sample, SeatEnd, Stat, Time, Trace,
 };
@@ -51,7 +51,7 @@ impl Probe {
     pub fn observe(&mut self, record: &Record) -> Option<String> {
         let (player, mark, text) = self.follow(record)?;
         let since = record.at.since(*self.first.get_or_insert(record.at));
-        let text = plain(&clip(text.trim_end(), LONGEST_FRAME));
+        let text = spelled_out(&clip(text.trim_end(), LONGEST_FRAME));
         Some(format!(
             "{:8.3}  seat {}  {mark} {text}",
             since.as_secs_f64(),
@@ -219,5 +219,24 @@ impl Probe {
         }
         lines.extend(self.advice.map(String::from));
         lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_frame_is_shown_up_to_the_probes_own_limit_and_stays_text() {
+        let scenario = crate::scenario::parse("load: {players: 3}", "s", ".".as_ref(), &[]);
+        let event = Event::Trace {
+            player: PlayerId(0),
+            trace: Trace::Received(format!("\x1b{}", "z".repeat(5000))),
+        };
+        let (at, shard) = (Time::ZERO, None);
+        let mut probe = Probe::new(&scenario.unwrap().rules, false);
+        let line = probe.observe(&Record { at, shard, event }).unwrap();
+        assert_eq!(line.matches('z').count(), LONGEST_FRAME - 2);
+        assert!(line.ends_with('…') && !line.contains('\x1b'));
     }
 }

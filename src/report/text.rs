@@ -16,7 +16,7 @@ pub fn plain_lines(text: &str) -> String {
     text.lines().map(|line| spelled_out(line) + "\n").collect()
 }
 
-fn spelled_out(text: &str) -> String {
+pub(super) fn spelled_out(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         let steers = matches!(
