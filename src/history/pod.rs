@@ -66,6 +66,9 @@ pub enum PodEvent {
     Outgoing {
         replaced: bool,
     },
+    /// Whether an allocated server bears the mark by which its platform asks it to leave. A
+    /// platform that has no such mark records neither value.
+    Surplus(bool),
     /// Whom the platform believes to be connected to it.
     Players {
         count: u64,

@@ -170,7 +170,7 @@ pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
         played += &format!(", {} unknown", count(matches.unknown));
     }
     if matches.exposed > 0 {
-        played += &format!("; {} live on a pod that was told to stop", exposed(run));
+        played += &format!("; {} live on a pod on its way out", exposed(run));
     }
     let players = format!(
         "{} at the peak, at {} Hz; the run took {}",

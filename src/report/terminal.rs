@@ -221,7 +221,7 @@ mod tests {
             "{text}"
         );
         assert!(
-            text.contains("1,500 live on a pod that was told to stop"),
+            text.contains("1,500 live on a pod on its way out"),
             "{text}"
         );
         assert!(text.ends_with("out/report.html\n"), "{text}");

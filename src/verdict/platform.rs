@@ -26,6 +26,8 @@ pub struct Tenure {
     spells: Vec<(Time, Time)>,
     /// When its set was shrunk, or replaced.
     outgoing: Vec<(Time, bool)>,
+    /// When it was marked as surplus, which may be never. None where the platform has no such mark.
+    marked: Option<Time>,
     /// When the platform's count of its players changed, and to what.
     reports: Vec<(Time, u64, Vec<SmolStr>)>,
     /// When we last asked for a server and got this one, and for whom.
@@ -38,6 +40,10 @@ impl Tenure {
             (PodEvent::Allocated(true), _) => self.spells.push((at, Time::NEVER)),
             (PodEvent::Allocated(false), Some((_, until))) => *until = at,
             (PodEvent::Outgoing { replaced }, _) => self.outgoing.push((at, *replaced)),
+            (PodEvent::Surplus(is_marked), _) => {
+                let since = if *is_marked { at } else { Time::NEVER };
+                self.marked = Some(self.marked.map_or(since, |before| before.min(since)));
+            }
             (PodEvent::Players { count, ids }, _) => self.reports.push((at, *count, ids.clone())),
             _ => {}
         }
@@ -51,8 +57,10 @@ impl Tenure {
         !self.spells.is_empty()
     }
 
+    /// The moments at which the platform turned against it.
     pub fn outgoing(&self) -> impl Iterator<Item = Time> + Clone {
-        self.outgoing.iter().map(|(at, _)| *at)
+        let marked = self.marked.filter(|at| *at != Time::NEVER);
+        self.outgoing.iter().map(|(at, _)| *at).chain(marked)
     }
 }
 
@@ -62,6 +70,8 @@ pub struct Spared {
     pub matches: u64,
     /// The most that any of them still had to play.
     pub longest: Duration,
+    /// The most that any played once the server was marked as surplus, where servers are marked.
+    pub longest_marked: Option<Duration>,
 }
 
 /// When a match's players were connected, at the least and at the most.
@@ -100,6 +110,8 @@ pub fn carry(setting: &Setting, life: &Life, load: &mut Load, game: &Match, by_s
             let spared = load.spared.entry(setting.step_at(at)).or_default();
             spared.matches += game.count;
             spared.longest = spared.longest.max(game.over().since(at.max(game.formed)));
+            let marked = (life.tenure.marked).map(|mark| game.over().since(mark.max(game.formed)));
+            spared.longest_marked = spared.longest_marked.max(marked);
         }
     }
     if !steps.is_empty() && !by_stop {
@@ -110,7 +122,7 @@ pub fn carry(setting: &Setting, life: &Life, load: &mut Load, game: &Match, by_s
 
 /// Whether a server whose set was on its way out left of its own accord, as this match was lost.
 pub fn left_early(life: &Life, lost: Time) -> bool {
-    life.tenure.outgoing().any(|at| at <= lost + BLUR)
+    (life.tenure.outgoing.iter()).any(|(at, _)| *at <= lost + BLUR)
         && life.code() == Some(0)
         && life.end() <= lost + LINGER
         && life.stop.is_none_or(|stop| lost <= stop.at + BLUR)

@@ -58,6 +58,8 @@ pub struct Drains {
     margin_s: Option<f64>,
     /// The servers that a platform left running with exposed matches, and the most that one had to play.
     spared: (u64, Duration),
+    /// Where servers are marked as surplus: how many were, with a match live.
+    marked: Option<u64>,
 }
 
 impl Drains {
@@ -85,14 +87,20 @@ impl Drains {
     /// Adds the matches that a step exposed on servers which the platform spared.
     fn with_spared(mut self, evidence: &Evidence, step: usize) -> Self {
         let half = evidence.lengths.typical().unwrap_or(evidence.plan.length) / 2;
+        let is_rollout = evidence.setting.steps[step].kind == StepKind::Rollout;
         for spared in evidence
             .loads
             .iter()
             .filter_map(|load| load.spared.get(&Some(step)))
         {
             self.exposed += spared.matches as f64;
-            self.young |= spared.longest >= half;
+            // A rollout marks whichever servers are slow to empty, so one that marked none was lucky.
+            let tested = spared.longest_marked.filter(|_| is_rollout);
+            self.young |= tested.unwrap_or(spared.longest) >= half;
             self.spared = (self.spared.0 + 1, self.spared.1.max(spared.longest));
+            if let Some(played) = spared.longest_marked {
+                *self.marked.get_or_insert(0) += u64::from(!played.is_zero());
+            }
         }
         self
     }
@@ -101,7 +109,11 @@ impl Drains {
         let exposed = counted(self.exposed.round() as u64, "match");
         if let (servers @ 1.., longest) = self.spared {
             let (servers, longest) = (counted(servers, "allocated server"), secs(longest));
-            return format!("{exposed} exposed on {servers}, with up to {longest} still to play");
+            let marked = (self.marked).map(|marked| format!("; {marked} marked as surplus"));
+            let marked = marked.unwrap_or_default();
+            return format!(
+                "{exposed} exposed on {servers}, with up to {longest} still to play{marked}"
+            );
         }
         let about = if self.young_share > 0.0 { "about " } else { "" };
         let mut text = format!("{about}{exposed} exposed on {}", counted(self.pods, "pod"));
@@ -228,6 +240,10 @@ fn outcome(
         _ if drains.pods + drains.spared.0 == 0 => {
             "it stopped no pod, so no drain was tested".into()
         }
+        _ if drains.marked.is_some() && step.kind == StepKind::Rollout => format!(
+            "no server was marked as surplus with half of a match still to play, so nothing shows how \
+             one takes that news ({covered}); play longer matches, or raise the Fleet's maxUnavailable"
+        ),
         _ => format!(
             "it exposed no match with half of a match still to play ({covered}); \
              add players, so that every pod has young matches"

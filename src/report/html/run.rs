@@ -94,7 +94,7 @@ fn tiles(run: &Judgement) -> Vec<Tile> {
         Tile::new(
             "Matches exposed",
             digest::exposed(run),
-            "live on a pod told to stop",
+            "live on a pod on its way out",
         ),
         Tile::new(
             "Players",

@@ -85,6 +85,23 @@ fn replacing_a_server_whose_match_is_nearly_over_proves_nothing() {
 }
 
 #[test]
+fn where_servers_are_marked_a_rollout_must_mark_one_in_the_middle_of_a_match() {
+    let marked_at = |seconds: Option<f64>| {
+        let mut story = Story::replacement();
+        story.pod("old", 18.0, PodEvent::Surplus(false));
+        if let Some(seconds) = seconds {
+            story.pod("old", seconds, PodEvent::Surplus(true));
+        }
+        story.completes("old", 19.0, 27.0).shuts_down(27.5);
+        story
+    };
+    marked_at(Some(21.0)).is(Verdict::Pass, "1 marked as surplus");
+    for late in [None, Some(26.0), Some(27.2)] {
+        marked_at(late).is(Verdict::Inconclusive, "no server was marked as surplus");
+    }
+}
+
+#[test]
 fn a_replaced_server_that_leaves_its_match_exited_early_and_one_that_dies_crashed() {
     let mut story = Story::replacement();
     story.loses("old", 19.0, 21.0);

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::roster::{Server, Set, State};
-use super::{Granted, Order, Platform, Watched, thundernetes};
+use super::{Granted, Order, Platform, Watched, set_image};
 use crate::fleet::Error;
 use crate::fleet::kubernetes::access::Needs;
 use crate::fleet::kubernetes::workload::{Kind, Shape, custom};
@@ -18,6 +18,7 @@ use crate::scenario::Allocation;
 pub struct Fleets;
 
 const FLEET_LABEL: &str = "agones.dev/fleet";
+const SET_LABEL: &str = "agones.dev/gameserverset";
 
 /// Kubernetes cuts a generated name at 63 characters, and a pod's name has two suffixes of 6.
 const LONGEST_NAME: usize = 51;
@@ -34,11 +35,39 @@ fn server_spec(fleet: &DynamicObject) -> &Value {
     &fleet.data["spec"]["template"]["spec"]
 }
 
+/// Whether Agones has given a server all of its Fleet's `allocationOverflow`. None if the Fleet has none.
+fn is_surplus(fleet: &DynamicObject, server: &DynamicObject) -> Option<bool> {
+    let overflow = &fleet.data["spec"]["allocationOverflow"];
+    // A server may set the same label on itself, which is no news to it.
+    let controller = writer(server, "labels", SET_LABEL);
+    [
+        ("labels", server.labels()),
+        ("annotations", server.annotations()),
+    ]
+    .into_iter()
+    .flat_map(|(field, own)| {
+        let marks = overflow[field].as_object().into_iter().flatten();
+        marks.map(move |(key, value)| {
+            own.get(key).is_some_and(|own| value == own) && writer(server, field, key) == controller
+        })
+    })
+    .reduce(|all, this| all && this)
+}
+
+/// The client that last changed one of an object's labels or annotations.
+fn writer<'a>(object: &'a DynamicObject, field: &str, key: &str) -> Option<&'a str> {
+    let (field, key) = (format!("f:{field}"), format!("f:{key}"));
+    let entry = object.managed_fields().iter().find(|entry| {
+        (entry.fields_v1.as_ref()).is_some_and(|own| own.0["f:metadata"][&field][&key].is_object())
+    });
+    entry?.manager.as_deref()
+}
+
 /// Sets the Fleet's containers to those that it was found with, and the game's image if one is given. A merge
 /// patch replaces a list whole, and a custom resource takes no strategic one.
 pub fn containers_patch(fleet: &DynamicObject, game: &str, image: Option<&str>) -> Value {
     let mut containers = server_spec(fleet)["template"]["spec"]["containers"].clone();
-    thundernetes::set_image(&mut containers, game, image);
+    set_image(&mut containers, game, image);
     json!({"spec": {"template": {"spec": {"template": {"spec": {"containers": containers}}}}}})
 }
 
@@ -118,7 +147,7 @@ impl Platform for Fleets {
         None
     }
 
-    fn server(&self, _: &str, server: &DynamicObject) -> Option<Server> {
+    fn server(&self, fleet: &DynamicObject, server: &DynamicObject) -> Option<Server> {
         let state = match server.data["status"]["state"].as_str() {
             _ if server.metadata.deletion_timestamp.is_some() => State::Leaving,
             Some("Shutdown" | "Unhealthy" | "Error") => State::Leaving,
@@ -126,11 +155,12 @@ impl Platform for Fleets {
             Some("Ready" | "Reserved") => State::Idle,
             _ => State::Starting,
         };
-        let set = server.labels().get("agones.dev/gameserverset")?.clone();
+        let set = server.labels().get(SET_LABEL)?.clone();
         Some(Server {
             set,
             state,
             session: None,
+            surplus: is_surplus(fleet, server),
         })
     }
 

@@ -19,7 +19,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::{WebSocketStream, accept_async_with_config};
 
-use super::{Granted, Order, Pool, thundernetes};
+use super::{Granted, Order, Pool, uuid};
 use crate::fleet::Error;
 use crate::fleet::kubernetes::api::{RETRY_PAUSE, once};
 use crate::history::{Event, PodName};
@@ -145,7 +145,7 @@ impl Gateway {
 
     async fn seat(&self, mode: Mode, waiters: Vec<Waiter>) {
         let session = Session {
-            match_id: thundernetes::uuid().into(),
+            match_id: uuid().into(),
             mode,
             players: waiters.iter().map(|waiter| waiter.player.clone()).collect(),
             key: format_smolstr!("{:032x}", rand::random::<u128>()),

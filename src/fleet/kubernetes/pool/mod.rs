@@ -18,6 +18,7 @@ use http::{Request, StatusCode};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event as Seen};
 use kube::{Client, ResourceExt};
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::access::Needs;
@@ -46,7 +47,7 @@ pub trait Platform: Send + Sync {
     fn details(&self) -> Option<Watched>;
 
     /// None for a server or a set of another workload.
-    fn server(&self, workload: &str, object: &DynamicObject) -> Option<Server>;
+    fn server(&self, workload: &DynamicObject, object: &DynamicObject) -> Option<Server>;
 
     fn set(&self, workload: &str, object: &DynamicObject) -> Option<Set>;
 
@@ -119,6 +120,21 @@ pub fn allocation(
     .into())
 }
 
+/// Gives the container named `game` a new image, if there is one.
+fn set_image(containers: &mut Value, game: &str, image: Option<&str>) {
+    let mut containers = containers.as_array_mut().into_iter().flatten();
+    if let (Some(container), Some(image)) = (containers.find(|it| it["name"] == game), image) {
+        container["image"] = json!(image);
+    }
+}
+
+/// A random UUID of version 4, which is the only kind of id that Thundernetes takes.
+fn uuid() -> String {
+    uuid::Builder::from_random_bytes(rand::random())
+        .into_uuid()
+        .to_string()
+}
+
 /// Fails if the platform could not seat players or roll as the scenario asks.
 pub fn check(target: &Target) -> Result<(), Error> {
     let rolls = (target.steps.iter()).any(|step| matches!(step, Disruption::Rollout(_)));
@@ -188,7 +204,8 @@ impl Pool {
             roster.handle_set(name, object.and_then(|it| platform.set(workload, it)))
         });
         let servers = self.mirror(platform.servers(workload), |roster, name, object| {
-            roster.handle_server(name, object.and_then(|it| platform.server(workload, it)))
+            let server = object.and_then(|it| platform.server(&self.workload, it));
+            roster.handle_server(name, server)
         });
         let details = async {
             let Some(details) = platform.details() else {

@@ -22,6 +22,8 @@ pub struct Server {
     pub state: State,
     /// The id of the allocation that it serves, where the platform keeps that.
     pub session: Option<String>,
+    /// Whether it is marked as one to leave, where the platform has such a mark.
+    pub surplus: Option<bool>,
 }
 
 /// Servers of one version: a GameServerSet, or a GameServerBuild.
@@ -80,7 +82,11 @@ impl Roster {
         if is_busy && !was_busy && self.replaced.contains(&server.set) {
             changes.push(PodEvent::Outgoing { replaced: true });
         }
-        self.servers.insert(name.into(), server);
+        let surplus = server.surplus.filter(|_| is_busy);
+        let before = self.servers.insert(name.into(), server);
+        if !was_busy || before.is_some_and(|before| before.surplus != surplus) {
+            changes.extend(surplus.map(PodEvent::Surplus));
+        }
         changes
             .into_iter()
             .map(|change| (name.into(), change))

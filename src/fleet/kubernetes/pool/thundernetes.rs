@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::roster::{Server, Set, State};
-use super::{Granted, Order, Platform, Watched};
+use super::{Granted, Order, Platform, Watched, set_image, uuid};
 use crate::fleet::Error;
 use crate::fleet::kubernetes::access::Needs;
 use crate::fleet::kubernetes::workload::{Kind, Shape, custom};
@@ -33,27 +33,6 @@ fn resource(kind: &str) -> ApiResource {
 
 fn is_of(workload: &str, build: &str) -> bool {
     (build.strip_prefix(workload)).is_some_and(|rest| rest.is_empty() || rest.starts_with(OURS))
-}
-
-/// Of version 4, which is the only one that the API takes.
-pub fn uuid() -> String {
-    let random = rand::random::<u128>() & !(0xf << 76 | 0x3 << 62);
-    let hex = format!("{:032x}", random | 0x4 << 76 | 0x2 << 62);
-    [
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..],
-    ]
-    .join("-")
-}
-
-pub fn set_image(containers: &mut Value, game: &str, image: Option<&str>) {
-    let mut containers = containers.as_array_mut().into_iter().flatten();
-    if let (Some(container), Some(image)) = (containers.find(|it| it["name"] == game), image) {
-        container["image"] = json!(image);
-    }
 }
 
 /// A copy of `build` under a new name and id.
@@ -127,11 +106,11 @@ impl Platform for Builds {
         Some((resource("GameServerDetail"), String::new()))
     }
 
-    fn server(&self, workload: &str, server: &DynamicObject) -> Option<Server> {
+    fn server(&self, workload: &DynamicObject, server: &DynamicObject) -> Option<Server> {
         let set = server
             .labels()
             .get(BUILD_LABEL)
-            .filter(|build| is_of(workload, build))?
+            .filter(|build| is_of(&workload.name_any(), build))?
             .clone();
         let status = &server.data["status"];
         let state = match status["state"].as_str() {
@@ -146,6 +125,7 @@ impl Platform for Builds {
             set,
             state,
             session,
+            surplus: None,
         })
     }
 

@@ -137,7 +137,13 @@ fn assert_shrunk(events: &[Event]) {
 #[tokio::test]
 async fn an_agones_fleet_is_rolled_scaled_and_put_back() {
     let run = Run::start("agones", &[]).await;
-    assert_replaced(&run.step(1).await);
+    let rollout = run.step(1).await;
+    assert_replaced(&rollout);
+    // Two more set the label themselves.
+    assert_eq!(
+        pods(&rollout, |change| *change == PodEvent::Surplus(true)),
+        ["2jlrq", "h4v28", "kv5n7"].map(|server| format!("session-tier-llwlq-{server}"))
+    );
     assert_shrunk(&run.step(3).await);
     run.stop().await;
 }
