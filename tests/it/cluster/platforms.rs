@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Tier, assert_cause, assert_proven, context, kubectl, with_kubeconfig};
 use crate::harness::{Run, Trial, repository, wait_for};
+use crate::knee::Knee;
 
 /// A platform's overlay in a namespace of its own, with its session server given `fault`.
 fn overlay(platform: &str, name: &str, fault: Option<&str>) -> Tier {
@@ -60,15 +61,71 @@ fn agones_sound() {
 
 #[test]
 #[ignore = "needs a cluster with Agones"]
+fn agones_seats_scripted_bots_one_match_to_a_server_and_refuses_the_rest() {
+    let tier = overlay("agones", "scripted", None);
+    let run = shipped("agones", &tier)
+        .set(&format!(
+            "bot.script={}",
+            repository("bots/racer.lua").display()
+        ))
+        .set("fleet.kubernetes.allocation=null")
+        .set("load={players: 21, ramp: 1s, seated: 50%}")
+        .set("steps=[{hold: 10s}]")
+        .run();
+    assert_proven(&run);
+    let report = run.report();
+    let refusal = report["refusals"][0]["what"].as_str().unwrap_or_default();
+    assert!(
+        refusal.contains("UnAllocated") && !finds(&run, "routing-lag"),
+        "{run}"
+    );
+    let pods = report["pods"].as_array().unwrap();
+    assert!(
+        pods.iter().all(|pod| pod["matches"].as_u64() <= Some(1)),
+        "{run}"
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster with Agones"]
 fn agones_server_that_leaves_when_marked_as_surplus() {
     let tier = overlay("agones", "early", Some("exits-early"));
-    assert_cause(
-        &shipped("agones", &tier)
-            .set("match.length=30s")
-            .set("steps=[rollout]")
-            .run(),
-        "exited-early",
+    assert_cause(&shipped("agones", &tier).run(), "exited-early");
+}
+
+/// Has the API server check a manifest that a real search wrote.
+fn assert_accepted(platform: &str, file: &str) {
+    let tier = overlay(platform, "sized", None);
+    let server = Knee::start(42.0, None);
+    let scenario = format!(
+        "load: {{players: 3, ramp: 200ms}}\nmatch: {{length: 2s}}\n\
+         bot: {{url: '{}', input_hz: 10}}\nexpect: {{rtt_p95: 400ms}}",
+        server.url
     );
+    let search = Trial::subcommand("ceiling", &scenario)
+        .with(|command| command.args(["--hold", "2s", "--confirm", "3s"]))
+        .run_unstarved();
+    let line = format!(
+        "-n {} apply --dry-run=server --validate=strict -f -",
+        tier.namespace
+    );
+    let answer = kubectl(
+        &Vec::from_iter(line.split(' ')),
+        &search.exits(0).read(file),
+    );
+    assert!(answer.contains("(server dry run)"), "{answer}");
+}
+
+#[test]
+#[ignore = "needs a cluster with Agones"]
+fn agones_accepts_what_a_ceiling_writes() {
+    assert_accepted("agones", "fleetautoscaler.yaml");
+}
+
+#[test]
+#[ignore = "needs a cluster with KEDA"]
+fn keda_accepts_what_a_ceiling_writes() {
+    assert_accepted("keda", "scaledobject.yaml");
 }
 
 #[test]
@@ -82,11 +139,10 @@ fn agones_server_that_never_shuts_down() {
     assert!(finds(&run, "stays-allocated"), "{run}");
 }
 
-#[test]
-#[ignore = "needs a cluster with Agones"]
-fn agones_autoscaler_is_pinned_and_put_back() {
-    let tier = overlay("agones", "pinned", None);
-    let policy = json!({"type": "Buffer", "buffer": {"bufferSize": 4, "maxReplicas": 6}});
+/// The Agones overlay, under a FleetAutoscaler that keeps `buffer` servers ready.
+fn buffered(name: &str, buffer: u32) -> Tier {
+    let tier = overlay("agones", name, None);
+    let policy = json!({"type": "Buffer", "buffer": {"bufferSize": buffer, "maxReplicas": 6}});
     let autoscaler = json!({
         "apiVersion": "autoscaling.agones.dev/v1", "kind": "FleetAutoscaler", "metadata": {"name": "tier"},
         "spec": {"fleetName": "session-tier", "policy": policy, "sync": {"type": "FixedInterval", "fixedInterval": {"seconds": 2}}},
@@ -95,6 +151,28 @@ fn agones_autoscaler_is_pinned_and_put_back() {
         &["-n", &tier.namespace, "apply", "-f", "-"],
         &autoscaler.to_string(),
     );
+    tier
+}
+
+#[test]
+#[ignore = "needs a cluster with Agones"]
+fn agones_autoscaler_is_left_to_scale_in() {
+    let tier = buffered("awaited", 2);
+    let steps = "steps=[{hold: 10s}, {load: 6}, {await: scale-in}]";
+    let run = shipped("agones", &tier).set(steps).run();
+    assert_proven(&run);
+    let report = run.report();
+    let mut decisions = report["decisions"].as_array().unwrap().iter();
+    assert!(
+        decisions.any(|it| it["to"].as_u64() < it["from"].as_u64() && it["reaction_s"].is_number()),
+        "{run}"
+    );
+}
+
+#[test]
+#[ignore = "needs a cluster with Agones"]
+fn agones_autoscaler_is_pinned_and_put_back() {
+    let tier = buffered("pinned", 4);
     let before = tier.get("fleetautoscaler/tier")["spec"].take();
     let run = shipped("agones", &tier)
         .set("steps=[{hold: 5s}, {scale: 3}, {hold: 6s}]")
