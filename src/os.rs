@@ -4,6 +4,9 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub use this::*;
 
+/// Whether [`receive`] can say when bytes arrived.
+pub const STAMPS_ARRIVALS: bool = cfg!(target_os = "linux");
+
 /// Raises the limit on open files as far as it goes, and gives the limit that then holds.
 pub fn most_open_files() -> u64 {
     let mut limit = getrlimit(Resource::Nofile);
@@ -17,9 +20,10 @@ mod this {
     use std::io;
     use std::net::Ipv4Addr;
     use std::os::fd::AsRawFd;
+    use std::time::{Duration, SystemTime};
 
     use rustix::process::{self, Signal};
-    use tokio::net::TcpSocket;
+    use tokio::net::{TcpSocket, TcpStream};
 
     /// From Linux 6.3.
     const IP_LOCAL_PORT_RANGE: libc::c_int = 51;
@@ -28,20 +32,54 @@ mod this {
     /// slows 25-fold once those are taken.
     pub fn use_every_port(socket: &TcpSocket) {
         // The system narrows this to its own range.
-        tune(socket, IP_LOCAL_PORT_RANGE, 0xffff_0001);
+        tune(socket, libc::IPPROTO_IP, IP_LOCAL_PORT_RANGE, 0xffff_0001);
     }
 
     /// Dials from another loopback address, and so from another set of ports.
     pub fn dial_from(socket: &TcpSocket, source: Ipv4Addr) -> io::Result<()> {
-        tune(socket, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+        tune(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
         socket.bind((source, 0).into())
     }
 
-    /// Sets an IP option that only makes dialling faster, so a kernel that lacks it is no error.
-    fn tune(socket: &TcpSocket, option: libc::c_int, value: u32) {
+    /// Has the kernel note when bytes arrive, for [`receive`].
+    pub fn stamp_arrivals(socket: &TcpSocket) {
+        tune(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, 1);
+    }
+
+    /// Reads without waiting. Gives the count, and when the last of those bytes arrived.
+    pub fn receive(
+        stream: &TcpStream,
+        bytes: &mut [u8],
+    ) -> io::Result<(usize, Option<SystemTime>)> {
+        /// The one control message that a socket of ours can get.
+        #[repr(C)]
+        struct Stamp(libc::cmsghdr, libc::timespec);
+        let mut part = io::IoSliceMut::new(bytes);
+        // SAFETY: zeros are valid for these C structs, and `IoSliceMut` is laid out as an `iovec`.
+        // The kernel writes only within the lengths given, to locals that outlive the call.
+        let (count, Stamp(header, time)) = unsafe {
+            let (mut stamp, mut message): (Stamp, libc::msghdr) = std::mem::zeroed();
+            (message.msg_iov, message.msg_iovlen) = ((&raw mut part).cast(), 1);
+            message.msg_control = (&raw mut stamp).cast();
+            message.msg_controllen = size_of::<Stamp>() as _;
+            (libc::recvmsg(stream.as_raw_fd(), &mut message, 0), stamp)
+        };
+        let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+        let since_epoch = Duration::new(time.tv_sec as u64, time.tv_nsec as u32);
+        let is_stamped = header.cmsg_type == libc::SCM_TIMESTAMPNS;
+        Ok((
+            count,
+            SystemTime::UNIX_EPOCH
+                .checked_add(since_epoch)
+                .filter(|_| is_stamped),
+        ))
+    }
+
+    /// Sets an option that the swarm can do without, so a kernel that lacks it is no error.
+    fn tune(socket: &TcpSocket, level: libc::c_int, option: libc::c_int, value: u32) {
         let (pointer, size) = ((&raw const value).cast(), size_of::<u32>() as _);
         // SAFETY: the descriptor is open, and `pointer` is valid for `size` bytes during the call.
-        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::IPPROTO_IP, option, pointer, size) };
+        unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, size) };
     }
 
     /// Has this process killed when its parent ends, even if it is stopped at the time.
@@ -61,10 +99,20 @@ mod this {
 mod this {
     use std::io;
     use std::net::Ipv4Addr;
+    use std::time::SystemTime;
 
-    use tokio::net::TcpSocket;
+    use tokio::net::{TcpSocket, TcpStream};
 
     pub fn use_every_port(_: &TcpSocket) {}
+
+    pub fn stamp_arrivals(_: &TcpSocket) {}
+
+    pub fn receive(
+        stream: &TcpStream,
+        bytes: &mut [u8],
+    ) -> io::Result<(usize, Option<SystemTime>)> {
+        Ok((rustix::io::read(stream, bytes)?, None))
+    }
 
     /// Loopback has one address here.
     pub fn dial_from(_: &TcpSocket, _: Ipv4Addr) -> io::Result<()> {

@@ -168,6 +168,7 @@ impl Dialler {
         };
         socket.set_nodelay(true)?;
         os::use_every_port(&socket);
+        os::stamp_arrivals(&socket);
         if self.sources > 0 && to.is_ipv4() && to.ip().is_loopback() {
             let turn = self.turn.replace((self.turn.get() + 1) % self.sources);
             let [.., high, low] = (self.shard.0 + 1).to_be_bytes();

@@ -24,6 +24,8 @@ pub struct Meter {
     /// Those of them that wait for leave to begin.
     pub held_back: u64,
     caught_up: Time,
+    /// The last two times that the shard's ticker ran.
+    ticks: [Time; 2],
     /// When a stall was last recorded.
     stalled: Time,
     frame_samples: u32,
@@ -40,6 +42,7 @@ impl Meter {
             alive: 0,
             held_back: 0,
             caught_up: Time::ZERO,
+            ticks: [now; 2],
             stalled: Time::ZERO,
             frame_samples: FRAME_SAMPLES,
             shortage: None,
@@ -78,6 +81,18 @@ impl Meter {
         if late >= STALL && self.now >= self.stalled + STALL {
             self.stall(due);
         }
+    }
+
+    pub fn ticked(&mut self) {
+        self.ticks = [self.ticks[1], self.now];
+    }
+
+    /// When a message came that, by the kernel's stamp, has `waited` to be read.
+    ///
+    /// Sockets are read between any two ticks, so it cannot have been readable before the last but
+    /// one. An earlier stamp is of bytes that overtook a lost packet, or of a clock that was set.
+    pub fn arrival(&self, waited: Duration) -> Time {
+        (self.now - waited).max(self.ticks[0])
     }
 
     /// When a deadline may be enforced: not while the frame that would meet it may be unread.

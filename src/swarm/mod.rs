@@ -15,6 +15,7 @@ mod meter;
 mod orders;
 mod pace;
 mod player;
+mod rest;
 mod seat;
 mod shard;
 mod socket;

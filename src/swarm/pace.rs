@@ -76,14 +76,15 @@ impl Pace {
         None
     }
 
-    /// Pairs an acknowledgement with its input. A repeated or unknown one changes nothing.
-    pub fn acked(&mut self, seq: u64, meter: &mut Meter) {
+    /// Pairs an acknowledgement, which has `waited` to be read, with its input. A repeated or
+    /// unknown one changes nothing.
+    pub fn acked(&mut self, seq: u64, waited: Duration, meter: &mut Meter) {
         let entry = match self.count.checked_sub(seq) {
             Some(0) => Some(&mut self.latest),
             age => age.and_then(|age| self.earlier.iter_mut().nth_back(age as usize - 1)),
         };
         if let Some(sent) = entry.filter(|sent| **sent != Time::NEVER) {
-            meter.sample.rtt.record(meter.now().since(*sent));
+            meter.sample.rtt.record(meter.arrival(waited).since(*sent));
             *sent = Time::NEVER;
         }
         while self
@@ -149,13 +150,27 @@ mod tests {
         assert!(sample.lag.stat(Stat::Max).unwrap() >= 4900.0);
     }
 
+    #[test]
+    fn an_rtt_leaves_out_our_own_delay_but_not_a_wait_for_a_lost_packet() {
+        for (ticks_ms, rtt_ms) in [([0, 1], 2.0), ([190, 200], 190.0)] {
+            let (mut pace, mut meter) = paced(0);
+            for at in ticks_ms {
+                meter.advance(Time(at * 1000));
+                meter.ticked();
+            }
+            meter.advance(Time(205_000));
+            pace.acked(1, Duration::from_millis(203), &mut meter);
+            assert_eq!(meter.sample.rtt.stat(Stat::Max).unwrap().round(), rtt_ms);
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(64))]
 
         #[test]
         fn each_input_is_timed_once_whatever_the_replies(acks in prop::collection::vec(0..30u64, 0..90)) {
             let (mut pace, mut meter) = paced(1900);
-            acks.iter().for_each(|&seq| pace.acked(seq, &mut meter));
+            acks.iter().for_each(|&seq| pace.acked(seq, Duration::ZERO, &mut meter));
             let answered = (1..=20).filter(|seq| acks.contains(seq)).count();
             prop_assert_eq!(meter.sample.rtt.count(), answered as u64);
             pace.end(false, &mut meter);

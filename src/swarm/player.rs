@@ -113,6 +113,8 @@ struct Try<'a> {
     dropped: Option<Box<(Time, Disconnect)>>,
     /// Whether the bot has asked for paced input.
     paced: bool,
+    /// While the bot has a message: how long that lay unread.
+    waited: Duration,
     wake: Time,
     /// What the timer is set to. It may be early, but never late.
     armed: Time,
@@ -137,6 +139,7 @@ impl<'a> Try<'a> {
             game: None,
             dropped: None,
             paced: false,
+            waited: Duration::ZERO,
             wake: Time::NEVER,
             armed: Time::NEVER,
         };
@@ -218,7 +221,8 @@ impl<'a> Try<'a> {
                 index += 1;
                 continue;
             };
-            let (id, now) = (*id, self.shard.now());
+            // In this order, a pause between the two readings can only lengthen an RTT.
+            let (id, waited, now) = (*id, socket.since_arrival(), self.shard.now());
             let count = self.sockets.len();
             match next {
                 Ok(message) => {
@@ -232,7 +236,9 @@ impl<'a> Try<'a> {
                         }
                     }
                     if data {
+                        self.waited = waited;
                         self.feed(now, Input::Message(id, message))?;
+                        self.waited = Duration::ZERO;
                     }
                 }
                 Err(why) => {
@@ -343,7 +349,7 @@ impl<'a> Try<'a> {
                     socket.send(message);
                 }
             }
-            Action::Acked { seq } => self.seat.pace.acked(seq, &mut shard.meter()),
+            Action::Acked { seq } => self.seat.pace.acked(seq, self.waited, &mut shard.meter()),
             Action::Connect(id, dial) => self.reach(now, async move |shard, turn| {
                 let socket = shard.dial(turn, shard.dialler.connect(*dial));
                 Arrival::Socket(id, socket.await)

@@ -6,8 +6,9 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, watch};
-use tokio::task::{JoinSet, LocalSet};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::budget;
@@ -17,6 +18,7 @@ use super::gate::{Gate, Turn};
 use super::meter::Meter;
 use super::orders::{FromWorker, Orders, Part, Phase, Rules};
 use super::player;
+use super::rest;
 use super::seat::End;
 use super::socket::Socket;
 use crate::bot::{Action, Factory};
@@ -205,9 +207,10 @@ pub fn run(
     orders: watch::Receiver<Orders>,
     out: &mpsc::Sender<FromWorker>,
 ) -> Result<(), String> {
-    let runtime = (tokio::runtime::Builder::new_current_thread().enable_all())
+    let runtime = (Builder::new_current_thread().enable_all())
         .max_blocking_threads(4)
-        .build()
+        .on_thread_park(rest::take)
+        .build_local(LocalOptions::default())
         .map_err(|error| format!("cannot start a shard: {error}"))?;
     let rules = part.rules.clone();
     let bots = rules.bot.factory();
@@ -242,10 +245,9 @@ pub fn run(
         started: 0,
         arrived: 0.0,
     };
-    let tasks = LocalSet::new();
     // As a task, the ticker waits its turn behind the players, and so feels their lag.
-    let ticker = tasks.spawn_local(tick(usher, orders, out.clone()));
-    let ended = tasks.block_on(&runtime, ticker);
+    let ticker = runtime.spawn_local(tick(usher, orders, out.clone()));
+    let ended = runtime.block_on(ticker);
     runtime.shutdown_background();
     ended.map_err(|error| error.to_string())
 }
@@ -263,6 +265,8 @@ async fn tick(
         tokio::time::sleep_until(shard.clock.instant(due).into()).await;
         let now = shard.now();
         shard.meter().ran(due);
+        shard.meter().ticked();
+        rest::suit(shard.meter().sample.seated as f64 * shard.rules.bot.input_hz);
         shard.gate.adapt(now.since(due));
         let phase = {
             let orders = orders.borrow_and_update();

@@ -61,6 +61,11 @@ impl Socket {
         })
     }
 
+    /// How long ago the latest message arrived, or less.
+    pub fn since_arrival(&self) -> Duration {
+        transport::since_arrival(self.stream.stream())
+    }
+
     /// Closes politely, and leaves the end of TCP to the server so that our port is free at once.
     pub async fn close(mut self) {
         let _ = tokio::time::timeout(LINGER, self.stream.finish(Message::Close(None))).await;

@@ -3,14 +3,26 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, SystemTime};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
+use crate::os;
+
 /// TLS is boxed so that a plain socket does not pay for its size.
 pub type Transport = Either<Tcp, Box<TlsStream<Tcp>>>;
+
+/// How long ago the bytes that were last read reached this machine; zero if that is not known.
+pub fn since_arrival(transport: &Transport) -> Duration {
+    let tcp = match transport {
+        Either::Left(tcp) => tcp,
+        Either::Right(tls) => tls.get_ref().0,
+    };
+    (tcp.arrived.and_then(|arrived| arrived.elapsed().ok())).unwrap_or_default()
+}
 
 /// What went wrong and what to do, if `error` is a failure of TLS.
 pub fn tls_failure(error: &io::Error) -> Option<String> {
@@ -43,12 +55,18 @@ pub struct Tcp {
     stream: TcpStream,
     /// The system reports a reset once, and a write got that report.
     reset: bool,
+    /// When the bytes of the latest read reached this machine, if the system says.
+    arrived: Option<SystemTime>,
 }
 
 impl From<TcpStream> for Tcp {
     fn from(stream: TcpStream) -> Self {
-        let reset = false;
-        Self { stream, reset }
+        let (reset, arrived) = (false, None);
+        Self {
+            stream,
+            reset,
+            arrived,
+        }
     }
 }
 
@@ -58,11 +76,30 @@ impl AsyncRead for Tcp {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        if self.reset && buffer.filled().len() == before {
+        let (stream, mut read) = (&self.stream, None);
+        let (count, arrived) = loop {
+            ready!(stream.poll_read_ready(cx))?;
+            let tried = stream.try_io(Interest::READABLE, || {
+                let (count, _) = *read.insert(os::receive(stream, buffer.initialize_unfilled())?);
+                // A short read has emptied the socket. Saying so spares the read that would find out.
+                match (1..buffer.remaining()).contains(&count) {
+                    true => Err(io::ErrorKind::WouldBlock.into()),
+                    false => Ok(()),
+                }
+            });
+            match (read, tried) {
+                (Some(read), _) => break read,
+                (_, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
+                    return Poll::Ready(Err(error));
+                }
+                _ => {}
+            }
+        };
+        if self.reset && count == 0 {
             return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
         }
+        self.arrived = arrived;
+        buffer.advance(count);
         Poll::Ready(Ok(()))
     }
 }
@@ -86,5 +123,38 @@ impl AsyncWrite for Tcp {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn bytes_are_dated_by_their_arrival_and_not_by_their_reading() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpSocket::new_v4().unwrap();
+        os::stamp_arrivals(&socket);
+        let stream = socket.connect(listener.local_addr().unwrap());
+        let mut ours = Tcp::from(stream.await.unwrap());
+        let (mut theirs, _) = listener.accept().await.unwrap();
+        // The kernel begins to stamp a moment after it is first asked.
+        let stamped = async {
+            loop {
+                let written = SystemTime::now();
+                theirs.write_all(b"ack").await.unwrap();
+                ours.stream.peek(&mut [0]).await.unwrap();
+                let waiting = SystemTime::now();
+                assert_eq!(ours.read(&mut [0; 9]).await.unwrap(), 3);
+                if let Some(arrived) = ours.arrived {
+                    break assert!((written..=waiting).contains(&arrived));
+                }
+            }
+        };
+        let patience = Duration::from_secs(30);
+        tokio::time::timeout(patience, stamped).await.unwrap();
     }
 }

@@ -77,6 +77,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         }
     }
 
+    pub fn stream(&self) -> &S {
+        &self.stream
+    }
+
     fn with_codec<T>(
         &mut self,
         cx: &mut Context<'_>,
