@@ -10,7 +10,7 @@ use crate::scaling::autoscaler::Autoscaler;
 use crate::scenario::{self, Action, Local, Scenario};
 use crate::yaml::{printable, whole};
 
-pub const MOST_PODS: u32 = 20_000;
+pub const MOST_PODS: u32 = crate::scenario::Local::MAX_SIMULATED;
 /// Ticks are made as short as these two allow: so many in all, and so many times pods.
 const TICKS: f64 = 5_000.0;
 const POD_TICKS: f64 = 10e6;

@@ -9,7 +9,7 @@ use crate::fleet::kubernetes::{KubernetesFleet, Target, Unreachable, WorkerPod};
 use crate::fleet::local::LocalFleet;
 use crate::history::Recorder;
 use crate::scaling::autoscaler::Autoscaler;
-use crate::scenario::{self, Scenario};
+use crate::scenario::{self, Local, Scenario};
 use crate::swarm::{Demand, Remote, Swarm};
 
 pub enum Tier {
@@ -31,6 +31,14 @@ impl Site {
     /// Refuses a load that is known not to fit, and a cluster that the steps could not work on.
     pub async fn check(scenario: &Scenario, demand: &Demand) -> Result<Self, Error> {
         let Some(scenario::Fleet::Kubernetes(section)) = &scenario.fleet else {
+            if let Some(scenario::Fleet::Local(local)) = &scenario.fleet
+                && local.most_replicas(&scenario.steps) > Local::MAX_REPLICAS
+            {
+                return Err(format!(
+                    "the local fleet runs {} pods at most; lower `fleet.local.replicas` and any `scale` step, or use `forecast`",
+                    Local::MAX_REPLICAS
+                ).into());
+            }
             Autoscaler::new(scenario, jiff::Timestamp::now())?;
             Swarm::check(demand)?;
             return Ok(Self::Here);

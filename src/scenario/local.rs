@@ -132,8 +132,19 @@ impl Default for Probe {
 }
 
 impl Local {
-    /// The most pods that may be asked for. Each is at least two processes on this machine.
+    /// The most pods that a run starts. Each is at least two processes on this machine.
     pub const MAX_REPLICAS: u32 = 1000;
+    /// The most that a forecast simulates at once.
+    pub const MAX_SIMULATED: u32 = 20_000;
+
+    /// The most pods that are asked for, at first or by a step.
+    pub fn most_replicas(&self, steps: &[Step]) -> u32 {
+        let scaled = steps.iter().filter_map(|step| match step.action {
+            Action::Disrupt(Disruption::Scale(to)) => Some(to),
+            _ => None,
+        });
+        scaled.fold(self.replicas, u32::max)
+    }
 
     /// Refuses what Kubernetes would refuse, and what would silently have no effect.
     pub(super) fn check(&self, steps: &[Step]) -> Result<(), Invalid> {
@@ -141,9 +152,13 @@ impl Local {
             require(!wrong, &format!("fleet.local.{key}"), message)
         };
         let zero = |pods| matches!(pods, Pods::Count(0) | Pods::Percent(0));
-        let too_many = format!("the local fleet runs {} pods at most", Self::MAX_REPLICAS);
+        let too_many = format!(
+            "the local fleet runs {} pods at most, and a forecast {}",
+            Self::MAX_REPLICAS,
+            Self::MAX_SIMULATED
+        );
         let own = self.command.is_some();
-        refuse(self.replicas > Self::MAX_REPLICAS, "replicas", &too_many)?;
+        refuse(self.replicas > Self::MAX_SIMULATED, "replicas", &too_many)?;
         refuse(
             self.command.as_ref().is_some_and(Vec::is_empty),
             "command",
@@ -174,7 +189,7 @@ impl Local {
             let path = format!("steps.{at}");
             match &step.action {
                 Action::Disrupt(Disruption::Scale(to)) => {
-                    require(*to <= Self::MAX_REPLICAS, &path, &too_many)?;
+                    require(*to <= Self::MAX_SIMULATED, &path, &too_many)?;
                 }
                 Action::Disrupt(Disruption::Rollout(new)) => {
                     require(!new.env.contains_key("PORT"), &path, OWN_PORT)?;
@@ -212,7 +227,7 @@ mod tests {
     #[test]
     fn each_mistake_is_refused_with_its_reason() {
         let mistakes = [
-            ("replicas: 1001", "[]", "1000 pods at most"),
+            ("replicas: 20001", "[]", "1000 pods at most"),
             ("command: []", "[]", "give the program"),
             (
                 "command: [node], fault: crashes",
@@ -231,7 +246,7 @@ mod tests {
             ("readiness: {period: 0s}", "[]", "above 0"),
             ("readiness: {failures: 0}", "[]", "at least 1"),
             ("liveness: {tcp: true, path: /}", "[]", "only one of"),
-            ("", "[scale: 1001]", "1000 pods at most"),
+            ("", "[scale: 20001]", "1000 pods at most"),
             ("", "[rollout: {env: {PORT: 1}}]", "PORT cannot be set"),
             (
                 "command: [node]",

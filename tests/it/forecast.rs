@@ -101,6 +101,18 @@ fn the_shipped_lessons_come_out_as_they_say() {
 }
 
 #[test]
+fn a_forecast_may_have_more_pods_than_a_run() {
+    let scenario = "load: {players: 30}\nforecast: {ceiling: 3}\nfleet: {local: {replicas: 1001}}";
+    Trial::subcommand("forecast", scenario).run().exits(0);
+    for trial in [
+        Trial::yaml(scenario),
+        Trial::yaml("load: {players: 3}\nsteps: [scale: 1001]"),
+    ] {
+        trial.run().exits(2).says("1000 pods at most");
+    }
+}
+
+#[test]
 fn a_forecast_loses_the_matches_that_outlast_the_grace() {
     let scenario = "load: {players: 3000, ramp: 100s}\nmatch: {length: 100s}\nforecast: {ceiling: 3000}\n\
         fleet: {local: {replicas: 4, grace: 40s}}\nsteps: [{hold: 200s}, {scale: 2}]";
