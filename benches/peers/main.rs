@@ -7,6 +7,7 @@
 mod baseline;
 mod process;
 mod server;
+mod tls;
 mod tools;
 mod wire;
 
@@ -34,7 +35,9 @@ struct Args {
     /// What to measure
     #[arg(default_values = ["cost", "connects", "rate"])]
     measures: Vec<Measure>,
+    /// The tools to measure
     #[arg(long, value_delimiter = ',')]
+    #[arg(default_value = "baseline-play,reference,baseline-echo,scripted,k6,artillery")]
     only: Vec<Tool>,
     #[arg(long, default_value_t = 5000)]
     players: u64,
@@ -63,6 +66,7 @@ enum Measure {
 struct Trial {
     tree: Tree,
     server: Server,
+    _proxy: Option<tls::Proxy>,
     folder: tempfile::TempDir,
     /// Upgrades a second, from the first to the last.
     connects: f64,
@@ -74,7 +78,10 @@ impl Trial {
             Server::start(SERVER_CORE, work.length)?,
             tempfile::tempdir()?,
         );
-        let command = tool.command(server.address, work, folder.path())?;
+        let proxy = (tool == Tool::Tls).then(|| tls::Proxy::start(server.address, folder.path()));
+        let proxy = proxy.transpose().map_err(io::Error::other)?;
+        let address = proxy.as_ref().map_or(server.address, |it| it.address);
+        let command = tool.command(address, work, folder.path())?;
         let mut tree = Tree::spawn(command, TOOL_CORE)?;
         let (began, mut first) = (Instant::now(), None);
         while server.counts.players.load(Relaxed) < work.players {
@@ -92,6 +99,7 @@ impl Trial {
         Ok(Self {
             tree,
             server,
+            _proxy: proxy,
             folder,
             connects,
         })
@@ -172,12 +180,11 @@ fn most_round_trips(tool: Tool, work: Work) -> f64 {
     sustained
 }
 
-fn median(mut values: Vec<f64>) -> (f64, String) {
+fn median(mut values: Vec<f64>) -> String {
     values.sort_by(f64::total_cmp);
     let shown = |value: f64| format!("{value:.*}", if value < 100.0 { 2 } else { 0 });
     let [least, middle, most] = [0, values.len() / 2, values.len() - 1].map(|at| values[at]);
-    let text = format!("{} ({} to {})", shown(middle), shown(least), shown(most));
-    (middle, text)
+    format!("{} ({} to {})", shown(middle), shown(least), shown(most))
 }
 
 fn table(measure: Measure, tools: &[Tool], rounds: &[Vec<Vec<f64>>]) {
@@ -189,12 +196,12 @@ fn table(measure: Measure, tools: &[Tool], rounds: &[Vec<Vec<f64>>]) {
     );
     println!("{}|", "|---".repeat(columns.len() + 2));
     for (row, tool) in tools.iter().enumerate() {
-        let cells: Vec<_> = (0..columns.len())
-            .map(|column| cell(row, column).1)
-            .collect();
+        let cells: Vec<_> = (0..columns.len()).map(|column| cell(row, column)).collect();
         let baseline = tools.iter().position(|other| *other == tool.baseline());
-        let ratio = baseline.map_or(f64::NAN, |baseline| cell(row, 0).0 / cell(baseline, 0).0);
-        println!("| {} | {} | {ratio:.2} |", tool.name(), cells.join(" | "));
+        // Within each round, since a machine's speed drifts.
+        let ratios = |baseline: usize| rounds.iter().map(move |r| r[row][0] / r[baseline][0]);
+        let ratio = baseline.map_or_else(String::new, |it| median(ratios(it).collect()));
+        println!("| {} | {} | {ratio} |", tool.name(), cells.join(" | "));
     }
 }
 
@@ -208,8 +215,8 @@ fn main() -> io::Result<()> {
         return baseline::play(address, &path, work);
     }
     process::pin(SERVER_CORE)?;
-    let mut tools = Tool::value_variants().to_vec();
-    tools.retain(|tool| args.only.is_empty() || args.only.contains(tool));
+    drainproof::internal::install_crypto();
+    let tools = args.only;
     let work = Work {
         players: args.players.max(2 * FEW),
         hz: args.hz,

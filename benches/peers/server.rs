@@ -136,6 +136,7 @@ impl Game {
                 (PING, _) => say(PONG, &[payload]),
                 (_, Path::Echo) => say(opcode, &[payload]),
                 (_, Path::Queue) => {
+                    say(TEXT, &[br#"{"type":"queued"}"#]);
                     let url = format!("ws://{}/play", self.address);
                     let seat = format!(r#""match":"m{id}","pod":"p","url":"{url}","ticket":"t""#);
                     last = Some(format!(r#"{{"type":"assigned",{seat}}}"#));

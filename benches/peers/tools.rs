@@ -32,6 +32,16 @@ pub enum Tool {
     Scripted,
     K6,
     Artillery,
+    /// drainproof with `racer.lua`, on the reference protocol.
+    Racer,
+    /// `echo.lua` over TLS. It needs `openssl`.
+    Tls,
+    /// Its work in MessagePack.
+    Msgpack,
+    /// Its work in Protobuf.
+    Protobuf,
+    /// Its work in JSON, with Lua functions for each input and answer.
+    Functions,
 }
 
 impl Tool {
@@ -43,8 +53,26 @@ impl Tool {
     /// The floor for the messages that this tool sends.
     pub fn baseline(self) -> Self {
         match self {
-            Self::BaselinePlay | Self::Reference => Self::BaselinePlay,
+            Self::BaselinePlay | Self::Reference | Self::Racer => Self::BaselinePlay,
             _ => Self::BaselineEcho,
+        }
+    }
+
+    /// The `bot` section of drainproof's scenario.
+    fn bot(self, server: SocketAddr, here: &Path) -> Value {
+        let [queue, echo] = ["queue", "echo"].map(|path| format!("ws://{server}/{path}"));
+        match self {
+            Self::Reference => json!({"url": queue}),
+            Self::Racer => json!({"url": queue, "script": "racer"}),
+            Self::Scripted => json!({"url": echo, "script": "echo"}),
+            Self::Tls => {
+                let url = format!("wss://{server}/echo");
+                json!({"url": url, "script": "echo", "tls": {"ca": crate::tls::CERTIFICATE}})
+            }
+            _ => json!({
+                "url": echo, "script": here.join("codecs.lua"), "proto": here.join("input.proto"),
+                "vars": {"form": self.name()},
+            }),
         }
     }
 
@@ -54,9 +82,9 @@ impl Tool {
         let echo = format!("ws://{server}/echo");
         let mut command = Command::new(match self {
             Self::BaselinePlay | Self::BaselineEcho => std::env::current_exe()?,
-            Self::Reference | Self::Scripted => env!("CARGO_BIN_EXE_drainproof").into(),
             Self::K6 => "k6".into(),
             Self::Artillery => "artillery".into(),
+            _ => env!("CARGO_BIN_EXE_drainproof").into(),
         });
         let seconds = |span: Duration| format!("{}s", span.as_secs_f64());
         match self {
@@ -68,20 +96,6 @@ impl Tool {
                 };
                 command.arg("--be-baseline");
                 command.arg(json!([server, path, work]).to_string())
-            }
-            Self::Reference | Self::Scripted => {
-                let mut bot = json!({"input_hz": work.hz, "url": format!("ws://{server}/queue")});
-                if self == Self::Scripted {
-                    (bot["url"], bot["script"]) =
-                        (json!(echo), json!(here.join("../../bots/echo.lua")));
-                }
-                let scenario = json!({
-                    "load": {"players": work.players, "ramp": seconds(work.ramp)},
-                    "match": {"seats": 1, "length": seconds(work.length)},
-                    "bot": bot,
-                });
-                std::fs::write(folder.join("bench.yaml"), scenario.to_string())?;
-                command.args(["run", "bench.yaml", "--out", "run"])
             }
             Self::K6 => command
                 .args(["run", "--quiet", "--no-usage-report", "--address="])
@@ -105,6 +119,17 @@ impl Tool {
                     ])
                     .env("WORKERS", "1")
             }
+            _ => {
+                let mut bot = self.bot(server, &here);
+                bot["input_hz"] = json!(work.hz);
+                let scenario = json!({
+                    "load": {"players": work.players, "ramp": seconds(work.ramp)},
+                    "match": {"seats": 1, "length": seconds(work.length)},
+                    "bot": bot,
+                });
+                std::fs::write(folder.join("bench.yaml"), scenario.to_string())?;
+                command.args(["run", "bench.yaml", "--out", "run"])
+            }
         };
         let work = json!({
             "url": echo, "players": work.players, "hz": work.hz,
@@ -121,9 +146,9 @@ impl Tool {
     pub fn reported_p99(self, folder: &Path) -> Option<f64> {
         let (file, pointer) = match self {
             Self::BaselinePlay | Self::BaselineEcho => ("stdout", ""),
-            Self::Reference | Self::Scripted => ("run/report.json", "/rtt_ms/p99"),
             Self::K6 => ("report.json", "/metrics/rtt/p(99)"),
             Self::Artillery => ("report.json", "/aggregate/summaries/rtt/p99"),
+            _ => ("run/report.json", "/rtt_ms/p99"),
         };
         let report: Value = serde_json::from_str(&read_to_string(folder.join(file)).ok()?).ok()?;
         report.pointer(pointer)?.as_f64()

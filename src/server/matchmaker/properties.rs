@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use smol_str::format_smolstr;
 
 use super::lobby::Lobby;
@@ -113,7 +112,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(128))]
 
     #[test]
     fn a_match_holds_whole_parties_that_suit_each_other(parties in vec(friends(), 0..80), waited_ms in 0..2000u32) {
