@@ -17,6 +17,7 @@ pub struct Rules {
     pub bot: bot::Spec,
     pub silence: Duration,
     pub queue_timeout: Duration,
+    pub longest_rest: Duration,
     /// Whether the load counts new players a second, and not players held at once.
     pub arrivals: bool,
     pub secrets: Secrets,
@@ -32,6 +33,7 @@ impl Rules {
             bot,
             silence: scenario.rules.silence.0.max(three_inputs),
             queue_timeout: scenario.rules.queue_timeout.0,
+            longest_rest: super::rest::longest(&scenario.expect.bounds),
             arrivals: scenario.load.arrivals > 0.0,
             secrets: scenario.secrets.clone(),
             tls: scenario.bot.loaded.tls.clone(),

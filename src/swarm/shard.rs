@@ -103,6 +103,7 @@ impl Shard {
         turn: Option<Turn>,
         dial: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
+        let _vigil = rest::Vigil::keep();
         let mut dial = pin!(dial);
         if let Some(_turn) = turn
             && let Ok(done) = timeout(DIAL_TURN, &mut dial).await
@@ -266,7 +267,8 @@ async fn tick(
         let now = shard.now();
         shard.meter().ran(due);
         shard.meter().ticked();
-        rest::suit(shard.meter().sample.seated as f64 * shard.rules.bot.input_hz);
+        let inputs_per_s = shard.meter().sample.seated as f64 * shard.rules.bot.input_hz;
+        rest::suit(inputs_per_s, shard.rules.longest_rest);
         shard.gate.adapt(now.since(due));
         let phase = {
             let orders = orders.borrow_and_update();
