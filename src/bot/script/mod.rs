@@ -16,7 +16,7 @@ mod tests;
 mod values;
 mod watchdog;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -41,6 +41,8 @@ struct Vm {
     context: Rc<Context>,
     /// The first error. No script runs after it: each player would meet the same endless loop.
     failure: OnceCell<String>,
+    /// The coroutine of the last handler. A new one for each would be most of Lua's garbage.
+    spare: Cell<Option<mlua::Thread>>,
 }
 
 /// What the functions of the API work on.
@@ -107,6 +109,7 @@ impl Host {
             main,
             context,
             failure: OnceCell::new(),
+            spare: Cell::new(None),
         })))
     }
 }

@@ -286,12 +286,16 @@ impl Player {
         arguments: impl IntoLuaMulti,
         heard: bool,
     ) -> Result<Value> {
-        self.threads
-            .push(self.vm.sandbox.lua.create_thread(function.clone())?);
+        self.threads.push(match self.vm.spare.take() {
+            Some(spare) => spare.reset(function.clone()).map(|()| spare)?,
+            None => self.vm.sandbox.lua.create_thread(function.clone())?,
+        });
         let before = mem::replace(&mut self.state().heard, heard);
         self.state().in_handler = true;
         let mut returned = self.resume(arguments)?;
-        self.threads.pop();
+        self.vm
+            .spare
+            .set(self.threads.pop().filter(Thread::is_finished));
         let mut state = self.state();
         (state.in_handler, state.heard) = (false, before);
         Ok(returned.pop_front().unwrap_or(Value::Nil))

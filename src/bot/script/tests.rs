@@ -434,6 +434,19 @@ fn a_script_that_runs_away_is_cut_off() {
 }
 
 #[test]
+fn a_handler_that_runs_away_is_cut_off_even_after_others_have_run() {
+    let handlers = "ws:on('a', function() print('ran') end)\n\
+                    ws:on('b', function() while true do end end)\nws:hold(1)";
+    let mut server = Server::playing(handlers);
+    assert_eq!([server.says("a"), server.says("a")], ["ran", "ran"]);
+    let did = server.says("b");
+    assert!(
+        did.starts_with("error t.lua:3: ") && did.contains("endless loop"),
+        "{did}"
+    );
+}
+
+#[test]
 fn after_one_players_error_no_other_player_runs() {
     let host = host("if bot.id == 0 then error('first') end print('ran')").unwrap();
     for player in [0, 1] {
