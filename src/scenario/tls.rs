@@ -60,7 +60,9 @@ impl Tls {
             }
         }
         #[expect(deprecated, reason = "ring is the provider that kube uses")]
-        let provider = rustls::crypto::ring::default_provider();
+        let mut provider = rustls::crypto::ring::default_provider();
+        // Browsers offer X25519 first. P-384 would cost both ends several times as much.
+        (provider.kx_groups).sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
         let builder = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .map_err(|why| invalid("ca", &why))?
