@@ -70,6 +70,8 @@ pub struct Cluster {
     pub service: watch::Sender<Vec<String>>,
     pub stopped: CancellationToken,
     pub launcher: Launcher,
+    /// Held by the pod that is next to start.
+    pub starting: tokio::sync::Mutex<()>,
     recorder: Recorder,
     logs: PathBuf,
     http: reqwest::Client,
@@ -118,6 +120,7 @@ impl Cluster {
             service: watch::Sender::default(),
             stopped: CancellationToken::new(),
             launcher,
+            starting: tokio::sync::Mutex::default(),
             recorder,
             logs,
             http: Container::http_client()?,

@@ -16,6 +16,8 @@ use crate::scenario::Probe;
 
 pub const READY_PATH: &str = "/ready";
 const LIVE_PATH: &str = "/healthz";
+/// The least time between the starts of two pods. Fifty at once stall the players on two cores.
+pub const START_GAP: Duration = Duration::from_millis(50);
 /// SIGKILL never follows SIGTERM sooner than this, whatever the hook left of the grace period.
 pub const LEAST_NOTICE: Duration = Duration::from_secs(2);
 /// The first restart is immediate. The wait then doubles from the first of these to the second.
@@ -51,10 +53,17 @@ impl Kubelet {
         };
         let mut backoff = Duration::ZERO;
         loop {
+            let due = async {
+                sleep(wait).await;
+                if !self.founder {
+                    let _turn = self.cluster.starting.lock().await;
+                    sleep(START_GAP).await;
+                }
+            };
             tokio::select! {
                 biased;
                 _ = self.told(|_| true) => break,
-                () = sleep(wait) => {}
+                () = due => {}
             }
             let began = Instant::now();
             self.live().await;

@@ -340,7 +340,8 @@ impl Fleet for LocalFleet {
             Disruption::Exec(_) => exec::PATIENCE,
             _ => (self.manager.as_ref()).map_or(Duration::ZERO, |manager| manager.patience(step)),
         };
-        command + wave.saturating_mul(waves.max(1)) + self.cluster.grace() + LEAST_NOTICE
+        let starts = wave.saturating_mul(waves.max(1)) + kubelet::START_GAP * replicas;
+        command + starts + self.cluster.grace() + LEAST_NOTICE
     }
 
     fn waiting_for(&self) -> String {
