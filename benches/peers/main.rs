@@ -167,7 +167,8 @@ fn cost(tool: Tool, work: Work) -> io::Result<Vec<f64>> {
 }
 
 fn most_round_trips(tool: Tool, work: Work) -> f64 {
-    let (mut sustained, mut too_many): (f64, f64) = (5_000.0, 200_000.0);
+    const LEAST: f64 = 3_000.0;
+    let (mut sustained, mut too_many) = (LEAST, 120_000.0);
     while too_many > sustained * 1.06 {
         let rate = (sustained * too_many).sqrt();
         let (hz, ramp) = (rate / work.players as f64, 2 * SETTLE);
@@ -177,7 +178,11 @@ fn most_round_trips(tool: Tool, work: Work) -> f64 {
             false => too_many = rate,
         }
     }
-    sustained
+    if sustained > LEAST {
+        sustained
+    } else {
+        f64::NAN
+    }
 }
 
 fn median(mut values: Vec<f64>) -> String {

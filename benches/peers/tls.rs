@@ -35,7 +35,10 @@ impl Proxy {
             .current_dir(folder)
             .output()?;
         let provider = CryptoProvider::get_default().ok_or("no cryptography is installed")?;
-        let config = rustls::ServerConfig::builder_with_provider(provider.clone())
+        // Left to itself, rustls would insist on P-384, which common proxies do not.
+        let mut provider = CryptoProvider::clone(provider);
+        (provider.kx_groups).retain(|group| group.name() == rustls::NamedGroup::X25519);
+        let config = rustls::ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(

@@ -126,6 +126,8 @@ impl Tool {
                     "load": {"players": work.players, "ramp": seconds(work.ramp)},
                     "match": {"seats": 1, "length": seconds(work.length)},
                     "bot": bot,
+                    // Or the run would wind down before its last players had connected.
+                    "steps": [{"hold": "2s"}],
                 });
                 std::fs::write(folder.join("bench.yaml"), scenario.to_string())?;
                 command.args(["run", "bench.yaml", "--out", "run"])
