@@ -196,9 +196,14 @@ impl Lane<'_> {
             )
         })
         .filter(|(at, _)| *at < to);
+        // Or the outline would climb all the way from `from` to the first match.
+        let empty_until = (from..to)
+            .contains(&(first - 1.0))
+            .then_some((first - 1.0, 0));
         // A count is of one instant, so one at the very end may already be without a killed pod.
         ([(from, held(from))]
             .into_iter()
+            .chain(empty_until)
             .chain(within)
             .chain([(to, held(to - 1e-6))]))
         .map(|(at, live)| (x.at(at), y.at(live.into())))
@@ -323,4 +328,22 @@ fn thin(sheet: &mut Sheet, lanes: &[Lane], run_end: f64) {
     }
     sheet.canvas.path("loss small", &crosses);
     sheet.y += height * lanes.len() as f64;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lane_is_empty_until_its_first_match() {
+        let pod = PodReport {
+            live: vec![2, 0],
+            live_from_s: 6,
+            ..PodReport::default()
+        };
+        let (pod, lost) = (&pod, Vec::new());
+        let same = Scale::linear(0.0, 8.0, (0.0, 8.0));
+        let outline = Lane { pod, lost }.live(0.0, 8.0, same, same);
+        assert_eq!(outline[..3], [(0.0, 0.0), (5.0, 0.0), (6.0, 2.0)]);
+    }
 }
