@@ -168,7 +168,7 @@ fn cost(tool: Tool, work: Work) -> io::Result<Vec<f64>> {
 
 fn most_round_trips(tool: Tool, work: Work) -> f64 {
     const LEAST: f64 = 3_000.0;
-    let (mut sustained, mut too_many) = (LEAST, 120_000.0);
+    let (mut sustained, mut too_many) = (LEAST, 200_000.0);
     while too_many > sustained * 1.06 {
         let rate = (sustained * too_many).sqrt();
         let (hz, ramp) = (rate / work.players as f64, 2 * SETTLE);

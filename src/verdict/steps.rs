@@ -242,7 +242,7 @@ fn outcome(
         }
         _ if drains.marked.is_some() && step.kind == StepKind::Rollout => format!(
             "no server was marked as surplus with half of a match still to play, so nothing shows how \
-             one takes that news ({covered}); play longer matches, or raise the Fleet's maxUnavailable"
+             one takes that news ({covered}); play longer matches"
         ),
         _ => format!(
             "it exposed no match with half of a match still to play ({covered}); \
