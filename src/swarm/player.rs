@@ -293,19 +293,19 @@ impl<'a> Try<'a> {
     fn feed(&mut self, now: Time, input: Input) -> Result<(), End> {
         let mut actions = self.shard.actions.take();
         let probe = self.shard.rules.probe;
-        self.seat.issued.learn_from_input(&input);
+        self.seat.redaction.learn_from_input(&input);
         if probe {
             self.trace(trace::input(&*self.bot, &input));
         }
         let handled = self.bot.handle(now, input, &mut actions);
         for action in &actions {
-            self.seat.issued.learn_from_action(action);
+            self.seat.redaction.learn_from_action(action);
         }
         if probe {
             self.trace_actions(&actions);
         }
-        let (shard, issued) = (self.shard, &self.seat.issued);
-        handled.map_err(|error| shard.fail(issued.scrub(&error.0, &shard.rules.secrets)))?;
+        let (shard, redaction) = (self.shard, &self.seat.redaction);
+        handled.map_err(|error| shard.fail(redaction.scrub(&error.0, &shard.rules.secrets)))?;
         let acted = actions
             .drain(..)
             .try_for_each(|action| self.act(now, action));
@@ -319,8 +319,8 @@ impl<'a> Try<'a> {
             | Trace::Received(text)
             | Trace::Note(text)
             | Trace::Stalled(text)) = &mut trace;
-            self.seat.issued.learn(text);
-            *text = self.seat.issued.scrub(text, &self.shard.rules.secrets);
+            self.seat.redaction.learn(text);
+            *text = self.seat.redaction.scrub(text, &self.shard.rules.secrets);
             let player = self.seat.player();
             self.shard.meter().record(Event::Trace { player, trace });
         }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use smol_str::format_smolstr;
 
-use super::issued::Issued;
 use super::meter::Meter;
 use super::orders::Rules;
 use super::pace::Pace;
+use super::redaction::Redaction;
 use crate::history::{Disconnect, Event, MatchId, Place, PlayerId, SeatEnd, Time};
 
 /// How long a server gets to confirm that a player has left its queue.
@@ -64,7 +64,7 @@ pub struct Seat {
     /// The failure since which the player has been out of play.
     outage: Option<Time>,
     pub pace: Pace,
-    pub issued: Issued,
+    pub redaction: Redaction,
     /// A ring of lengths and beginnings.
     frames: [(u8, [u8; FRAME_BYTES]); FRAMES_KEPT],
     next_frame: usize,
@@ -82,7 +82,7 @@ impl Seat {
             taken_in: false,
             outage: None,
             pace: Pace::default(),
-            issued: Issued::default(),
+            redaction: Redaction::default(),
             frames: [(0, [0; FRAME_BYTES]); FRAMES_KEPT],
             next_frame: 0,
         }
@@ -256,8 +256,8 @@ impl Seat {
             let text = String::from_utf8_lossy(&bytes[..usize::from(*length)]);
             match usize::from(*length) {
                 0 => None,
-                FRAME_BYTES => Some(self.issued.scrub_cut(&text, &rules.secrets)),
-                _ => Some(self.issued.scrub(&text, &rules.secrets)),
+                FRAME_BYTES => Some(self.redaction.scrub_cut(&text, &rules.secrets)),
+                _ => Some(self.redaction.scrub(&text, &rules.secrets)),
             }
         };
         oldest_first.take(FRAMES_KEPT).filter_map(shown).collect()
@@ -270,7 +270,9 @@ impl Seat {
             | Disconnect::DialFailed(text)
             | Disconnect::TurnedAway(text)
             | Disconnect::TimedOut(text)
-            | Disconnect::Protocol(text) => *text = short(self.issued.scrub(text, &rules.secrets)),
+            | Disconnect::Protocol(text) => {
+                *text = short(self.redaction.scrub(text, &rules.secrets))
+            }
             Disconnect::Fin | Disconnect::Reset | Disconnect::Rejected(_) => {}
         }
         why

@@ -72,9 +72,9 @@ fn looks_random(word: &str) -> bool {
 
 /// What one player has been given.
 #[derive(Default)]
-pub struct Issued(Vec<Box<str>>);
+pub struct Redaction(Vec<Box<str>>);
 
-impl Issued {
+impl Redaction {
     /// Learns from all but messages, which come too often to search.
     pub fn learn_from_input(&mut self, input: &Input) {
         match input {
@@ -161,7 +161,7 @@ mod tests {
     use super::*;
 
     fn scrub(text: &str) -> String {
-        Issued::default().scrub(text, &Secrets::default())
+        Redaction::default().scrub(text, &Secrets::default())
     }
 
     #[test]
@@ -202,16 +202,19 @@ mod tests {
     fn a_cookie_or_a_token_is_remembered_and_masked_with_no_name_or_cut_short() {
         let response = http::Response::builder().header(SET_COOKIE, "s=oatmeal; Path=/play");
         let response = response.body(r#"{"token":"ann-1 sword fish"}"#.into());
-        let (mut issued, mut known) = (Issued::default(), Secrets::default());
-        issued.learn_from_input(&Input::Response(Ok(response.unwrap().into())));
+        let (mut redaction, mut known) = (Redaction::default(), Secrets::default());
+        redaction.learn_from_input(&Input::Response(Ok(response.unwrap().into())));
         known.add("ann-1");
         let text = "oatmeal at /play for ann-1 sword fish";
-        assert_eq!(issued.scrub(text, &known), "[secret] at /play for [secret]");
         assert_eq!(
-            issued.scrub_cut("is ann-1 sword fi", &known),
+            redaction.scrub(text, &known),
+            "[secret] at /play for [secret]"
+        );
+        assert_eq!(
+            redaction.scrub_cut("is ann-1 sword fi", &known),
             "is [secret]…"
         );
-        assert_eq!(issued.scrub_cut("ws://a/9fA3", &known), "ws://a/…");
+        assert_eq!(redaction.scrub_cut("ws://a/9fA3", &known), "ws://a/…");
     }
 
     proptest! {
