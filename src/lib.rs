@@ -18,20 +18,18 @@
 //! ```
 
 mod bot;
+mod capacity;
 mod ceiling;
 mod cli;
 mod fleet;
-mod forecast;
 #[cfg(test)]
 mod fuzz;
 pub mod history;
-mod lint;
 mod manifest;
 mod os;
 mod protocol;
 mod report;
 mod run;
-mod scaling;
 mod scenario;
 mod server;
 mod swarm;

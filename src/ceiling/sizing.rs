@@ -103,7 +103,8 @@ pub fn size(
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::{lint, manifest};
+    use crate::capacity::lint;
+    use crate::manifest;
 
     pub fn search(first_players: u64, max_players: u64) -> Search {
         Search {

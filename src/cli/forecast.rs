@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::run::ScenarioArgs;
 use super::{Error, Exit, report};
-use crate::forecast::{Setup, forecast};
+use crate::capacity::forecast::{Setup, forecast};
 use crate::history::Writer;
 use crate::run::{create_folder, judge_stored};
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::{Error, Exit};
-use crate::lint::{self, Finding, Options, Severity};
+use crate::capacity::lint::{self, Finding, Options, Severity};
 use crate::manifest::{self, Document, MOST_BYTES};
 use crate::report::text::{counted, plain};
 use crate::scenario::Span;

@@ -4,6 +4,7 @@ pub mod exec;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;
 pub mod local;
+pub mod model;
 mod process;
 mod procfs;
 mod supervisor;

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::Error;
+use crate::capacity::scaling::autoscaler::Autoscaler;
 use crate::fleet::Fleet;
 #[cfg(feature = "kubernetes")]
 use crate::fleet::kubernetes::{KubernetesFleet, Target, Unreachable, WorkerPod};
 use crate::fleet::local::LocalFleet;
 use crate::history::Recorder;
-use crate::scaling::autoscaler::Autoscaler;
 use crate::scenario::{self, Local, Scenario};
 use crate::swarm::{Demand, Remote, Swarm};
 

@@ -1,11 +1,12 @@
 //! The shape of the source: who may import whom, and which parts never touch the outside.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::harness::repository;
 
-/// A module imports only from its own row and the rows below.
+/// A module imports only from its own row and the rows below. The parts of `capacity` count as
+/// modules: a forecast drives a fleet's model, and the local fleet drives the autoscalers.
 const ROWS: &[&[&str]] = &[
     &["cli"],
     &["run", "ceiling", "forecast"],
@@ -22,6 +23,13 @@ type Imports = BTreeMap<&'static str, BTreeSet<&'static str>>;
 
 fn row(module: &str) -> Option<usize> {
     ROWS.iter().position(|row| row.contains(&module))
+}
+
+fn folder(module: &str) -> PathBuf {
+    match module {
+        "forecast" | "scaling" | "lint" => repository("src/capacity").join(module),
+        _ => repository("src").join(module),
+    }
 }
 
 /// The source of a module, without its tests.
@@ -46,7 +54,7 @@ fn source(path: &Path) -> String {
 fn imports() -> Imports {
     let modules = || ROWS.iter().copied().flatten().copied();
     let of = |module: &'static str| {
-        let text = source(&repository("src").join(module));
+        let text = source(&folder(module)).replace("crate::capacity::", "crate::");
         let paths = text
             .split("crate::")
             .skip(1)
@@ -89,11 +97,12 @@ fn breaches(imports: &Imports) -> Vec<String> {
 
 #[test]
 fn every_module_has_a_row() {
-    for entry in std::fs::read_dir(repository("src")).unwrap() {
+    let folders = ["src", "src/capacity"].map(|path| std::fs::read_dir(repository(path)).unwrap());
+    for entry in folders.into_iter().flatten() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
         assert!(
-            row(name).is_some() || ["lib", "main", "fuzz"].contains(&name),
+            row(name).is_some() || ["lib", "main", "fuzz", "capacity", "mod"].contains(&name),
             "{name}"
         );
     }
@@ -118,11 +127,11 @@ fn nothing_imports_upward_or_in_a_circle() {
 #[test]
 fn the_judge_and_the_scaling_arithmetic_touch_no_socket_file_or_clock() {
     let impure = |module: &str| {
-        let text = source(&repository("src").join(module));
+        let text = source(&folder(module));
         ["tokio::", "std::fs", "TcpStream", "::now()"]
             .into_iter()
             .find(|word| text.contains(word))
     };
-    assert_eq!((impure("verdict"), impure("scaling")), (None, None));
+    assert_eq!(["verdict", "scaling", "fleet/model"].map(impure), [None; 3]);
     assert!(impure("run").is_some());
 }

@@ -16,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::container::{Container, Port};
 use super::kubelet::{Kubelet, Stop};
+use crate::fleet::model::rollout::{self, Change, Deployment, Revision};
 use crate::fleet::process::Launcher;
 use crate::fleet::procfs::Tree;
 use crate::fleet::supervisor::Outcome;
 use crate::history::{PodEvent, PodExit, PodName, Recorder, StoppedBy, Time};
-use crate::scaling::rollout::{self, Change, Deployment, Revision};
 use crate::scenario::{Local, Text};
 
 /// What one revision's pods run.

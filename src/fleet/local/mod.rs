@@ -27,9 +27,9 @@ use self::kubelet::{DIRECT_PERIOD, LEAST_NOTICE, READY_PATH};
 use super::process::OWN_NAME;
 use super::procfs::{self, Tree};
 use super::{Error, Fleet, exec, first_few};
+use crate::fleet::model::rollout::Strategy;
 use crate::history::{PodName, Recorder, StoppedBy};
 use crate::protocol::QUEUE_PATH;
-use crate::scaling::rollout::Strategy;
 use crate::scenario::{self, Disruption, Local, Probe, Rollout, Scenario, Text};
 
 /// How long the first pods may take to turn ready, beyond their probe's initial delay.

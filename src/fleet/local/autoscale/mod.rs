@@ -19,11 +19,11 @@ use tokio::time::sleep;
 
 use super::cluster::{Cluster, pod_name};
 use super::container::Container;
+use crate::capacity::scaling::autoscaler::Autoscaler;
+use crate::capacity::scaling::view::{Load, Pod, Series, View, parse_page};
 use crate::fleet::Error;
 use crate::history::{PodEvent, Recorder, StoppedBy, Time};
 use crate::manifest::Kind;
-use crate::scaling::autoscaler::Autoscaler;
-use crate::scaling::view::{Load, Pod, Series, View, parse_page};
 use crate::scenario::{Action, Autoscaling, Disruption, Gauge, Local, Scenario, Secrets};
 
 pub use remote::Caller;

@@ -9,9 +9,9 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use crate::capacity::scaling::agones::{Failure, Remote};
 use crate::fleet::root_cause;
 use crate::manifest::agones::{Endpoint, Wasm};
-use crate::scaling::agones::{Failure, Remote};
 
 /// Agones' own limit on a call.
 const TIMEOUT: Duration = Duration::from_secs(15);

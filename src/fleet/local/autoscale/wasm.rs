@@ -11,8 +11,8 @@ use wasmi::{
     StoreLimitsBuilder, Val, ValType,
 };
 
+use crate::capacity::scaling::agones::Failure;
 use crate::manifest::agones::Wasm;
-use crate::scaling::agones::Failure;
 
 pub const MOST_BYTES: usize = 64 << 20;
 /// For the plug-in's own memory, and again for what it has the host keep.

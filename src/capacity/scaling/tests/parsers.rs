@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use crate::capacity::lint;
+use crate::capacity::scaling::agones::{Failure, Remote};
+use crate::capacity::scaling::autoscaler::Autoscaler;
+use crate::capacity::scaling::promql::Query;
+use crate::capacity::scaling::view::{Load, Pod, View, parse_page};
 use crate::fuzz::{files, fuzz, owned};
-use crate::scaling::agones::{Failure, Remote};
-use crate::scaling::autoscaler::Autoscaler;
-use crate::scaling::promql::Query;
-use crate::scaling::view::{Load, Pod, View, parse_page};
-use crate::{lint, manifest, repository, scenario};
+use crate::{manifest, repository, scenario};
 
 #[test]
 fn fuzz_manifests_through_lint_and_the_autoscalers() {

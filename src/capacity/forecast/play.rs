@@ -9,10 +9,10 @@ use super::fleet::Fleet;
 use super::setup::Opening;
 use super::steps::Steps;
 use super::{Error, Log, Setup};
+use crate::capacity::scaling::agones::Offline;
+use crate::capacity::scaling::autoscaler::Autoscaler;
+use crate::capacity::scaling::view::{self, View};
 use crate::history::{Event, Outlook, Sample, Time};
-use crate::scaling::agones::Offline;
-use crate::scaling::autoscaler::Autoscaler;
-use crate::scaling::view::{self, View};
 
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 

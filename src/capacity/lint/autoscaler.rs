@@ -5,10 +5,10 @@ use promql_parser::parser::{Expr, LabelModifier};
 
 use super::Review;
 use super::Severity::{Error, Warning};
+use crate::capacity::scaling::{admission, promql};
 use crate::manifest::agones::{FleetAutoscalerSpec, Store};
 use crate::manifest::autoscaling::{HpaSpec, ScaledObjectSpec, TargetKind, Trigger};
 use crate::manifest::{Document, Kind};
-use crate::scaling::{admission, promql};
 use crate::scenario::Gauges;
 
 /// Words by which a query shows that it tells draining pods from the rest.

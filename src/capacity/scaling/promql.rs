@@ -383,7 +383,7 @@ fn combine(binary: &BinaryExpr, left: Value, right: Value) -> Result<Value, Stri
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scaling::view::parse_page;
+    use crate::capacity::scaling::view::parse_page;
 
     fn value(query: &str) -> Result<Option<f64>, String> {
         let pods = [(1, 10, 0), (2, 30, 0), (3, 5, 1)].map(|(id, players, draining)| Pod {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::setup::MOST_PODS;
 use super::{Error, Log, Setup};
+use crate::capacity::scaling::view::{self, Load};
+use crate::fleet::model::rollout::{self, Change, Deployment};
 use crate::history::{Event, PodEvent, PodExit, PodName, StoppedBy, Time};
 use crate::manifest::Kind;
-use crate::scaling::rollout::{self, Change, Deployment};
-use crate::scaling::view::{self, Load};
 use crate::scenario::Hook;
 
 /// Each pod that ever existed is in the history and the report.

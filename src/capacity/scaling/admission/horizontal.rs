@@ -1,8 +1,8 @@
 //! The rules of Kubernetes for an HPA, and of KEDA for a ScaledObject.
 
 use super::Review;
+use crate::capacity::scaling::calendar::{self, Cron};
 use crate::manifest::autoscaling::{Behavior, HpaSpec, ScaledObjectSpec, Trigger};
-use crate::scaling::calendar::{self, Cron};
 use crate::yaml::{Node, Value};
 
 impl Review<'_> {

@@ -4,5 +4,5 @@ mod deletion;
 mod parsers;
 mod recorded;
 #[cfg(feature = "wasm")]
-#[path = "../../../tests/it/stub.rs"]
+#[path = "../../../../tests/it/stub.rs"]
 mod stub;

@@ -15,8 +15,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::capacity::scaling::admission;
 use crate::manifest::{Document, line_of};
-use crate::scaling::admission;
 use crate::yaml;
 use index::Index;
 

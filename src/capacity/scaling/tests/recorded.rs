@@ -6,10 +6,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::deletion::{Server, deletion_order};
+use crate::capacity::scaling::agones::{self, Fleet, Offline};
+use crate::capacity::scaling::hpa::{Counts, Hpa, SYNC};
 use crate::manifest::autoscaling::TargetKind;
 use crate::repository;
-use crate::scaling::agones::{self, Fleet, Offline};
-use crate::scaling::hpa::{Counts, Hpa, SYNC};
 
 /// The autoscaler's settings, and a sample about each second.
 fn curve(name: &str) -> (Value, Vec<Value>) {

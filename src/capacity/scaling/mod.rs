@@ -1,4 +1,4 @@
-//! How platforms choose and replace pods, as pure arithmetic.
+//! How autoscalers choose a replica count, as pure arithmetic.
 
 pub mod admission;
 pub mod agones;
@@ -7,7 +7,6 @@ mod calendar;
 pub mod horizontal;
 pub mod hpa;
 pub mod promql;
-pub mod rollout;
 pub mod signal;
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,12 @@
 //! The rules of Agones for a FleetAutoscaler.
 
 use super::Review;
+use crate::capacity::scaling::agones::go_duration;
+use crate::capacity::scaling::calendar::{self, Cron};
 use crate::manifest::Document;
 use crate::manifest::agones::{
     Endpoint, FleetAutoscalerSpec, FleetSpec, Policy, Schedule, Size, Store,
 };
-use crate::scaling::agones::go_duration;
-use crate::scaling::calendar::{self, Cron};
 use crate::yaml;
 
 const POLICIES: [&str; 7] = [

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use super::deletion::{Server, deletion_order};
 use super::stub::{Stub, module};
+use crate::capacity::scaling::agones::{self, Fleet};
+use crate::capacity::scaling::hpa::{Counts, Hpa, Limit, PodValues};
 use crate::fleet::local::Caller;
+use crate::fleet::model::rollout::Strategy;
 use crate::manifest::agones::FleetAutoscalerSpec;
 use crate::manifest::autoscaling::{HpaSpec, MetricKind};
 use crate::repository;
-use crate::scaling::agones::{self, Fleet};
-use crate::scaling::hpa::{Counts, Hpa, Limit, PodValues};
-use crate::scaling::rollout::Strategy;
 use crate::scenario::Local;
 use crate::yaml::{self, Limits};
 

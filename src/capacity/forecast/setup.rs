@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::curve::{self, Curve, Start};
 use super::play::{self, Aim};
 use super::{Error, Log};
+use crate::capacity::scaling::autoscaler::Autoscaler;
 use crate::history::Time;
-use crate::scaling::autoscaler::Autoscaler;
 use crate::scenario::{self, Action, Local, Scenario};
 use crate::yaml::{printable, whole};
 
