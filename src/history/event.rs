@@ -233,6 +233,13 @@ pub struct Sample {
     pub held_back_us: u64,
     pub inputs_due: u64,
     pub inputs_sent: u64,
+    /// Inputs that got no answer during play. They are counted when their seat ends.
+    #[serde(default)]
+    pub inputs_unanswered: u64,
+    /// Inputs that got no answer in a countdown before play, or between play and the result.
+    #[serde(default)]
+    pub inputs_ignored: u64,
+    /// From sending an input until its answer arrived.
     pub rtt: Latencies,
     /// From beginning to queue until a match has formed.
     pub time_to_match: Latencies,
