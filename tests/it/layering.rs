@@ -1,9 +1,9 @@
 //! The shape of the source: who may import whom, and which parts never touch the outside.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 
 use crate::harness::repository;
+use crate::imports::Sources;
 
 /// A module imports only from its own row and the rows below. The parts of `capacity` count as
 /// modules: a forecast drives a fleet's model, and the local fleet drives the autoscalers.
@@ -25,54 +25,22 @@ fn row(module: &str) -> Option<usize> {
     ROWS.iter().position(|row| row.contains(&module))
 }
 
-fn folder(module: &str) -> PathBuf {
-    match module {
-        "forecast" | "scaling" | "lint" => repository("src/capacity").join(module),
-        _ => repository("src").join(module),
-    }
-}
-
-/// The source of a module, without its tests.
-fn source(path: &Path) -> String {
-    if path.file_stem().is_some_and(|stem| stem == "tests") {
-        return String::new();
-    }
-    match std::fs::read_dir(path) {
-        Ok(entries) => entries
-            .map(|entry| source(&entry.unwrap().path()))
-            .collect(),
-        Err(_) => {
-            let text = std::fs::read_to_string(path).unwrap_or_default();
-            text.split("#[cfg(test)]\nmod tests {")
-                .next()
-                .unwrap()
-                .to_owned()
+fn imports() -> Imports {
+    let known = |path: &str| {
+        let path = path.trim_start_matches("capacity::");
+        let mut modules = ROWS.iter().copied().flatten().copied();
+        modules.find(|module| path.split("::").next() == Some(module))
+    };
+    let modules = ROWS.iter().copied().flatten();
+    let mut imports: Imports = modules.map(|&module| (module, [].into())).collect();
+    for (from, to) in Sources::read(&repository("src")).imports().keys() {
+        if let (Some(from), Some(to)) = (known(from), known(to))
+            && from != to
+        {
+            imports.entry(from).or_default().insert(to);
         }
     }
-}
-
-fn imports() -> Imports {
-    let modules = || ROWS.iter().copied().flatten().copied();
-    let of = |module: &'static str| {
-        let text = source(&folder(module)).replace("crate::capacity::", "crate::");
-        let paths = text
-            .split("crate::")
-            .skip(1)
-            .map(|rest| match rest.strip_prefix('{') {
-                Some(group) => group.split(';').next().unwrap(),
-                None => rest.split(|c: char| !c.is_alphanumeric()).next().unwrap(),
-            });
-        let words: BTreeSet<_> = paths
-            .flat_map(|path| path.split(|c: char| !c.is_alphanumeric()))
-            .collect();
-        (
-            module,
-            modules()
-                .filter(|other| *other != module && words.contains(other))
-                .collect(),
-        )
-    };
-    modules().map(of).collect()
+    imports
 }
 
 fn breaches(imports: &Imports) -> Vec<String> {
@@ -125,13 +93,55 @@ fn nothing_imports_upward_or_in_a_circle() {
 }
 
 #[test]
+fn no_files_of_a_module_import_each_other_in_a_circle() {
+    let cycles = Sources::read(&repository("src")).cycles();
+    assert!(cycles.is_empty(), "\n{}", cycles.join("\n\n"));
+}
+
+#[test]
+fn a_circle_of_files_is_found_however_its_imports_are_written() {
+    let cycles = |last: &str| {
+        let parent = "pub use a::A as First;\npub use b::*;\npub struct Shared;";
+        let files = [
+            ("m", parent),
+            ("m::a", "use super::{B, Shared};\npub struct A;"),
+            ("m::b", "use super::c::{self, inner::C};\npub struct B;"),
+            ("m::c", ""),
+            ("m::c::inner", last),
+        ];
+        Sources::new(files.map(|(module, text)| (module.into(), text.into()))).cycles()
+    };
+    for sound in [
+        "use crate::m::Shared;",
+        "// As crate::m::a does.",
+        "#[cfg(test)]\nmod tests {\n    use crate::m::a::A;\n}",
+    ] {
+        assert_eq!(cycles(sound), [""; 0], "{sound}");
+    }
+    for circular in [
+        "use crate::m::a::A;",
+        "pub(crate) use crate::{\n    m::{First, Shared},\n};",
+        "fn f() -> super::super::First {}",
+    ] {
+        let found = cycles(circular).concat();
+        for import in ["m::a uses m::b", "m::b uses m::c", "m::c::inner uses m::a"] {
+            assert!(found.contains(import), "{circular}: {found}");
+        }
+    }
+}
+
+#[test]
 fn the_judge_and_the_scaling_arithmetic_touch_no_socket_file_or_clock() {
+    let sources = Sources::read(&repository("src"));
     let impure = |module: &str| {
-        let text = source(&folder(module));
+        let text = sources.text_within(module);
         ["tokio::", "std::fs", "TcpStream", "::now()"]
             .into_iter()
             .find(|word| text.contains(word))
     };
-    assert_eq!(["verdict", "scaling", "fleet/model"].map(impure), [None; 3]);
+    assert_eq!(
+        ["verdict", "capacity::scaling", "fleet::model"].map(impure),
+        [None; 3]
+    );
     assert!(impure("run").is_some());
 }

@@ -14,6 +14,7 @@ mod gallery;
     reason = "some of it serves only the tests that are opt-in or behind a feature"
 )]
 mod harness;
+mod imports;
 mod knee;
 mod layering;
 mod lint;
