@@ -45,7 +45,7 @@ pub async fn find(
     scenario: &Scenario,
     method: &Method,
     mut options: Options,
-) -> Result<run::Outcome, Error> {
+) -> Result<run::FinishedRun, Error> {
     let gauge = Arc::new(Mutex::new(Gauge::default()));
     let tapped = gauge.clone();
     options
@@ -133,7 +133,7 @@ impl Seeker<'_> {
         };
         for step in &self.session.scenario.steps {
             if let Action::Disrupt(step) = &step.action {
-                let done = tokio::time::timeout(fleet.patience(step), fleet.disrupt(step)).await;
+                let done = tokio::time::timeout(fleet.timeout(step), fleet.disrupt(step)).await;
                 done.map_err(|_| format!("the workload did not settle: {}", fleet.waiting_for()))??;
             }
         }

@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 
 use super::{Error, Exit, report};
 use crate::report::metrics::Metrics;
-use crate::run::{Options, Outcome, play, rehearse};
+use crate::run::{FinishedRun, Options, dry_run, play};
 use crate::scenario::{self, Scenario};
 
 /// A scenario as the command line names it.
@@ -93,7 +93,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let scenario = args.scenario.load()?;
     if args.dry_run {
-        let plan = rehearse(&scenario).await?;
+        let plan = dry_run(&scenario).await?;
         writeln!(std::io::stdout(), "{plan}Nothing was changed.")?;
         return Ok(Exit::Pass);
     }
@@ -101,6 +101,6 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         fail_fast: args.fail_fast,
         ..args.output.options().await?
     };
-    let Outcome { folder, judgement } = play(&scenario, options).await?;
+    let FinishedRun { folder, judgement } = play(&scenario, options).await?;
     report::publish(&folder, &judgement)
 }

@@ -43,7 +43,7 @@ pub trait Fleet: Send + Sync {
 
     /// The URLs at which a new player may begin when the scenario gives none: the reference
     /// matchmaker's, or those of the pods that a Service would route to at this moment.
-    fn front_door(&self) -> watch::Receiver<Vec<String>>;
+    fn endpoints(&self) -> watch::Receiver<Vec<String>>;
 
     /// The replica count that the workload is asked to have.
     fn replicas(&self) -> u32;
@@ -53,7 +53,7 @@ pub trait Fleet: Send + Sync {
     fn disrupt<'a>(&'a self, step: &'a Disruption) -> BoxFuture<'a, Result<(), Error>>;
 
     /// The longest that a step should take if every pod uses its whole grace period.
-    fn patience(&self, step: &Disruption) -> Duration;
+    fn timeout(&self, step: &Disruption) -> Duration;
 
     /// What keeps the fleet from being settled, such as "session-4 is not ready: ImagePullBackOff".
     fn waiting_for(&self) -> String;

@@ -9,7 +9,7 @@ use tokio::process::{ChildStdin, Command};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use super::supervisor::{Job, KILLED, Outcome};
+use super::supervisor::{Exit, Job, KILLED};
 use crate::scenario::{Scenario, Secrets};
 
 /// In a scenario's commands, this name means the running program, installed or not.
@@ -30,7 +30,7 @@ pub struct Process {
     /// The supervisor's process id.
     pub supervisor: u32,
     orders: Option<ChildStdin>,
-    outcome: watch::Receiver<Option<Outcome>>,
+    exit: watch::Receiver<Option<Exit>>,
 }
 
 impl Launcher {
@@ -45,7 +45,7 @@ impl Launcher {
         }
     }
 
-    /// A job whose output is kept only in its outcome.
+    /// A job whose output is kept only in its exit.
     pub fn job(&self, mut command: Vec<String>, env: &[(String, String)]) -> Job {
         if let Some(name) = command.first_mut().filter(|name| *name == OWN_NAME) {
             *name = self.program.display().to_string();
@@ -65,7 +65,7 @@ impl Launcher {
         }
     }
 
-    /// A failure to start shows as the outcome, as it does for a container.
+    /// A failure to start shows as the exit, as it does for a container.
     pub async fn spawn(&self, job: &Job) -> Process {
         self.try_spawn(job).await.unwrap_or_else(|error| {
             let folder = self.folder.display();
@@ -73,7 +73,7 @@ impl Launcher {
             Process {
                 supervisor: u32::MAX,
                 orders: None,
-                outcome: watch::channel(Some(Outcome { code: 127, tail })).1,
+                exit: watch::channel(Some(Exit { code: 127, tail })).1,
             }
         })
     }
@@ -90,11 +90,11 @@ impl Launcher {
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()?;
-        let (ended, outcome) = watch::channel(None);
+        let (ended, exit) = watch::channel(None);
         let mut process = Process {
             supervisor: child.id().unwrap_or(u32::MAX),
             orders: child.stdin.take(),
-            outcome,
+            exit,
         };
         let said = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         self.supervisors.spawn(async move {
@@ -134,12 +134,12 @@ impl Process {
         self.orders = None;
     }
 
-    pub fn ended(&self) -> impl Future<Output = Outcome> + use<> {
-        let mut outcome = self.outcome.clone();
+    pub fn ended(&self) -> impl Future<Output = Exit> + use<> {
+        let mut exit = self.exit.clone();
         async move {
-            let told = outcome.wait_for(Option::is_some).await;
+            let told = exit.wait_for(Option::is_some).await;
             // A supervisor that is killed says nothing, and takes its command with it.
-            told.ok().and_then(|told| told.clone()).unwrap_or(Outcome {
+            told.ok().and_then(|told| told.clone()).unwrap_or(Exit {
                 code: KILLED,
                 tail: Vec::new(),
             })

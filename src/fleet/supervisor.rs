@@ -6,7 +6,7 @@
 //! standard input closes, which also happens when drainproof is killed.
 //!
 //! Standard input carries a [`Job`] on one line, then a byte for each SIGTERM to send. Standard
-//! output carries the [`Outcome`].
+//! output carries the [`Exit`].
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -51,14 +51,14 @@ pub struct Job {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct Exit {
     /// 128 plus the signal, if one ended the command; 127 if it could not be started.
     pub code: i32,
     /// The last lines of its output.
     pub tail: Vec<String>,
 }
 
-impl Outcome {
+impl Exit {
     /// How the command failed, unless it exited with 0.
     pub fn failure(&self) -> Option<String> {
         let said = self.tail.iter().map(|line| format!("\n  {line}"));
@@ -76,23 +76,23 @@ pub fn supervise() -> io::Result<()> {
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
     let job: Job = serde_json::from_str(&line)?;
-    let (outcome, copying) = run(&job).unwrap_or_else(|error| {
+    let (exit, copying) = run(&job).unwrap_or_else(|error| {
         let program = job.command.first().map_or("", String::as_str);
         let tail = vec![
             job.secrets
                 .scrub(&format!("cannot run `{program}`: {error}")),
         ];
-        (Outcome { code: 127, tail }, mpsc::channel().1)
+        (Exit { code: 127, tail }, mpsc::channel().1)
     });
     // The reader is gone if drainproof was killed.
-    let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&outcome)?);
+    let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&exit)?);
     // What has detached may still write to the log, and a closed pipe would kill it.
     let _ = copying.recv();
     Ok(())
 }
 
 /// The receiver is disconnected when the output has ended.
-fn run(job: &Job) -> io::Result<(Outcome, mpsc::Receiver<()>)> {
+fn run(job: &Job) -> io::Result<(Exit, mpsc::Receiver<()>)> {
     crate::os::adopt_orphans()?;
     // A container may open as many files as its hard limit allows.
     crate::os::most_open_files();
@@ -134,7 +134,7 @@ fn run(job: &Job) -> io::Result<(Outcome, mpsc::Receiver<()>)> {
     }
     let _ = copying.recv_timeout(LAST_WORDS);
     let tail = tail.lines();
-    Ok((Outcome { code, tail }, copying))
+    Ok((Exit { code, tail }, copying))
 }
 
 fn start(job: &Job) -> io::Result<(PipeReader, Pid)> {

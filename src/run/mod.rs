@@ -17,7 +17,7 @@ use crate::verdict::{Judge, Judgement, Setting};
 
 pub use folder::create as create_folder;
 pub use journal::{Journal, Tap};
-pub use session::{Session, conduct, rehearse};
+pub use session::{Session, conduct, dry_run};
 
 /// A failure of the tool or its set-up. It says what was attempted, on what, and what to do next.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -36,13 +36,13 @@ pub struct Options {
     pub probe: bool,
 }
 
-pub struct Outcome {
+pub struct FinishedRun {
     pub folder: PathBuf,
     pub judgement: Judgement,
 }
 
 /// Plays a scenario's ramp and steps.
-pub async fn play(scenario: &Scenario, options: Options) -> Result<Outcome, Error> {
+pub async fn play(scenario: &Scenario, options: Options) -> Result<FinishedRun, Error> {
     let fail_fast = options.fail_fast;
     conduct(scenario, options, async |session| {
         steps::play(session, fail_fast).await

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::journal::Journal;
 use super::tier::{Site, Tier};
-use super::{Error, Options, Outcome, folder, judge_stored, signals};
+use super::{Error, FinishedRun, Options, folder, judge_stored, signals};
 use crate::bot;
 use crate::fleet::Fleet;
 use crate::history::{Event, Recorder, RunEnd, Time};
@@ -96,10 +96,10 @@ impl Session<'_> {
         }
     }
 
-    async fn mind_the_door(&self) {
+    async fn follow_endpoints(&self) {
         match (&self.scenario.bot.url, self.fleet) {
             (None, Some(fleet)) => {
-                let mut door = fleet.front_door();
+                let mut door = fleet.endpoints();
                 door.mark_changed();
                 while door.changed().await.is_ok() {
                     self.swarm.set_door(door.borrow_and_update().clone());
@@ -124,7 +124,7 @@ impl Session<'_> {
         tokio::select! {
             biased;
             failure = self.swarm.failure() => Err(failure.into()),
-            () = self.mind_the_door() => Ok(()),
+            () = self.follow_endpoints() => Ok(()),
             played = play => played,
         }
     }
@@ -141,7 +141,7 @@ fn demand(scenario: &Scenario, options: &Options) -> Result<Demand, Error> {
 }
 
 /// Makes every check that comes before a run, and says what the run would do.
-pub async fn rehearse(scenario: &Scenario) -> Result<String, Error> {
+pub async fn dry_run(scenario: &Scenario) -> Result<String, Error> {
     let site = Site::check(scenario, &demand(scenario, &Options::default())?).await?;
     Ok(site.describe(scenario))
 }
@@ -153,7 +153,7 @@ pub async fn conduct(
     scenario: &Scenario,
     options: Options,
     middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
-) -> Result<Outcome, Error> {
+) -> Result<FinishedRun, Error> {
     if scenario.first_load() == 0.0 {
         return Err(
             "`forecast.curve` is only for `forecast`; give `load` to play this scenario".into(),
@@ -193,7 +193,7 @@ pub async fn conduct(
     drop((progress, parts, journal));
     let mut judgement = judge_stored(&folder)?;
     judgement.error = stored.err().or(judgement.error);
-    Ok(Outcome { folder, judgement })
+    Ok(FinishedRun { folder, judgement })
 }
 
 /// What has been started, and so must be stopped.

@@ -142,7 +142,7 @@ async fn disrupt(
             ))),
         };
     };
-    let limit = (step.timeout).map_or_else(|| fleet.patience(disruption), |span| span.0);
+    let limit = (step.timeout).map_or_else(|| fleet.timeout(disruption), |span| span.0);
     // It must outlive the deadline, for the fleet to say what it was waiting for.
     let mut disrupting = fleet.disrupt(disruption);
     match timeout(limit, &mut disrupting).await {

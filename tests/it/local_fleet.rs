@@ -305,7 +305,7 @@ async fn the_service_lags_and_readiness_is_asked_directly() {
     local.grace = Span::seconds(999);
     let lag = local.routing_lag.0;
     let rig = Rig::start(local).await;
-    let mut door = rig.fleet.front_door();
+    let mut door = rig.fleet.endpoints();
     assert_eq!(
         *door.borrow(),
         [format!("ws://{}", rig.fleet.pods()[0].address)]

@@ -126,13 +126,13 @@ impl<'a> Fleet<'a> {
         self.pods[id].gone
     }
 
-    pub fn view(&self, into: &mut Vec<view::Pod>) {
+    pub fn view(&self, into: &mut Vec<view::PodMetrics>) {
         let seats = u64::from(self.setup.scenario.rules.seats);
         into.clear();
         into.extend(self.existing.iter().map(|&id| {
             let Pod { status, live, .. } = self.pods[id];
             let gauge = |value: u64| status.running.then_some(value as f64);
-            view::Pod {
+            view::PodMetrics {
                 id: status.id,
                 running: status.running,
                 ready: status.running,

@@ -7,10 +7,10 @@
 
 mod advice;
 mod counts;
-mod crowd;
 mod curve;
 mod fleet;
 mod play;
+mod queue;
 mod setup;
 mod steps;
 mod times;

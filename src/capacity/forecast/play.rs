@@ -4,8 +4,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::crowd::Crowd;
 use super::fleet::Fleet;
+use super::queue::Queue;
 use super::setup::Opening;
 use super::steps::Steps;
 use super::{Error, Log, Setup};
@@ -45,11 +45,11 @@ struct World<'a> {
     setup: &'a Setup<'a>,
     seats: u64,
     fleet: Fleet<'a>,
-    crowd: Crowd,
+    queue: Queue,
     steps: Steps<'a>,
     autoscaler: Option<Autoscaler>,
     last_failure: Option<String>,
-    pods_seen: Vec<view::Pod>,
+    pods_seen: Vec<view::PodMetrics>,
     /// The asked load at each tick of the last match length, and their sum.
     recent: (VecDeque<u64>, u64),
     /// The fraction of an arrival that is carried over.
@@ -64,7 +64,7 @@ pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<
         setup,
         seats: setup.scenario.rules.seats.into(),
         fleet: Fleet::new(setup, opening.replicas),
-        crowd: Crowd::default(),
+        queue: Queue::default(),
         steps: Steps::new(setup, log),
         autoscaler: opening.autoscaler,
         last_failure: None,
@@ -143,27 +143,27 @@ impl World<'_> {
     /// `load` is none once everyone is to go home.
     fn tick(&mut self, now: Time, load: Option<f64>, log: &mut Log) {
         let (completed, lost) = self.fleet.advance(now, log);
-        self.crowd.join(now, lost * self.seats, true);
+        self.queue.join(now, lost * self.seats, true);
         let seated = self.fleet.live * self.seats;
         match load {
-            None => self.crowd.dismiss(self.crowd.queued),
+            None => self.queue.dismiss(self.queue.queued),
             Some(rate) if self.steps.is_rate() => {
                 self.arriving += rate * self.setup.tick.as_secs_f64();
-                self.crowd.join(now, self.arriving as u64, false);
+                self.queue.join(now, self.arriving as u64, false);
                 self.arriving = self.arriving.fract();
             }
             Some(players) => {
-                let present = seated + self.crowd.queued;
+                let present = seated + self.queue.queued;
                 let staying = self
                     .still_here(players as u64)
                     .min(present + completed * self.seats);
                 let wanted = staying.max(players as u64);
-                self.crowd.join(now, wanted.saturating_sub(present), false);
-                self.crowd.dismiss(present.saturating_sub(wanted));
+                self.queue.join(now, wanted.saturating_sub(present), false);
+                self.queue.dismiss(present.saturating_sub(wanted));
             }
         }
         let placed = self.fleet.place(
-            self.crowd.queued / self.seats,
+            self.queue.queued / self.seats,
             self.setup.ticks_a_match,
             now,
             log,
@@ -172,12 +172,12 @@ impl World<'_> {
             .unrecorded
             .as_mut()
             .map(|since| &mut since.sample.time_to_match);
-        self.crowd.seat(placed * self.seats, now, waits);
+        self.queue.seat(placed * self.seats, now, waits);
         // Too few for a match wait for players, not for pods.
-        if self.crowd.queued >= self.seats {
+        if self.queue.queued >= self.seats {
             self.outlook.first_wait_s.get_or_insert(now.seconds());
             let refused = self
-                .crowd
+                .queue
                 .expire(now, self.setup.scenario.rules.queue_timeout.0);
             self.outlook.turned_away += refused;
             if let Some(since) = &mut self.unrecorded {
@@ -204,8 +204,8 @@ impl World<'_> {
     /// Adds up the tick that is about to pass.
     fn account(&mut self) {
         let (outlook, tick) = (&mut self.outlook, self.setup.tick);
-        let waiting = if self.crowd.queued >= self.seats {
-            self.crowd.queued
+        let waiting = if self.queue.queued >= self.seats {
+            self.queue.queued
         } else {
             0
         };
@@ -220,8 +220,8 @@ impl World<'_> {
             let micros = |players: u64| players.saturating_mul(tick.as_micros() as u64);
             sample.player_us = sample
                 .player_us
-                .saturating_add(micros(self.fleet.live * self.seats + self.crowd.queued));
-            *outage_us = outage_us.saturating_add(micros(self.crowd.failed.min(waiting)));
+                .saturating_add(micros(self.fleet.live * self.seats + self.queue.queued));
+            *outage_us = outage_us.saturating_add(micros(self.queue.failed.min(waiting)));
         }
     }
 
@@ -235,7 +235,7 @@ impl World<'_> {
             return;
         };
         sample.seated = self.fleet.live * self.seats;
-        sample.players = sample.seated + self.crowd.queued;
+        sample.players = sample.seated + self.queue.queued;
         log.record(now, || Event::Sample(sample));
         if players > 0 || outage_us > 0 {
             log.record(now, || Event::TurnedAway { players, outage_us });
@@ -256,7 +256,7 @@ impl World<'_> {
             let view = View {
                 replicas: from,
                 pods: &self.pods_seen,
-                queued: Some(self.crowd.queued as f64),
+                queued: Some(self.queue.queued as f64),
             };
             let choice = autoscaler.step(&view, &mut Offline);
             let before = std::mem::replace(&mut self.last_failure, choice.as_ref().err().cloned());

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::admission;
 use super::agones::{self, Failure, Remote};
 use super::horizontal::Horizontal;
-use super::view::{Pod, View};
+use super::view::{PodMetrics, View};
 use crate::history::Time;
 use crate::manifest::agones::{Aggregate, FleetAutoscalerSpec, FleetStatus, Policy, Store};
 use crate::manifest::{Document, Error, Kind};
@@ -182,16 +182,16 @@ impl Autoscaler {
                 autoscaler.due += autoscaler.interval;
                 autoscaler.observe(view, &self.settings.gauges, self.seats);
                 match agones::evaluate(&autoscaler.policy, &autoscaler.fleet, moment.date, remote) {
-                    Ok(outcome) => {
-                        let limited = if outcome.limited {
+                    Ok(decision) => {
+                        let limited = if decision.limited {
                             "; limited by its bounds"
                         } else {
                             ""
                         };
-                        let replicas = outcome.replicas.clamp(0, u32::MAX.into()) as u32;
+                        let replicas = decision.replicas.clamp(0, u32::MAX.into()) as u32;
                         Some(spared(Choice::new(
                             replicas,
-                            format!("{}{limited}", outcome.why),
+                            format!("{}{limited}", decision.why),
                         )))
                     }
                     Err(Failure::ScheduleInactive) => None,
@@ -217,7 +217,7 @@ impl Autoscaler {
     }
 }
 
-fn is_allocated(pod: &Pod) -> bool {
+fn is_allocated(pod: &PodMetrics) -> bool {
     pod.load.is_busy() == Some(true)
 }
 

@@ -8,7 +8,7 @@ use promql_parser::label::Matcher;
 use promql_parser::parser::token::*;
 use promql_parser::parser::{self, BinaryExpr, Expr, LabelModifier, VectorMatchCardinality};
 
-use super::view::{Labels, Pod, View};
+use super::view::{Labels, PodMetrics, View};
 use crate::scenario::{Gauge, Gauges};
 
 /// The parser and the evaluator both recurse, so a query's length bounds the stack.
@@ -133,7 +133,7 @@ impl Query {
     }
 }
 
-impl Pod {
+impl PodMetrics {
     /// The total of the gauge `name`.
     pub fn gauge(&self, name: &str, gauges: &Gauges) -> Option<f64> {
         let own = self.page.iter().filter(|series| series.name == name);
@@ -143,7 +143,7 @@ impl Pod {
 }
 
 /// For a metric that the pod's page lacks: what it would say, if we know what it counts.
-fn stand_in(pod: &Pod, name: &str, gauge: Option<Gauge>) -> Option<f64> {
+fn stand_in(pod: &PodMetrics, name: &str, gauge: Option<Gauge>) -> Option<f64> {
     match gauge {
         Some(Gauge::Players) => pod.load.players,
         Some(Gauge::Matches) => pod.load.matches,
@@ -386,13 +386,13 @@ mod tests {
     use crate::capacity::scaling::view::parse_page;
 
     fn value(query: &str) -> Result<Option<f64>, String> {
-        let pods = [(1, 10, 0), (2, 30, 0), (3, 5, 1)].map(|(id, players, draining)| Pod {
+        let pods = [(1, 10, 0), (2, 30, 0), (3, 5, 1)].map(|(id, players, draining)| PodMetrics {
             id,
             terminating: draining == 1,
             page: parse_page(&format!(
                 "players {players}\ndraining {draining}\nrooms{{mode=\"duel\"}} 1\nrooms{{mode=\"race\"}} {id}"
             )),
-            ..Pod::default()
+            ..PodMetrics::default()
         });
         let view = View {
             replicas: 2,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::calendar::{self, Cron};
 use super::hpa::{Counts, Hpa, PodValues};
 use super::promql::Query;
-use super::view::{Pod, View};
+use super::view::{PodMetrics, View};
 use crate::manifest::Quantity;
 use crate::manifest::autoscaling::{MetricKind, MetricSpec, TargetKind, Trigger};
 use crate::scenario::Gauges;
@@ -254,7 +254,7 @@ impl Source {
                 })
             }
             Self::Gauge(name) => {
-                let read = |pod: &Pod| Some((pod.id, pod.gauge(name, gauges)? * 1e3));
+                let read = |pod: &PodMetrics| Some((pod.id, pod.gauge(name, gauges)? * 1e3));
                 Reading::PerPod(view.live().filter_map(read).collect())
             }
             Self::Cpu { request } => {

@@ -57,7 +57,7 @@ impl Load {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Pod {
+pub struct PodMetrics {
     pub id: u64,
     /// False while it is pending.
     pub running: bool,
@@ -74,14 +74,14 @@ pub struct View<'a> {
     /// The workload's `spec.replicas`.
     pub replicas: u32,
     /// Those that are terminating too, in the order of their ids.
-    pub pods: &'a [Pod],
+    pub pods: &'a [PodMetrics],
     /// Players who wait for a match, where that is known.
     pub queued: Option<f64>,
 }
 
 impl View<'_> {
     /// The pods that a controller counts.
-    pub fn live(&self) -> impl Iterator<Item = &Pod> {
+    pub fn live(&self) -> impl Iterator<Item = &PodMetrics> {
         self.pods.iter().filter(|pod| !pod.terminating)
     }
 }

@@ -69,7 +69,7 @@ pub struct KubernetesFleet {
     /// What `stop` has to put back.
     owed: Mutex<Vec<Change>>,
     /// Empty, unless players are seated by allocation: otherwise the scenario says where they go.
-    front_door: watch::Sender<Vec<String>>,
+    endpoints: watch::Sender<Vec<String>>,
     exec: exec::Context,
     out: PathBuf,
 }
@@ -100,7 +100,7 @@ impl KubernetesFleet {
             view,
             observing: Mutex::default(),
             owed: Mutex::default(),
-            front_door: watch::Sender::default(),
+            endpoints: watch::Sender::default(),
             exec: exec::Context::new(scenario, out)?,
             out: out.to_owned(),
         })
@@ -237,8 +237,8 @@ impl Fleet for KubernetesFleet {
         Box::pin(self.settle())
     }
 
-    fn front_door(&self) -> watch::Receiver<Vec<String>> {
-        self.front_door.subscribe()
+    fn endpoints(&self) -> watch::Receiver<Vec<String>> {
+        self.endpoints.subscribe()
     }
 
     fn replicas(&self) -> u32 {
@@ -250,7 +250,7 @@ impl Fleet for KubernetesFleet {
         Box::pin(self.carry_out(step))
     }
 
-    fn patience(&self, step: &Disruption) -> Duration {
+    fn timeout(&self, step: &Disruption) -> Duration {
         self.target.patience(step, self.replicas())
     }
 

@@ -19,7 +19,7 @@ use super::kubelet::{Kubelet, Stop};
 use crate::fleet::model::rollout::{self, Change, Deployment, Revision};
 use crate::fleet::process::Launcher;
 use crate::fleet::procfs::Tree;
-use crate::fleet::supervisor::Outcome;
+use crate::fleet::supervisor::Exit;
 use crate::history::{PodEvent, PodExit, PodName, Recorder, StoppedBy, Time};
 use crate::scenario::{Local, Text};
 
@@ -39,7 +39,7 @@ pub struct Pod {
     /// Why it is not ready, when it is not.
     pub unready: String,
     /// How its container last ended.
-    pub last_exit: Option<Outcome>,
+    pub last_exit: Option<Exit>,
     pub cpu_cores: f64,
     cpu_used: (Time, Duration),
     in_service: bool,
@@ -334,21 +334,21 @@ impl Cluster {
         pod.unready = ready.err().unwrap_or_default().to_owned();
     }
 
-    pub fn exited(self: &Arc<Self>, id: u64, outcome: Outcome) {
-        let exit = PodExit {
-            code: Some(outcome.code),
+    pub fn exited(self: &Arc<Self>, id: u64, exit: Exit) {
+        let pod_exit = PodExit {
+            code: Some(exit.code),
             reason: None,
-            log_tail: if outcome.code == 0 {
+            log_tail: if exit.code == 0 {
                 Vec::new()
             } else {
-                outcome.tail.clone()
+                exit.tail.clone()
             },
         };
         self.change_pod(id, |pod| {
-            self.record(id, PodEvent::Exited(exit));
-            let why = format!("it exited with {} and waits to restart", outcome.code);
+            self.record(id, PodEvent::Exited(pod_exit));
+            let why = format!("it exited with {} and waits to restart", exit.code);
             self.turn(pod, Err(&why));
-            (pod.supervisor, pod.last_exit) = (None, Some(outcome));
+            (pod.supervisor, pod.last_exit) = (None, Some(exit));
             pod.cpu_cores = 0.0;
         });
     }

@@ -81,11 +81,11 @@ impl Container {
 
     async fn exec(&self, command: &[Text], log: Option<PathBuf>) -> Result<(), String> {
         let process = self.spawn(command, log).await;
-        let mut outcome = process.ended().await;
-        for line in &mut outcome.tail {
+        let mut exit = process.ended().await;
+        for line in &mut exit.tail {
             *line = self.launcher.secrets.scrub_cut(line);
         }
-        outcome.failure().map_or(Ok(()), Err)
+        exit.failure().map_or(Ok(()), Err)
     }
 
     async fn get(&self, path: &str) -> Result<reqwest::Response, String> {

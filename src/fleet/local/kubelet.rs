@@ -118,13 +118,13 @@ impl Kubelet {
             process.kill();
             pending::<Infallible>().await
         };
-        let outcome = tokio::select! {
+        let exit = tokio::select! {
             biased;
-            outcome = ended => outcome,
+            exit = ended => exit,
             never = until_killed => match never {},
             never = self.probe_readiness() => match never {},
         };
-        self.cluster.exited(self.id, outcome);
+        self.cluster.exited(self.id, exit);
     }
 
     /// Runs the hook and sends SIGTERM. Returns when SIGKILL is due.

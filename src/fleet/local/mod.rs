@@ -46,7 +46,7 @@ const STOP_LIMIT: Duration = Duration::from_secs(10);
 pub struct LocalFleet {
     cluster: Arc<Cluster>,
     matchmaker: Option<Arc<Container>>,
-    front_door: watch::Receiver<Vec<String>>,
+    endpoints: watch::Receiver<Vec<String>>,
     exec: exec::Context,
     manager: Option<Manager>,
     /// Whether players go by a `bot.url` that has yet to be seen to lead to these pods.
@@ -106,7 +106,7 @@ impl LocalFleet {
         let manager = Manager::new(scenario, &recorder)?;
         let mut cluster = Cluster::new(spec, template, exec.launcher.clone(), recorder, logs)?;
         cluster.spares = scenario.tier.spares_busy_servers();
-        let front_door = match &port {
+        let endpoints = match &port {
             Some(port) => watch::channel(vec![format!("ws://{}{QUEUE_PATH}", port.address)]).1,
             None => cluster.service.subscribe(),
         };
@@ -116,7 +116,7 @@ impl LocalFleet {
         Ok(Self {
             matchmaker: port.map(matchmaker).map(Arc::new),
             cluster: Arc::new(cluster),
-            front_door,
+            endpoints,
             exec,
             manager,
             url_in_doubt: Arc::new(scenario.bot.url.is_some().into()),
@@ -144,8 +144,8 @@ impl LocalFleet {
     async fn start_matchmaker(&self, matchmaker: &Arc<Container>) -> Result<(), Error> {
         let mut process = matchmaker.start().await;
         while matchmaker.ask(&Probe::default(), READY_PATH).await != Answer::Yes {
-            if let Ok(outcome) = timeout(DIRECT_PERIOD / 4, process.ended()).await {
-                let how = outcome.failure().unwrap_or_else(|| "exited".into());
+            if let Ok(exit) = timeout(DIRECT_PERIOD / 4, process.ended()).await {
+                let how = exit.failure().unwrap_or_else(|| "exited".into());
                 return Err(format!("the reference matchmaker {how}").into());
             }
         }
@@ -309,8 +309,8 @@ impl Fleet for LocalFleet {
         })
     }
 
-    fn front_door(&self) -> watch::Receiver<Vec<String>> {
-        self.front_door.clone()
+    fn endpoints(&self) -> watch::Receiver<Vec<String>> {
+        self.endpoints.clone()
     }
 
     fn replicas(&self) -> u32 {
@@ -321,7 +321,7 @@ impl Fleet for LocalFleet {
         Box::pin(self.carry_out(step))
     }
 
-    fn patience(&self, step: &Disruption) -> Duration {
+    fn timeout(&self, step: &Disruption) -> Duration {
         let spec = &self.cluster.spec;
         let probe = &spec.readiness;
         let wave = WAVE_ALLOWANCE
@@ -338,7 +338,7 @@ impl Fleet for LocalFleet {
         let waves = replicas.div_ceil(surge.saturating_add(unavailable).max(1));
         let command = match step {
             Disruption::Exec(_) => exec::PATIENCE,
-            _ => (self.manager.as_ref()).map_or(Duration::ZERO, |manager| manager.patience(step)),
+            _ => (self.manager.as_ref()).map_or(Duration::ZERO, |manager| manager.extra_time(step)),
         };
         let starts = wave.saturating_mul(waves.max(1)) + kubelet::START_GAP * replicas;
         command + starts + self.cluster.grace() + LEAST_NOTICE

@@ -2,10 +2,14 @@
 
 use std::cmp::Ordering;
 
-use super::{Failure, Fleet, Outcome, spare};
+use super::{Decision, Failure, Fleet, spare};
 use crate::manifest::agones::{Capacity, Fill, Size, Store};
 
-pub(super) fn evaluate(policy: &Capacity, store: Store, fleet: &Fleet) -> Result<Outcome, Failure> {
+pub(super) fn evaluate(
+    policy: &Capacity,
+    store: Store,
+    fleet: &Fleet,
+) -> Result<Decision, Failure> {
     let key = &policy.key;
     let totals = match store {
         Store::Counter => fleet.status.counters.get(key),
@@ -32,7 +36,7 @@ pub(super) fn evaluate(policy: &Capacity, store: Store, fleet: &Fleet) -> Result
         "{} of {} {key} in use and a buffer of {size}",
         totals.count, totals.capacity
     );
-    Ok(Outcome {
+    Ok(Decision {
         replicas,
         limited,
         why,

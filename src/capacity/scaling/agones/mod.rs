@@ -76,7 +76,7 @@ pub struct Fleet {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outcome {
+pub struct Decision {
     pub replicas: i64,
     /// Whether a minimum or a maximum changed the count.
     pub limited: bool,
@@ -88,13 +88,13 @@ pub fn evaluate(
     fleet: &Fleet,
     now: Timestamp,
     remote: &mut dyn Remote,
-) -> Result<Outcome, Failure> {
+) -> Result<Decision, Failure> {
     fn block<'a, T>(block: &'a Option<T>, kind: &str) -> Result<&'a T, Failure> {
         (block.as_ref())
             .ok_or_else(|| Failure::InvalidValue(format!("the {kind} policy has no settings")))
     }
     let kind = policy.kind.as_str();
-    let mut outcome = match kind {
+    let mut decision = match kind {
         "Buffer" => buffer(
             block(&policy.buffer, kind)?,
             fleet.status.allocated_replicas,
@@ -120,8 +120,8 @@ pub fn evaluate(
             let mut result = Err(Failure::InvalidValue("the chain is empty".into()));
             for entry in &policy.chain {
                 result = evaluate(entry, fleet, now, remote);
-                if let Ok(outcome) = &mut result {
-                    outcome.why = format!("{}: {}", entry.id, outcome.why);
+                if let Ok(decision) = &mut result {
+                    decision.why = format!("{}: {}", entry.id, decision.why);
                     break;
                 }
             }
@@ -129,8 +129,8 @@ pub fn evaluate(
         }
         _ => return Err(Failure::UnknownPolicyType(policy.kind.clone())),
     };
-    outcome.why = format!("{kind}: {}", outcome.why);
-    Ok(outcome)
+    decision.why = format!("{kind}: {}", decision.why);
+    Ok(decision)
 }
 
 /// What must be free beside `used`. A percentage is a share of the result, not of `used`.
@@ -146,7 +146,7 @@ fn spare(size: Size, used: i64) -> Result<i64, Failure> {
     }
 }
 
-fn buffer(policy: &Buffer, allocated: i64) -> Result<Outcome, Failure> {
+fn buffer(policy: &Buffer, allocated: i64) -> Result<Decision, Failure> {
     let asked = allocated + spare(policy.buffer_size, allocated)?;
     let replicas = asked
         .max(policy.min_replicas.into())
@@ -155,7 +155,7 @@ fn buffer(policy: &Buffer, allocated: i64) -> Result<Outcome, Failure> {
         "{allocated} allocated and a buffer of {}",
         policy.buffer_size
     );
-    Ok(Outcome {
+    Ok(Decision {
         replicas,
         limited: replicas != asked,
         why,
@@ -203,7 +203,7 @@ fn review(fleet: &Fleet, now: Timestamp) -> Vec<u8> {
         .into_bytes()
 }
 
-fn read_reply(body: &[u8], fleet: &Fleet) -> Result<Outcome, Failure> {
+fn read_reply(body: &[u8], fleet: &Fleet) -> Result<Decision, Failure> {
     #[derive(Deserialize)]
     struct Review {
         #[serde(alias = "Response")]
@@ -227,7 +227,7 @@ fn read_reply(body: &[u8], fleet: &Fleet) -> Result<Outcome, Failure> {
         ),
         false => (fleet.status.replicas, "it asked for no change".to_owned()),
     };
-    Ok(Outcome {
+    Ok(Decision {
         replicas,
         limited: false,
         why,

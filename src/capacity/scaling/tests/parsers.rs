@@ -6,7 +6,7 @@ use crate::capacity::lint;
 use crate::capacity::scaling::agones::{Failure, Remote};
 use crate::capacity::scaling::autoscaler::Autoscaler;
 use crate::capacity::scaling::promql::Query;
-use crate::capacity::scaling::view::{Load, Pod, View, parse_page};
+use crate::capacity::scaling::view::{Load, PodMetrics, View, parse_page};
 use crate::fuzz::{files, fuzz, owned};
 use crate::{manifest, repository, scenario};
 
@@ -45,13 +45,13 @@ fn fuzz_manifests_through_lint_and_the_autoscalers() {
     let folder = tempfile::tempdir().unwrap();
     let page = parse_page("game_session_connections 9\ngame_session_matches 3");
     let load = Load::read(&page, &Default::default());
-    let pods = [Pod {
+    let pods = [PodMetrics {
         running: true,
         ready: true,
         cpu_cores: Some(0.5),
         load,
         page,
-        ..Pod::default()
+        ..PodMetrics::default()
     }];
     fuzz(&samples, 500, |text| {
         for finding in lint::review(
@@ -95,10 +95,10 @@ fn fuzz_queries_and_metrics_pages() {
         "max(a / ignoring(mode) group_left b)",
     ]);
     let value = |query: &str, page: &str| {
-        let pods = [1, 2].map(|id| Pod {
+        let pods = [1, 2].map(|id| PodMetrics {
             id,
             page: parse_page(page),
-            ..Pod::default()
+            ..PodMetrics::default()
         });
         Query::new(query)?.value(
             &View {

@@ -84,7 +84,7 @@ impl KubernetesFleet {
         if self.target.allocation.is_some() {
             let (url, serving) = gateway::open(pool.clone()).await?;
             self.spawn(serving);
-            self.front_door.send_replace(vec![url]);
+            self.endpoints.send_replace(vec![url]);
         }
         Ok(())
     }

@@ -79,7 +79,7 @@ impl Run {
 
     /// The gateway's final answer to each of three players.
     async fn queue(&self) -> Vec<Value> {
-        let url = self.fleet.front_door().borrow()[0].clone();
+        let url = self.fleet.endpoints().borrow()[0].clone();
         let player = async |player: &str| {
             let mode = json!({"seats": 3, "length_ms": 10_000, "input_millihz": 2000});
             let request = json!({"type": "queue", "player": player, "region": "local", "latency_ms": 1,

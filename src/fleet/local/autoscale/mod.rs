@@ -20,7 +20,7 @@ use tokio::time::sleep;
 use super::cluster::{Cluster, pod_name};
 use super::container::Container;
 use crate::capacity::scaling::autoscaler::Autoscaler;
-use crate::capacity::scaling::view::{Load, Pod, Series, View, parse_page};
+use crate::capacity::scaling::view::{Load, PodMetrics, Series, View, parse_page};
 use crate::fleet::Error;
 use crate::history::{PodEvent, Recorder, StoppedBy, Time};
 use crate::manifest::Kind;
@@ -54,7 +54,7 @@ pub(super) struct Manager {
 }
 
 struct Seen {
-    pod: Pod,
+    pod: PodMetrics,
     address: SocketAddr,
     has_process: bool,
     /// Whether the controller has given it up, though it has not been told.
@@ -85,7 +85,7 @@ impl Manager {
     }
 
     /// What a step may take beyond a Deployment's own time.
-    pub fn patience(&self, step: &Disruption) -> Duration {
+    pub fn extra_time(&self, step: &Disruption) -> Duration {
         let awaited = self
             .autoscaler
             .as_ref()
@@ -154,7 +154,7 @@ impl Manager {
             {
                 let replicas = cluster.state.borrow().deployment.replicas();
                 let queued = self.queued(matchmaker).await;
-                let pods: Vec<Pod> = seen.into_iter().map(|seen| seen.pod).collect();
+                let pods: Vec<PodMetrics> = seen.into_iter().map(|seen| seen.pod).collect();
                 let step = tokio::task::spawn_blocking(move || {
                     let view = View {
                         replicas,
@@ -239,13 +239,13 @@ impl Manager {
     async fn look(&self, cluster: &Cluster) -> Vec<Seen> {
         let pods: Vec<Seen> = (cluster.state.borrow().pods.iter())
             .map(|(&id, pod)| Seen {
-                pod: Pod {
+                pod: PodMetrics {
                     id,
                     running: pod.status.running,
                     ready: pod.status.ready_since.is_some(),
                     terminating: pod.status.terminating,
                     cpu_cores: pod.supervisor.map(|_| pod.cpu_cores),
-                    ..Pod::default()
+                    ..PodMetrics::default()
                 },
                 address: pod.address,
                 has_process: pod.supervisor.is_some(),

@@ -14,18 +14,18 @@ struct Party {
 }
 
 #[derive(Default)]
-pub struct Crowd {
+pub struct Queue {
     /// Longest waiting first.
-    queue: VecDeque<Party>,
+    parties: VecDeque<Party>,
     pub queued: u64,
     /// Those of the queued who are out of play after a failure.
     pub failed: u64,
 }
 
-impl Crowd {
+impl Queue {
     pub fn join(&mut self, since: Time, players: u64, failed: bool) {
         if players > 0 {
-            self.queue.push_back(Party {
+            self.parties.push_back(Party {
                 since,
                 players,
                 failed,
@@ -38,9 +38,9 @@ impl Crowd {
     fn take(&mut self, mut players: u64, newest: bool, mut each: impl FnMut(Time, u64)) {
         while players > 0 {
             let party = if newest {
-                self.queue.back_mut()
+                self.parties.back_mut()
             } else {
-                self.queue.front_mut()
+                self.parties.front_mut()
             };
             let Some(party) = party else { return };
             let taken = players.min(party.players);
@@ -51,9 +51,9 @@ impl Crowd {
             self.failed -= if party.failed { taken } else { 0 };
             if party.players == 0 {
                 let _ = if newest {
-                    self.queue.pop_back()
+                    self.parties.pop_back()
                 } else {
-                    self.queue.pop_front()
+                    self.parties.pop_front()
                 };
             }
         }
@@ -75,7 +75,7 @@ impl Crowd {
     /// Turns away those who have waited for `timeout`. They queue again, as the bots do.
     pub fn expire(&mut self, now: Time, timeout: Duration) -> u64 {
         let expired = self
-            .queue
+            .parties
             .iter()
             .take_while(|party| now.since(party.since) >= timeout);
         let players = expired.map(|party| party.players).sum();
