@@ -10,22 +10,22 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::budget::Demand;
-use super::link::{DialError, Link, Remote};
-use super::orders::{Means, Orders, Part, Phase, Ramp};
+use super::messages::{Assignment, Orders, Phase, Ramp, Resources};
+use super::sizing::{Demand, TooSmall};
+use super::worker_link::{DialError, Link, Remote};
 use crate::history::{Clock, Event, Recorder, ShardId};
 
 /// How long workers get to send their last records once they have been told to abort.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0}")]
-    TooSmall(String),
+    #[error(transparent)]
+    TooSmall(#[from] TooSmall),
     #[error("cannot start a worker process: {0}")]
     Spawn(#[from] std::io::Error),
     #[error("cannot use {name}: {why}")]
-    Unreachable { name: String, why: String },
+    Unreachable { name: String, why: DialError },
 }
 
 pub struct Swarm {
@@ -42,7 +42,8 @@ pub struct Swarm {
 impl Swarm {
     /// Refuses a load that this machine is known to be too small for.
     pub fn check(demand: &Demand) -> Result<(), Error> {
-        (demand.local_workers(Means::here()).map(drop)).map_err(Error::TooSmall)
+        demand.local_workers(Resources::here())?;
+        Ok(())
     }
 
     /// Starts workers with no load: those in `remotes`, or with none, as many here as it takes.
@@ -53,16 +54,16 @@ impl Swarm {
     ) -> Result<Self, Error> {
         let clock = recorder.clock();
         let (links, children, cores) = if remotes.is_empty() {
-            let means = Means::here();
-            let count = demand.local_workers(means).map_err(Error::TooSmall)?;
+            let resources = Resources::here();
+            let count = demand.local_workers(resources)?;
             let workers = try_join_all((0..count).map(|number| spawn(number, clock))).await?;
             let (links, children) = workers.into_iter().unzip();
-            (links, children, means.cores / count as u32)
+            (links, children, resources.cores / count as u32)
         } else {
             let count = remotes.len() as u64;
             let reach = |remote| reach(remote, demand, count, clock);
             let links: Vec<Link> = try_join_all(remotes.into_iter().map(reach)).await?;
-            let cores = links.iter().map(|link| link.means.cores).min();
+            let cores = links.iter().map(|link| link.resources.cores).min();
             (links, Vec::new(), cores.unwrap_or(1))
         };
         let swarm = Self {
@@ -77,21 +78,22 @@ impl Swarm {
         let each = demand.shards(links.len() as u64, cores);
         let all_shards = each * links.len() as u32;
         for (first, link) in (0..).step_by(each as usize).zip(links) {
-            let part = Part {
+            let assignment = Assignment {
                 rules: demand.rules.clone(),
                 shards: first..first + each,
                 all_shards,
-                room: demand.room(link.means) / u64::from(each) + u64::from(demand.rules.bot.seats),
+                capacity: demand.capacity(link.resources) / u64::from(each)
+                    + u64::from(demand.rules.bot.seats),
                 players: demand.players,
             };
-            swarm.employ(link, part);
+            swarm.assign(link, assignment);
         }
         swarm.links.close();
         Ok(swarm)
     }
 
-    fn employ(&self, mut link: Link, part: Part) {
-        let mut open: BTreeSet<_> = part.shards.clone().map(ShardId).collect();
+    fn assign(&self, mut link: Link, assignment: Assignment) {
+        let mut open: BTreeSet<_> = assignment.shards.clone().map(ShardId).collect();
         let (name, recorder) = (link.name.clone(), self.recorder.clone());
         recorder.event(Event::WorkerStarted {
             name: name.clone(),
@@ -101,12 +103,15 @@ impl Swarm {
         let failure = self.failure.clone();
         self.links.spawn(async move {
             let failed = |why| failure.send_modify(|first| _ = first.get_or_insert(why));
-            let carry = link.carry(part, &mut open, &mut orders, &recorder, &failed);
-            let carried = give_up.run_until_cancelled(carry).await;
-            if let Err(why) = carried.unwrap_or(Err("it did not finish when told to".into())) {
-                let shards = open.into_iter().collect();
-                recorder.event(Event::WorkerLost { name, shards, why });
-            }
+            let relay = link.relay(assignment, &mut open, &mut orders, &recorder, &failed);
+            let relayed = give_up.run_until_cancelled(relay).await;
+            let why = match relayed {
+                Some(Ok(())) => return,
+                Some(Err(why)) => why.to_string(),
+                None => "it did not finish when told to".into(),
+            };
+            let shards = open.into_iter().collect();
+            recorder.event(Event::WorkerLost { name, shards, why });
         });
     }
 
@@ -130,11 +135,12 @@ impl Swarm {
 
     /// Sets the URLs at which players begin.
     pub fn set_door(&self, urls: Vec<String>) {
-        self.orders.send_modify(|orders| orders.door = urls);
+        self.orders.send_modify(|orders| orders.endpoints = urls);
     }
 
     pub fn enter(&self, phase: Phase) {
-        (self.orders).send_modify(|orders| orders.phase = orders.phase.max(phase));
+        self.orders
+            .send_modify(|orders| orders.phase = orders.phase.max(phase));
     }
 
     /// Returns once a worker has met an error that ends the run, such as a fault in a script.
@@ -152,7 +158,7 @@ impl Swarm {
     /// Stops whoever is still playing, promptly.
     pub async fn stop(&self) {
         self.enter(Phase::Aborted);
-        let _ = tokio::time::timeout(LAST_WORDS, self.ended()).await;
+        let _ = tokio::time::timeout(STOP_TIMEOUT, self.ended()).await;
         self.give_up.cancel();
         self.ended().await;
     }
@@ -168,7 +174,7 @@ async fn spawn(number: u64, clock: Clock) -> Result<(Link, Child), Error> {
     let name = format!("worker-{number}");
     match Link::greet(name.clone(), Box::new(tokio::io::join(from, to)), clock).await {
         Ok(link) => Ok((link, child)),
-        Err(DialError::Retry(why) | DialError::Gone(why)) => Err(Error::Unreachable { name, why }),
+        Err(why) => Err(Error::Unreachable { name, why }),
     }
 }
 
@@ -176,6 +182,6 @@ async fn reach(remote: Remote, demand: &Demand, count: u64, clock: Clock) -> Res
     let name = remote.name.clone();
     let link = Link::remote(remote, clock).await;
     let link = link.map_err(|why| Error::Unreachable { name, why })?;
-    (demand.check(&link.name, count, link.means)).map_err(Error::TooSmall)?;
+    demand.check(&link.name, count, link.resources)?;
     Ok(link)
 }

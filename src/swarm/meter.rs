@@ -1,4 +1,4 @@
-//! A shard's notebook: the events and measurements that it has yet to send.
+//! Collects a shard's events and measurements until they are sent, and detects its stalls.
 
 use std::mem;
 use std::time::Duration;
@@ -21,7 +21,7 @@ pub struct Meter {
     pub sample: Sample,
     /// Players that exist, in play or not.
     pub alive: u64,
-    /// Those of them that wait for leave to begin.
+    /// Those of them that wait for a permit to dial.
     pub held_back: u64,
     caught_up: Time,
     /// The last two times that the shard's ticker ran.

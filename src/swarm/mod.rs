@@ -4,28 +4,32 @@
 //! The coordinator holds a [`Swarm`], which is linked to each worker by a byte stream. A worker is
 //! a process with one or more shards. A shard is a thread that runs a task for each player.
 
-mod budget;
+mod coalesce;
 mod coordinator;
 mod dial;
-mod door;
-mod gate;
-mod link;
+mod dial_limit;
+mod endpoints;
+mod messages;
 mod meter;
-mod orders;
-mod pace;
+mod pacing;
 mod player;
+mod probe_trace;
 mod redaction;
-mod rest;
+mod rules;
 mod seat;
 mod shard;
+mod shard_thread;
+mod sizing;
 mod socket;
+mod spawner;
 #[cfg(test)]
 mod tests;
-mod trace;
 mod transport;
 pub mod worker;
+mod worker_link;
 
-pub use budget::Demand;
 pub use coordinator::Swarm;
-pub use link::{DialError, Remote, Stream};
-pub use orders::{Phase, Rules};
+pub use messages::Phase;
+pub use rules::Rules;
+pub use sizing::Demand;
+pub use worker_link::{DialError, Remote, Stream};

@@ -14,13 +14,13 @@ use tokio::time::Sleep;
 use tokio_tungstenite::tungstenite::Message;
 
 use super::dial::Failure;
-use super::door::Entrance;
-use super::gate::Turn;
-use super::orders::Phase;
+use super::dial_limit::Permit;
+use super::endpoints::Endpoint;
+use super::messages::Phase;
+use super::probe_trace;
 use super::seat::{End, Seat};
 use super::shard::Shard;
 use super::socket::Socket;
-use super::trace;
 use crate::bot::{Action, Bot, Input, SocketId};
 use crate::history::{Disconnect, Event, Place, PlayerId, Time, Trace};
 
@@ -28,16 +28,16 @@ use crate::history::{Disconnect, Event, Place, PlayerId, Time, Trace};
 const BACKOFF: Duration = Duration::from_millis(250);
 
 /// Plays matches until the shard no longer wants this player. `slot` is its place in the load.
-pub async fn live(shard: Rc<Shard>, id: PlayerId, slot: u64) {
+pub async fn run(shard: Rc<Shard>, id: PlayerId, slot: u64) {
     let mut player = Player::new(shard, id, slot);
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
     let mut failures = 0;
     while player.shard.wants(slot) {
-        let turn = player.shard.turn().await;
+        let turn = player.shard.permit().await;
         if !player.shard.wants(slot) {
             return;
         }
-        let end = match Try::begin(&mut player, turn) {
+        let end = match Attempt::begin(&mut player, turn) {
             Ok(mut attempt) => poll_fn(|cx| attempt.poll(cx, timer.as_mut())).await,
             Err(end) => end,
         };
@@ -97,16 +97,16 @@ enum Arrival {
 }
 
 /// One try at one match. Its methods return `Err` with the end of the try as soon as there is one.
-struct Try<'a> {
+struct Attempt<'a> {
     shard: &'a Rc<Shard>,
     seat: &'a mut Seat,
     bot: Box<dyn Bot>,
     sockets: Vec<(SocketId, Socket)>,
     pending: Option<LocalBoxFuture<'static, Arrival>>,
     /// Only while the bot begins.
-    turn: Option<Turn>,
+    turn: Option<Permit>,
     /// Until a match forms: where the player waits, and the order to stop waiting.
-    lobby: Option<(Entrance, LocalBoxFuture<'static, ()>)>,
+    lobby: Option<(Endpoint, LocalBoxFuture<'static, ()>)>,
     /// The socket that the match is played on.
     game: Option<SocketId>,
     /// When and how that socket was lost, while the bot tries to return.
@@ -120,13 +120,13 @@ struct Try<'a> {
     armed: Time,
 }
 
-impl<'a> Try<'a> {
-    fn begin(player: &'a mut Player, turn: Turn) -> Result<Self, End> {
+impl<'a> Attempt<'a> {
+    fn begin(player: &'a mut Player, turn: Permit) -> Result<Self, End> {
         let Player { shard, seat, .. } = player;
         let now = shard.now();
         seat.begin(now);
         let no_pod = || End::Failed(Disconnect::DialFailed("no pod is ready".into()));
-        let entrance = shard.enter().ok_or_else(no_pod)?;
+        let entrance = shard.choose_endpoint().ok_or_else(no_pod)?;
         let bot = shard.bots.bot(seat.player(), &entrance);
         let mut attempt = Self {
             bot: bot.map_err(|error| shard.fail(error))?,
@@ -201,13 +201,13 @@ impl<'a> Try<'a> {
                 for (_, socket) in &mut self.sockets {
                     socket.poll_flush(cx);
                 }
-                return Ok(deadline.min(self.wake).min(self.seat.pace.due()));
+                return Ok(deadline.min(self.wake).min(self.seat.pacer.due()));
             }
         }
     }
 
     fn input_due(&mut self) -> Option<u64> {
-        self.seat.pace.poll(&mut self.shard.meter())
+        self.seat.pacer.poll(&mut self.shard.meter())
     }
 
     fn is_dismissed(&mut self, cx: &mut Context<'_>) -> bool {
@@ -295,7 +295,7 @@ impl<'a> Try<'a> {
         let probe = self.shard.rules.probe;
         self.seat.redaction.learn_from_input(&input);
         if probe {
-            self.trace(trace::input(&*self.bot, &input));
+            self.trace(probe_trace::input(&*self.bot, &input));
         }
         let handled = self.bot.handle(now, input, &mut actions);
         for action in &actions {
@@ -328,7 +328,7 @@ impl<'a> Try<'a> {
 
     fn trace_actions(&mut self, actions: &[Action]) {
         for action in actions {
-            self.trace(trace::action(&*self.bot, action));
+            self.trace(probe_trace::action(&*self.bot, action));
             if matches!(action, Action::Failed(_) | Action::Done) {
                 self.trace_stall();
             }
@@ -349,7 +349,7 @@ impl<'a> Try<'a> {
                     socket.send(message);
                 }
             }
-            Action::Acked { seq } => self.seat.pace.acked(seq, self.waited, &mut shard.meter()),
+            Action::Acked { seq } => self.seat.pacer.acked(seq, self.waited, &mut shard.meter()),
             Action::Connect(id, dial) => self.reach(now, async move |shard, turn| {
                 let socket = shard.dial(turn, shard.dialler.connect(*dial));
                 Arrival::Socket(id, socket.await)
@@ -360,7 +360,7 @@ impl<'a> Try<'a> {
             Action::Close(id) => self.close(id),
             Action::WakeAt(time) => self.wake = time,
             Action::Pace | Action::PaceUnanswered => {
-                self.seat.pace.answered = matches!(action, Action::Pace);
+                self.seat.pacer.answered = matches!(action, Action::Pace);
                 self.paced = true;
                 // A socket may end before its script, still reading what came, asks for inputs.
                 if self.game.is_none_or(|game| self.socket(game).is_some()) {
@@ -368,7 +368,7 @@ impl<'a> Try<'a> {
                 }
             }
             Action::Print(_) => {}
-            Action::Queued => self.seat.taken_in(true, &mut shard.meter()),
+            Action::Queued => self.seat.set_admitted(true, &mut shard.meter()),
             Action::Assigned { id, pod } => {
                 let place = Place { pod, address: None };
                 (self.seat).seated(&id, place, None, &shard.rules, &mut shard.meter());
@@ -405,14 +405,14 @@ impl<'a> Try<'a> {
     }
 
     fn pace(&mut self, now: Time) {
-        (self.seat.pace).start(now, self.shard.rules.bot.input_hz, rand::random());
+        (self.seat.pacer).start(now, self.shard.rules.bot.input_hz, rand::random());
     }
 
     /// Begins a `Connect` or a `Request`. It is boxed, being far larger than a player in a match.
     fn reach(
         &mut self,
         now: Time,
-        work: impl AsyncFnOnce(&Shard, Option<Turn>) -> Arrival + 'static,
+        work: impl AsyncFnOnce(&Shard, Option<Permit>) -> Arrival + 'static,
     ) {
         if !self.seat.is_playing() {
             self.seat.heard(now);
@@ -428,7 +428,7 @@ impl<'a> Try<'a> {
 
     fn close(&mut self, id: SocketId) {
         if self.game == Some(id) {
-            self.seat.pace.stop();
+            self.seat.pacer.stop();
         }
         for (_, socket) in self.sockets.extract_if(.., |(open, _)| *open == id) {
             self.shard.close(socket);
@@ -436,7 +436,7 @@ impl<'a> Try<'a> {
     }
 }
 
-impl Drop for Try<'_> {
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         for (_, socket) in mem::take(&mut self.sockets) {
             self.shard.close(socket);

@@ -1,5 +1,5 @@
-//! One player's tries at a match, as the history will tell them: the deadlines that the server
-//! must meet, and the events that say how each try went. It never touches a socket or a clock.
+//! One player's attempts at a match, as the history will tell them: the deadlines that the server
+//! must meet, and the events that say how each attempt went. It never touches a socket or a clock.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
@@ -7,13 +7,13 @@ use std::time::Duration;
 use smol_str::format_smolstr;
 
 use super::meter::Meter;
-use super::orders::Rules;
-use super::pace::Pace;
+use super::pacing::Pacer;
 use super::redaction::Redaction;
+use super::rules::Rules;
 use crate::history::{Disconnect, Event, MatchId, Place, PlayerId, SeatEnd, Time};
 
 /// How long a server gets to confirm that a player has left its queue.
-const FAREWELL: Duration = Duration::from_secs(2);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Text from a server is cut to this many bytes before it is stored.
 const LONGEST_TEXT: usize = 256;
 const FRAMES_KEPT: usize = 3;
@@ -21,7 +21,7 @@ const FRAME_BYTES: usize = 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
-    /// Between tries.
+    /// Between attempts.
     Idle,
     Queuing,
     /// The bot has been asked to leave the queue.
@@ -32,7 +32,7 @@ enum Stage {
     Playing,
 }
 
-/// How a try ends.
+/// How an attempt ends.
 #[derive(Debug, PartialEq, Eq)]
 pub enum End {
     Result {
@@ -54,16 +54,16 @@ pub struct Seat {
     stage: Stage,
     /// When the stage began.
     since: Time,
-    /// When the try began.
+    /// When the attempt began.
     began: Time,
     heard: Time,
-    /// Whether the server may know of this try, so that walking away could break a match.
+    /// Whether the server may know of this attempt, so that walking away could break a match.
     pub known: bool,
     /// Whether the player counts in `Sample::players`.
-    taken_in: bool,
+    admitted: bool,
     /// The failure since which the player has been out of play.
     outage: Option<Time>,
-    pub pace: Pace,
+    pub pacer: Pacer,
     pub redaction: Redaction,
     /// A ring of lengths and beginnings.
     frames: [(u8, [u8; FRAME_BYTES]); FRAMES_KEPT],
@@ -79,9 +79,9 @@ impl Seat {
             began: Time::ZERO,
             heard: Time::ZERO,
             known: false,
-            taken_in: false,
+            admitted: false,
             outage: None,
-            pace: Pace::default(),
+            pacer: Pacer::default(),
             redaction: Redaction::default(),
             frames: [(0, [0; FRAME_BYTES]); FRAMES_KEPT],
             next_frame: 0,
@@ -98,7 +98,7 @@ impl Seat {
             since: now,
             began: now,
             heard: now,
-            taken_in: self.taken_in,
+            admitted: self.admitted,
             outage: self.outage,
             ..Self::new(self.player)
         };
@@ -130,7 +130,7 @@ impl Seat {
         match self.stage {
             Stage::Idle => Time::NEVER,
             Stage::Queuing => self.since + rules.queue_timeout,
-            Stage::Leaving { .. } => self.since + FAREWELL,
+            Stage::Leaving { .. } => self.since + LEAVE_TIMEOUT,
             Stage::Assigned if listening => silent.min(self.since + rules.start_timeout()),
             Stage::Assigned => self.since + rules.start_timeout(),
             Stage::Playing => silent.min(self.since + rules.overdue()),
@@ -146,10 +146,10 @@ impl Seat {
         queuing
     }
 
-    pub fn taken_in(&mut self, taken_in: bool, meter: &mut Meter) {
-        meter.sample.players += u64::from(taken_in);
-        meter.sample.players -= u64::from(self.taken_in);
-        self.taken_in = taken_in;
+    pub fn set_admitted(&mut self, admitted: bool, meter: &mut Meter) {
+        meter.sample.players += u64::from(admitted);
+        meter.sample.players -= u64::from(self.admitted);
+        self.admitted = admitted;
     }
 
     /// The player has a match, which has started if `dialled` is given. False if that is not news.
@@ -166,7 +166,7 @@ impl Seat {
             return false;
         }
         if !self.has_match() {
-            self.taken_in(true, meter);
+            self.set_admitted(true, meter);
             meter.sample.seated += 1;
             meter.sample.time_to_match.record(now.since(self.began));
         }
@@ -188,11 +188,11 @@ impl Seat {
         true
     }
 
-    /// Records how the try ended, and says whether the player got a result.
+    /// Records how the attempt ended, and says whether the player got a result.
     pub fn end(&mut self, end: End, rules: &Rules, meter: &mut Meter) -> bool {
         let got_result = end == End::Result { aborted: false };
         if !got_result {
-            self.taken_in(false, meter);
+            self.set_admitted(false, meter);
         }
         match self.stage {
             Stage::Idle => {}
@@ -233,7 +233,8 @@ impl Seat {
             }
         };
         meter.sample.seated -= 1;
-        (self.pace).end(matches!(end, SeatEnd::Result | SeatEnd::Aborted), meter);
+        self.pacer
+            .end(matches!(end, SeatEnd::Result | SeatEnd::Aborted), meter);
         let mut frames = Vec::new();
         if !matches!(end, SeatEnd::Result | SeatEnd::Unknown(_)) {
             let silent = end == SeatEnd::Silent;

@@ -49,7 +49,7 @@ async fn a_link_that_keeps_breaking_loses_and_repeats_nothing_and_corrects_the_c
     let swarm = Swarm::start(&demand, vec![Remote { name, dial }], recorder)
         .await
         .unwrap();
-    // With no door, each player is refused again and again.
+    // With no endpoint, each player is refused again and again.
     swarm.set_load(3.0, Duration::ZERO);
     while *dials.lock().unwrap() <= 3 {
         tokio::time::sleep(Duration::from_millis(20)).await;

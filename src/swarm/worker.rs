@@ -10,15 +10,15 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::link::{Lines, lines};
-use super::orders::{FromWorker, Means, Orders, Part, ToWorker, line};
-use super::{budget, shard};
+use super::messages::{Assignment, FromWorker, Orders, Phase, Resources, ToWorker, line};
+use super::worker_link::{Lines, lines};
+use super::{shard_thread, sizing};
 use crate::history::{Clock, ShardId};
 
 /// The most that is kept for a coordinator that is away. Past it the worker gives up.
 const BACKLOG_BYTES: usize = 256 << 20;
 /// A connection that takes nothing for this long is dropped, so that another can replace it.
-const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const MEMORY_CHECK: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
@@ -58,9 +58,9 @@ pub async fn listen(address: SocketAddr, expire: Duration) -> Result<(), Error> 
 }
 
 pub(super) struct Worker {
-    born: Instant,
+    started: Instant,
     link: Option<Lines>,
-    part: Option<Part>,
+    assignment: Option<Assignment>,
     orders: watch::Sender<Orders>,
     from_shards: (mpsc::Sender<FromWorker>, mpsc::Receiver<FromWorker>),
     /// The messages after the first `stored`.
@@ -74,9 +74,9 @@ pub(super) struct Worker {
 impl Worker {
     pub(super) fn new(link: Option<Lines>) -> Self {
         Self {
-            born: Instant::now(),
+            started: Instant::now(),
             link,
-            part: None,
+            assignment: None,
             orders: watch::Sender::default(),
             // Shards wait if this fills, and their lag then shows it.
             from_shards: mpsc::channel(1024),
@@ -94,7 +94,7 @@ impl Worker {
     ) -> Result<(), Error> {
         let mut memory_check = tokio::time::interval(MEMORY_CHECK);
         // A parent cannot come back, so it is waited for however long it is stopped.
-        let patience = listener.as_ref().map_or(Duration::MAX, |_| WRITE_PATIENCE);
+        let write_timeout = listener.as_ref().map_or(Duration::MAX, |_| WRITE_TIMEOUT);
         let mut heard = Instant::now();
         while (self.link.is_some() || listener.is_some()) && heard.elapsed() < expire {
             let accept = async {
@@ -117,14 +117,17 @@ impl Worker {
                 order = order => match order {
                     Some(Ok(order)) => {
                         heard = Instant::now();
-                        self.obey(serde_json::from_str(&order)?).await;
+                        self.handle(serde_json::from_str(&order)?).await;
                     }
                     _ => self.link = None,
                 },
                 Some(message) = self.from_shards.1.recv() => self.keep(&message)?,
                 _ = memory_check.tick() => self.check_memory()?,
             }
-            if !timeout(patience, self.catch_up()).await.unwrap_or(false) {
+            if !timeout(write_timeout, self.catch_up())
+                .await
+                .unwrap_or(false)
+            {
                 self.link = None;
             }
         }
@@ -132,10 +135,10 @@ impl Worker {
     }
 
     fn check_memory(&mut self) -> Result<(), Error> {
-        let playing = self.orders.borrow().phase < super::Phase::Aborted;
-        if playing && let Some(Err(why)) = self.part.as_ref().map(budget::check_growth) {
-            (self.orders).send_modify(|orders| orders.phase = super::Phase::Aborted);
-            self.keep(&FromWorker::Failed(why))?;
+        let playing = self.orders.borrow().phase < Phase::Aborted;
+        if playing && let Some(Err(why)) = self.assignment.as_ref().map(sizing::check_growth) {
+            (self.orders).send_modify(|orders| orders.phase = Phase::Aborted);
+            self.keep(&FromWorker::Failed(why.to_string()))?;
         }
         Ok(())
     }
@@ -163,22 +166,28 @@ impl Worker {
         true
     }
 
-    async fn obey(&mut self, order: ToWorker) {
+    async fn handle(&mut self, order: ToWorker) {
         match order {
-            ToWorker::Hail => {
+            ToWorker::Ping => {
                 let hello = FromWorker::Hello {
                     version: env!("CARGO_PKG_VERSION").into(),
-                    means: Means::here(),
-                    uptime: self.born.elapsed(),
+                    resources: Resources::here(),
+                    uptime: self.started.elapsed(),
                 };
                 self.answer(&hello).await;
             }
-            ToWorker::Begin { part, uptime, at } => {
-                if self.part.is_none() {
-                    self.begin(*part, Clock::anchored(self.born + uptime, at));
+            ToWorker::Begin {
+                assignment,
+                uptime,
+                at,
+            } => {
+                if self.assignment.is_none() {
+                    self.begin(*assignment, Clock::anchored(self.started + uptime, at));
                 }
             }
-            ToWorker::Resume(_) if self.part.is_none() => self.answer(&FromWorker::Restarted).await,
+            ToWorker::Resume(_) if self.assignment.is_none() => {
+                self.answer(&FromWorker::Restarted).await
+            }
             ToWorker::Resume(count) => self.sent = Some(count),
             ToWorker::Stored(count) => {
                 while self.stored < count
@@ -202,16 +211,17 @@ impl Worker {
         }
     }
 
-    fn begin(&mut self, part: Part, clock: Clock) {
-        for id in part.shards.clone().map(ShardId) {
-            let (part, orders) = (part.clone(), self.orders.subscribe());
+    fn begin(&mut self, assignment: Assignment, clock: Clock) {
+        for id in assignment.shards.clone().map(ShardId) {
+            let (assignment, orders) = (assignment.clone(), self.orders.subscribe());
             let out = self.from_shards.0.clone();
             std::thread::spawn(move || {
-                if let Err(why) = shard::run(id, &part, clock, orders, &out) {
+                if let Err(error) = shard_thread::run(id, &assignment, clock, orders, &out) {
+                    let why = assignment.rules.secrets.scrub(&error.to_string());
                     let _ = out.blocking_send(FromWorker::Failed(why));
                 }
             });
         }
-        self.part = Some(part);
+        self.assignment = Some(assignment);
     }
 }

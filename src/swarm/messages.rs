@@ -7,55 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bot;
+use super::rules::Rules;
 use crate::history::{Record, Time};
-use crate::scenario::{Scenario, Secrets, Tls};
-
-/// How the players of a run behave, and what they put up with.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rules {
-    pub bot: bot::Spec,
-    pub silence: Duration,
-    pub queue_timeout: Duration,
-    pub longest_rest: Duration,
-    /// Whether the load counts new players a second, and not players held at once.
-    pub arrivals: bool,
-    pub secrets: Secrets,
-    pub tls: Tls,
-    /// Whether each player tries once, and traces all that it sends and receives.
-    pub probe: bool,
-}
-
-impl Rules {
-    pub fn new(scenario: &Scenario, bot: bot::Spec) -> Self {
-        let three_inputs = Duration::try_from_secs_f64(3.0 / bot.input_hz).unwrap_or_default();
-        Self {
-            bot,
-            silence: scenario.rules.silence.0.max(three_inputs),
-            queue_timeout: scenario.rules.queue_timeout.0,
-            longest_rest: super::rest::longest(&scenario.expect.bounds),
-            arrivals: scenario.load.arrivals > 0.0,
-            secrets: scenario.secrets.clone(),
-            tls: scenario.bot.loaded.tls.clone(),
-            probe: false,
-        }
-    }
-
-    /// How long after its start a match is overdue.
-    pub fn overdue(&self) -> Duration {
-        self.bot.length + (self.bot.length / 4).max(Duration::from_secs(5))
-    }
-
-    /// How long a match may take from forming to starting, even if the server keeps talking.
-    pub fn start_timeout(&self) -> Duration {
-        self.queue_timeout + self.silence
-    }
-
-    /// The longest that one try at one match can take.
-    pub fn longest_try(&self) -> Duration {
-        self.queue_timeout + self.silence + self.start_timeout() + self.overdue()
-    }
-}
 
 /// The load of the whole swarm, moving in a straight line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -93,26 +46,26 @@ pub enum Phase {
 pub struct Orders {
     pub load: Ramp,
     /// The URLs at which a player may begin.
-    pub door: Vec<String>,
+    pub endpoints: Vec<String>,
     pub phase: Phase,
 }
 
-/// One worker's part in a run.
+/// One worker's share of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Part {
+pub struct Assignment {
     pub rules: Rules,
     /// Its shards, of `all_shards` numbered from 0.
     pub shards: std::ops::Range<u32>,
     pub all_shards: u32,
     /// The most players that each of its shards has descriptors for.
-    pub room: u64,
+    pub capacity: u64,
     /// The most players that the whole swarm is expected to hold.
     pub players: u64,
 }
 
 /// What a worker has to work with.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Means {
+pub struct Resources {
     pub cores: u32,
     pub descriptors: u64,
     pub memory_bytes: u64,
@@ -121,10 +74,10 @@ pub struct Means {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToWorker {
     /// Asks for a `Hello`.
-    Hail,
+    Ping,
     /// `at` is the run's time when the worker's own clock read `uptime`.
     Begin {
-        part: Box<Part>,
+        assignment: Box<Assignment>,
         uptime: Duration,
         at: Time,
     },
@@ -140,7 +93,7 @@ pub enum FromWorker {
     Hello {
         version: String,
         uptime: Duration,
-        means: Means,
+        resources: Resources,
     },
     Batch(Vec<Record>),
     /// The worker cannot go on, for a reason that stops the run.

@@ -10,13 +10,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::codec::{Framed, LinesCodec};
 
-use super::orders::{FromWorker, Means, Orders, Part, ToWorker, line};
+use super::messages::{Assignment, FromWorker, Orders, Resources, ToWorker, line};
 use crate::history::{Clock, Event, Recorder, ShardId, Time};
 
 /// Far above a batch of records, or a script with its files.
 const LONGEST_LINE: usize = 256 << 20;
 /// The clock offset comes from the quickest of this many round trips.
-const HAILS: usize = 5;
+const PINGS: usize = 5;
 /// A worker sends five times a second, so a remote link this quiet is taken for broken.
 const QUIET: Duration = Duration::from_secs(10);
 /// How long a worker may be out of reach before it counts as lost.
@@ -35,7 +35,8 @@ pub fn lines(stream: Box<dyn Stream>) -> Lines {
     Framed::new(stream, LinesCodec::new_with_max_length(LONGEST_LINE))
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub enum DialError {
     /// The worker may be reached later.
     Retry(String),
@@ -53,7 +54,7 @@ pub struct Remote {
 
 pub struct Link {
     pub name: String,
-    pub means: Means,
+    pub resources: Resources,
     lines: Lines,
     /// None for a child process, whose pipes cannot be opened again.
     dial: Option<Dial>,
@@ -63,7 +64,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn remote(remote: Remote, clock: Clock) -> Result<Self, String> {
+    pub async fn remote(remote: Remote, clock: Clock) -> Result<Self, DialError> {
         let deadline = Instant::now() + AWAY;
         loop {
             let stream = redial(&remote.dial, deadline).await?;
@@ -76,7 +77,7 @@ impl Link {
                 Err(DialError::Retry(_)) if Instant::now() + QUIET < deadline => {
                     sleep(REDIAL).await
                 }
-                Err(DialError::Retry(why) | DialError::Gone(why)) => return Err(why),
+                Err(error) => return Err(error),
             }
         }
     }
@@ -88,13 +89,13 @@ impl Link {
     ) -> Result<Self, DialError> {
         let mut lines = lines(stream);
         let mut hellos = Vec::new();
-        for _ in 0..HAILS {
+        for _ in 0..PINGS {
             let sent = clock.now();
-            let hail = async {
-                lines.send(line(&ToWorker::Hail)).await.ok()?;
+            let ping = async {
+                lines.send(line(&ToWorker::Ping)).await.ok()?;
                 lines.next().await?.ok()
             };
-            let Ok(Some(answer)) = timeout(3 * QUIET, hail).await else {
+            let Ok(Some(answer)) = timeout(3 * QUIET, ping).await else {
                 return Err(DialError::Retry("it did not answer".into()));
             };
             let took = clock.now().since(sent);
@@ -102,9 +103,9 @@ impl Link {
                 Ok(FromWorker::Hello {
                     version,
                     uptime,
-                    means,
+                    resources,
                 }) if version == env!("CARGO_PKG_VERSION") => {
-                    hellos.push((took, (uptime, sent + took / 2), means));
+                    hellos.push((took, (uptime, sent + took / 2), resources));
                 }
                 _ => {
                     let why = concat!("it is not drainproof ", env!("CARGO_PKG_VERSION"));
@@ -113,10 +114,10 @@ impl Link {
             }
         }
         hellos.sort_by_key(|(took, ..)| *took);
-        let (_, anchor, means) = hellos[0];
+        let (_, anchor, resources) = hellos[0];
         Ok(Self {
             name,
-            means,
+            resources,
             lines,
             dial: None,
             anchor,
@@ -125,23 +126,28 @@ impl Link {
     }
 
     /// Passes orders one way and records the other, until every shard in `open` has ended.
-    pub async fn carry(
+    pub async fn relay(
         &mut self,
-        part: Part,
+        assignment: Assignment,
         open: &mut BTreeSet<ShardId>,
         orders: &mut watch::Receiver<Orders>,
         recorder: &Recorder,
         failed: &impl Fn(String),
-    ) -> Result<(), String> {
+    ) -> Result<(), DialError> {
         let (uptime, at) = self.anchor;
-        let part = Box::new(part);
-        let begin = line(&ToWorker::Begin { part, uptime, at });
+        let assignment = Box::new(assignment);
+        let begin = line(&ToWorker::Begin {
+            assignment,
+            uptime,
+            at,
+        });
         let mut deadline = Instant::now() + AWAY;
         loop {
             let before = self.received;
-            // Until it has been heard from, the worker may not have had its part.
+            // Until it has been heard from, the worker may not have had its assignment.
             if before > 0 || self.lines.send(&begin).await.is_ok() {
-                self.converse(open, orders, recorder, failed).await?;
+                self.relay_until_broken(open, orders, recorder, failed)
+                    .await?;
             }
             if open.is_empty() {
                 return Ok(());
@@ -149,20 +155,23 @@ impl Link {
             if self.received > before {
                 deadline = Instant::now() + AWAY;
             }
-            let dial = self.dial.as_ref().ok_or("its process ended")?;
+            let dial = self
+                .dial
+                .as_ref()
+                .ok_or(DialError::Gone("its process ended".into()))?;
             sleep(REDIAL).await;
             self.lines = lines(redial(dial, deadline).await?);
         }
     }
 
     /// Returns when the shards have ended or the connection has, and fails if the worker has.
-    async fn converse(
+    async fn relay_until_broken(
         &mut self,
         open: &mut BTreeSet<ShardId>,
         orders: &mut watch::Receiver<Orders>,
         recorder: &Recorder,
         failed: &impl Fn(String),
-    ) -> Result<(), String> {
+    ) -> Result<(), DialError> {
         let quiet = self.dial.as_ref().map_or(Duration::MAX, |_| QUIET);
         let mut say = Some(ToWorker::Resume(self.received));
         orders.mark_changed();
@@ -194,7 +203,9 @@ impl Link {
                     }
                 }
                 Ok(FromWorker::Failed(why)) => failed(why),
-                Ok(FromWorker::Restarted) => return Err("it was restarted".into()),
+                Ok(FromWorker::Restarted) => {
+                    return Err(DialError::Gone("it was restarted".into()));
+                }
                 Ok(FromWorker::Hello { .. }) | Err(_) => break,
             }
             self.received += 1;
@@ -205,16 +216,18 @@ impl Link {
     }
 }
 
-async fn redial(dial: &Dial, deadline: Instant) -> Result<Box<dyn Stream>, String> {
+async fn redial(dial: &Dial, deadline: Instant) -> Result<Box<dyn Stream>, DialError> {
     let mut last = "it did not answer".to_owned();
     while Instant::now() < deadline {
         match timeout_at(deadline.min(Instant::now() + QUIET), dial()).await {
             Ok(Ok(stream)) => return Ok(stream),
-            Ok(Err(DialError::Gone(why))) => return Err(why),
             Ok(Err(DialError::Retry(why))) => last = why,
+            Ok(Err(gone)) => return Err(gone),
             Err(_) => {}
         }
         sleep(REDIAL).await;
     }
-    Err(format!("it was out of reach for {AWAY:?}: {last}"))
+    Err(DialError::Gone(format!(
+        "it was out of reach for {AWAY:?}: {last}"
+    )))
 }

@@ -12,7 +12,7 @@ const STALE: Duration = Duration::from_secs(1);
 /// A server need not acknowledge what reaches it as the match ends.
 const LAST_MOMENT: Duration = Duration::from_secs(1);
 
-pub struct Pace {
+pub struct Pacer {
     interval: Duration,
     due: Time,
     /// Whether the server acknowledges inputs. If not, they are sent and forgotten.
@@ -25,7 +25,7 @@ pub struct Pace {
     earlier: VecDeque<Time>,
 }
 
-impl Default for Pace {
+impl Default for Pacer {
     fn default() -> Self {
         Self {
             interval: Duration::ZERO,
@@ -38,7 +38,7 @@ impl Default for Pace {
     }
 }
 
-impl Pace {
+impl Pacer {
     /// Starts inputs at `hz`. `phase`, from 0 to 1, keeps players from sending in step.
     pub fn start(&mut self, now: Time, hz: f64, phase: f64) {
         if let Ok(interval) = Duration::try_from_secs_f64(1.0 / hz) {
@@ -119,8 +119,8 @@ mod tests {
     use crate::history::{ShardId, Stat};
 
     /// A seat that has sent inputs at 10 Hz from time 0 until `ms`.
-    fn paced(ms: u64) -> (Pace, Meter) {
-        let (mut pace, mut meter) = (Pace::default(), Meter::new(ShardId(0), Time::ZERO));
+    fn paced(ms: u64) -> (Pacer, Meter) {
+        let (mut pace, mut meter) = (Pacer::default(), Meter::new(ShardId(0), Time::ZERO));
         pace.start(Time::ZERO, 10.0, 0.0);
         for at in (0..=ms).step_by(100) {
             meter.advance(Time(at * 1000));

@@ -2,7 +2,8 @@
 
 use std::fs::read_to_string;
 
-use super::orders::{Means, Part, Rules};
+use super::messages::{Assignment, Resources};
+use super::rules::Rules;
 use crate::bot::Kind;
 
 /// Descriptors that a worker needs for itself.
@@ -16,6 +17,34 @@ const BYTES_A_PLAYER: u64 = 16 << 10;
 /// A shard does about 60,000 round trips a second. At a third of that its lag stays low.
 const INPUTS_A_SHARD: f64 = 20_000.0;
 
+#[derive(Debug, thiserror::Error)]
+pub enum TooSmall {
+    #[error(
+        "{host} allows {limit} file descriptors a process, too few for {players} players; \
+         raise `ulimit -Hn`, use more workers or lower the load"
+    )]
+    Descriptors {
+        host: String,
+        players: u64,
+        limit: u64,
+    },
+    #[error(
+        "{players} players need about {needed_mib} MiB of memory, and {host} has {has_mib} MiB; \
+         use more machines or lower the load"
+    )]
+    Memory {
+        host: String,
+        players: u64,
+        needed_mib: u64,
+        has_mib: u64,
+    },
+    #[error(
+        "a worker outgrew its {limit_mib} MiB of memory (512 MiB, and 64 KiB a player): the server \
+         sends more than the players can hold; lower the load, or have it send less"
+    )]
+    Outgrown { limit_mib: u64 },
+}
+
 /// The most that a run will ask of the swarm.
 #[derive(Clone, Debug)]
 pub struct Demand {
@@ -23,7 +52,7 @@ pub struct Demand {
     pub players: u64,
 }
 
-impl Means {
+impl Resources {
     /// What this process has, after raising its descriptor limit as far as it may.
     pub fn here() -> Self {
         let cgroup_limits = [
@@ -39,6 +68,27 @@ impl Means {
             memory_bytes: memory.min().unwrap_or(u64::MAX),
         }
     }
+
+    fn too_few_descriptors(self, host: &str, players: u64) -> TooSmall {
+        TooSmall::Descriptors {
+            host: host.into(),
+            players,
+            limit: self.descriptors,
+        }
+    }
+
+    fn check_memory(self, host: &str, players: u64) -> Result<(), TooSmall> {
+        let needed = players.saturating_mul(BYTES_A_PLAYER);
+        if needed <= self.memory_bytes {
+            return Ok(());
+        }
+        Err(TooSmall::Memory {
+            host: host.into(),
+            players,
+            needed_mib: needed >> 20,
+            has_mib: self.memory_bytes >> 20,
+        })
+    }
 }
 
 /// In bytes, a field of a file in `/proc` that is given in KiB.
@@ -50,8 +100,8 @@ fn kibibytes(path: &str, field: &str) -> Option<u64> {
 
 impl Demand {
     /// How many players one process has descriptors for.
-    pub(super) fn room(&self, means: Means) -> u64 {
-        let spare = means.descriptors.saturating_sub(OWN_DESCRIPTORS);
+    pub(super) fn capacity(&self, resources: Resources) -> u64 {
+        let spare = resources.descriptors.saturating_sub(OWN_DESCRIPTORS);
         let sockets = spare - OVERLAP.min(spare / 2);
         match self.rules.bot.kind {
             Kind::Reference { .. } => sockets,
@@ -60,13 +110,13 @@ impl Demand {
         }
     }
 
-    /// How many processes the load takes on a machine with these means.
-    pub(super) fn local_workers(&self, means: Means) -> Result<u64, String> {
-        self.check_memory("this machine", self.players, means)?;
-        let room = self.room(means).saturating_sub(self.slack());
+    /// How many processes the load takes on a machine with these resources.
+    pub(super) fn local_workers(&self, resources: Resources) -> Result<u64, TooSmall> {
+        resources.check_memory("this machine", self.players)?;
+        let room = self.capacity(resources).saturating_sub(self.slack());
         let workers = self.players.div_ceil(room.max(1)).max(1);
-        if room == 0 || workers > MOST_WORKERS.min(means.descriptors / 8) {
-            return Err(self.too_few_descriptors("this machine", self.players, means));
+        if room == 0 || workers > MOST_WORKERS.min(resources.descriptors / 8) {
+            return Err(resources.too_few_descriptors("this machine", self.players));
         }
         Ok(workers)
     }
@@ -83,63 +133,46 @@ impl Demand {
     }
 
     /// Whether a worker on another machine can hold its share.
-    pub(super) fn check(&self, name: &str, workers: u64, means: Means) -> Result<(), String> {
+    pub(super) fn check(
+        &self,
+        name: &str,
+        workers: u64,
+        resources: Resources,
+    ) -> Result<(), TooSmall> {
         let players = self.players.div_ceil(workers);
-        if players + self.slack() > self.room(means) {
-            return Err(self.too_few_descriptors(name, players, means));
+        if players + self.slack() > self.capacity(resources) {
+            return Err(resources.too_few_descriptors(name, players));
         }
-        self.check_memory(name, players, means)
-    }
-
-    fn too_few_descriptors(&self, name: &str, players: u64, means: Means) -> String {
-        format!(
-            "{name} allows {} file descriptors a process, too few for {players} players; \
-             raise `ulimit -Hn`, use more workers or lower the load",
-            means.descriptors
-        )
-    }
-
-    fn check_memory(&self, name: &str, players: u64, means: Means) -> Result<(), String> {
-        let needed = players.saturating_mul(BYTES_A_PLAYER);
-        if needed <= means.memory_bytes {
-            return Ok(());
-        }
-        Err(format!(
-            "{players} players need about {} MiB of memory, and {name} has {} MiB; \
-             use more machines or lower the load",
-            needed >> 20,
-            means.memory_bytes >> 20
-        ))
+        resources.check_memory(name, players)
     }
 }
 
 /// How many loopback addresses a shard dials from. One source has ports for only so many
 /// connections to one destination, and finding a free one slows once half are taken.
-pub fn sources(part: &Part) -> u8 {
+pub fn sources(assignment: &Assignment) -> u8 {
     let range = read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
     let mut ends = range.split_whitespace().filter_map(|end| end.parse().ok());
     let ports: u64 = (ends.next().zip(ends.next())).map_or(28_232, |(low, high): (u64, u64)| {
         high.saturating_sub(low) + 1
     });
     let easy = ports.div_ceil(3);
-    if part.players <= easy {
+    if assignment.players <= easy {
         return 0;
     }
-    let players = part.players.div_ceil(part.all_shards.into());
+    let players = assignment.players.div_ceil(assignment.all_shards.into());
     players.div_ceil(easy).min(250) as u8
 }
 
 /// Stops a worker whose memory has outgrown anything that its players need, which takes a server
 /// that floods them with long messages.
-pub fn check_growth(part: &Part) -> Result<(), String> {
-    let players = part.players.div_ceil(part.all_shards.into()) * part.shards.len() as u64;
+pub fn check_growth(assignment: &Assignment) -> Result<(), TooSmall> {
+    let players =
+        assignment.players.div_ceil(assignment.all_shards.into()) * assignment.shards.len() as u64;
     let limit = (512 << 20) + players * (64 << 10);
     match kibibytes("/proc/self/status", "VmRSS:") {
-        Some(used) if used > limit => Err(format!(
-            "a worker outgrew its {} MiB of memory (512 MiB, and 64 KiB a player): the server \
-             sends more than the players can hold; lower the load, or have it send less",
-            limit >> 20
-        )),
+        Some(used) if used > limit => Err(TooSmall::Outgrown {
+            limit_mib: limit >> 20,
+        }),
         _ => Ok(()),
     }
 }
