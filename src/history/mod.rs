@@ -20,7 +20,7 @@ pub use file::{Error, FILE_NAME, FORMAT, Reader};
 pub use histogram::Latencies;
 pub use level::{Search, Trial};
 pub use outlook::{Floor, Headroom, Outlook, PreWarm};
-pub use plan::{Expectation, Measure, Metric, Plan, Stat};
+pub use plan::{Claim, Expectation, Intent, Measure, Metric, Plan, Stat};
 pub use pod::{PodEvent, PodExit, PodName, StoppedBy};
 pub use seat::{Disconnect, MatchId, Place, PlayerId, SeatEnd};
 pub use time::Time;

@@ -33,6 +33,45 @@ pub struct Plan {
     pub seated_share: f64,
     pub allowed_losses: u64,
     pub expectations: Vec<Expectation>,
+    /// What each step is meant to do, in the scenario's order.
+    #[serde(default)]
+    pub intents: Vec<Intent>,
+    /// The claims that are taken on trust.
+    #[serde(default)]
+    pub assume: Vec<Claim>,
+}
+
+/// What a step is meant to do, where that can be checked against what the pods did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    /// Change the workload, by a `rollout` or by the user's own command.
+    Deploy,
+    Scale(u32),
+    Kill,
+    Other,
+}
+
+/// What a pass shows of a step that removes pods.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Claim {
+    /// The step did what it says.
+    AsNamed,
+    /// Young matches were on the pods that it stopped.
+    Exposed,
+    /// Those pods waited for their matches.
+    Waited,
+    /// The matches ended as undisturbed ones do.
+    NaturalEndings,
+    /// The grace period covers the longest match.
+    Margin,
+    /// The tier works as well afterwards as it did before.
+    Recovered,
+    /// The version that it left running has itself been drained.
+    NewVersion,
 }
 
 /// A bound on a metric: a floor for uptime, a ceiling for the rest.

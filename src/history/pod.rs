@@ -16,10 +16,12 @@ pub type PodName = SmolStr;
 pub enum PodEvent {
     /// The pod exists. Pods that are older than the run get this when first seen.
     Created {
-        /// Equal for pods of one version of the workload.
+        /// Equal for the pods that one rollout made.
         revision: String,
         node: Option<String>,
     },
+    /// What the pod runs: equal for pods that differ by no more than a restart of the workload.
+    Version(String),
     /// The game container started. Players reach it at these `host:port` or bare `host` addresses.
     Running {
         addresses: Vec<SmolStr>,
@@ -35,11 +37,21 @@ pub enum PodEvent {
     },
     /// A preStop hook began.
     HookStarted,
+    /// That hook does nothing but sleep for this long.
+    HookSleeps {
+        #[serde(rename = "span_us", with = "micros")]
+        span: Duration,
+    },
     HookEnded {
         error: Option<String>,
     },
     /// SIGTERM was sent. Only a fleet that can see it says so.
     Signalled,
+    /// SIGTERM goes to this program, such as `sh` or `npm`, which started the server as its child.
+    Wrapper(String),
+    /// The lasting TCP connections to a stopping pod's port: when it was told to stop, and at each
+    /// change. Counted only where players reach it through something else.
+    Connections(u64),
     /// A stopping pod's readiness path, asked directly, answered. Recorded for the first answer
     /// and for a change. A path that stops listening counts as `false`; no answer is no event.
     Asked {

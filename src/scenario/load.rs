@@ -51,6 +51,9 @@ struct File {
     #[serde(default, rename = "expect")]
     #[schemars(with = "Expect")]
     _expect: BTreeMap<String, IgnoredAny>,
+    /// Claims to take on trust where the run has no evidence either way. Every report says so.
+    #[serde(default)]
+    assume: Vec<crate::history::Claim>,
     #[serde(default)]
     autoscaler: Autoscaling,
     #[serde(default)]
@@ -197,6 +200,7 @@ fn assemble(
         bot: file.bot,
         steps,
         expect: expect.map_err(|e| e.within("expect"))?.unwrap_or_default(),
+        assume: file.assume,
         autoscaling: file.autoscaler,
         forecast: file.forecast,
         tier,

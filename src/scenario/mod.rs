@@ -49,6 +49,7 @@ pub struct Scenario {
     pub fleet: Option<Fleet>,
     pub steps: Vec<Step>,
     pub expect: Expect,
+    pub assume: Vec<crate::history::Claim>,
     pub autoscaling: Autoscaling,
     pub forecast: Forecast,
     /// What `fleet.local.manifests` holds.

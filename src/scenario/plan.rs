@@ -1,7 +1,7 @@
 //! What a history keeps of its scenario.
 
 use super::{Action, Disruption, Scenario};
-use crate::history::{Plan, StepKind};
+use crate::history::{Intent, Plan, StepKind};
 
 impl Scenario {
     /// The plan of a real run that begins at `started`.
@@ -21,6 +21,8 @@ impl Scenario {
             seated_share: self.load.seated.0 / 100.0,
             allowed_losses: self.expect.lost_matches,
             expectations: self.expect.bounds.clone(),
+            intents: self.steps.iter().map(|step| step.action.intent()).collect(),
+            assume: self.assume.clone(),
         }
     }
 
@@ -49,6 +51,15 @@ impl Scenario {
 }
 
 impl Action {
+    fn intent(&self) -> Intent {
+        match self {
+            Self::Disrupt(Disruption::Rollout(_) | Disruption::Exec(_)) => Intent::Deploy,
+            Self::Disrupt(Disruption::Scale(to)) => Intent::Scale(*to),
+            Self::Disrupt(Disruption::Kill(_)) => Intent::Kill,
+            _ => Intent::Other,
+        }
+    }
+
     /// What this does to a workload that is asked to have `replicas`.
     pub fn kind(&self, replicas: u32) -> StepKind {
         match self {
