@@ -116,6 +116,8 @@ pub fn main() -> ExitCode {
         .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("drainproof=info")))
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
+        // It would panic on a terminal that has hung up, in the middle of the clean-up.
+        .log_internal_errors(false)
         .with_writer(|| crate::report::progress::Log)
         .init();
     install_crypto();

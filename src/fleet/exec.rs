@@ -1,7 +1,11 @@
 //! The `exec` step: the user's own deploy command, run while the fleet watches its pods.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
 
 use super::Error;
 use super::process::Launcher;
@@ -9,6 +13,12 @@ use crate::scenario::Scenario;
 
 /// How long a deploy command may take, unless its step has a `timeout`: as long as helm waits.
 pub const PATIENCE: Duration = Duration::from_secs(300);
+
+/// A command that takes this long to end after SIGINT is worth a word to the user.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
+
+/// The commands that have not ended. One outlives its step if that is given up.
+static RUNNING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 /// Where commands run, and where their output goes.
 #[derive(Clone)]
@@ -34,7 +44,10 @@ impl Context {
     }
 }
 
-/// Runs `command` to its end, and fails unless it exits with 0. Dropping the future kills it.
+/// Runs `command` to its end, and fails unless it exits with 0.
+///
+/// Dropping the future interrupts the command as Ctrl-C would. It is never killed: Helm, for one,
+/// would leave its release locked against the next deploy.
 pub async fn run(
     command: &[String],
     env: Vec<(String, String)>,
@@ -45,6 +58,7 @@ pub async fn run(
     // A deploy script may start the new server. Ending that would be a loss of our own making.
     job.may_detach = true;
     let process = context.launcher.spawn(&job).await;
+    RUNNING.spawn(process.ended());
     let Some(failure) = process.ended().await.failure() else {
         return Ok(());
     };
@@ -52,4 +66,16 @@ pub async fn run(
         .secrets
         .scrub(command.first().map_or("", String::as_str));
     Err(format!("the exec step's `{program}` {failure}").into())
+}
+
+/// Gives the commands that were interrupted time to clean up, and leaves running any that take more.
+pub async fn wait_for_interrupted() {
+    RUNNING.close();
+    if timeout(EXPLAIN_AFTER, RUNNING.wait()).await.is_ok() {
+        return;
+    }
+    tracing::info!("the exec step's command got SIGINT; waiting up to {PATIENCE:?} for it to end");
+    if timeout(PATIENCE, RUNNING.wait()).await.is_err() {
+        tracing::warn!("the exec step's command has not ended, and is left running");
+    }
 }

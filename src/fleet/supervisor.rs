@@ -46,7 +46,8 @@ pub struct Job {
     /// Where its output is appended, with secrets masked.
     pub log: Option<PathBuf>,
     pub secrets: Secrets,
-    /// Whether what the command started may live on after it has exited by itself.
+    /// Whether it is the user's own command, which is interrupted as by Ctrl-C and never killed.
+    /// What it starts may live on after it.
     pub may_detach: bool,
 }
 
@@ -107,12 +108,20 @@ fn run(job: &Job) -> io::Result<(Exit, mpsc::Receiver<()>)> {
         drop(copier);
     });
     static EXITED: AtomicBool = AtomicBool::new(false);
+    let may_detach = job.may_detach;
     std::thread::spawn(move || {
         let mut order = [0];
         while io::stdin().read_exact(&mut order).is_ok() && !EXITED.load(SeqCst) {
             let _ = process::kill_process(main, Signal::TERM);
         }
-        if !EXITED.load(SeqCst) {
+        if EXITED.load(SeqCst) {
+            return;
+        }
+        if may_detach {
+            let _ = process::kill_process_group(main, Signal::INT);
+            // One that tried to prompt at the terminal has been stopped.
+            let _ = process::kill_process_group(main, Signal::CONT);
+        } else {
             let _ = process::kill_process_group(main, Signal::KILL);
             // It may have left its group. Whatever else has is found once it has ended.
             let _ = process::kill_process(main, Signal::KILL);
@@ -129,7 +138,7 @@ fn run(job: &Job) -> io::Result<(Exit, mpsc::Receiver<()>)> {
         }
     };
     EXITED.store(true, SeqCst);
-    if !job.may_detach || code == KILLED {
+    if !may_detach {
         end_descendants();
     }
     let _ = copying.recv_timeout(LAST_WORDS);

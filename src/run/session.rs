@@ -10,7 +10,7 @@ use super::journal::Journal;
 use super::tier::{Site, Tier};
 use super::{Error, FinishedRun, Options, folder, judge_stored, signals};
 use crate::bot;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, exec};
 use crate::history::{Event, Recorder, RunEnd, Time};
 use crate::report::progress::Progress;
 use crate::scenario::Scenario;
@@ -233,6 +233,7 @@ impl Parts {
         if let Some(swarm) = &self.swarm {
             swarm.stop().await;
         }
+        exec::wait_for_interrupted().await;
         match self.tier.as_ref().and_then(Tier::fleet) {
             Some(fleet) => fleet.stop().await,
             None => Ok(()),

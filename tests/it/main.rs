@@ -15,6 +15,7 @@ mod gallery;
 )]
 mod harness;
 mod imports;
+mod interruption;
 mod knee;
 mod layering;
 mod lint;
