@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::run::ScenarioArgs;
 use super::{Error, Exit, report};
-use crate::capacity::forecast::{Setup, forecast};
+use crate::capacity::forecast::{forecast, prepare};
 use crate::history::Writer;
 use crate::run::{create_folder, judge_stored};
 
@@ -19,7 +19,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit, Error> {
     let scenario = args.scenario.load()?;
-    let setup = Setup::new(&scenario)?;
+    let setup = prepare(&scenario)?;
     let folder = create_folder(args.out.as_deref(), &format!("{}-forecast", scenario.name))?;
     let (mut writer, mut stored) = (Writer::create(&folder)?, Ok(()));
     let played = forecast(&setup, &mut |record| {

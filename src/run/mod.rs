@@ -4,6 +4,7 @@
 
 mod folder;
 mod journal;
+pub mod sequencer;
 mod session;
 mod signals;
 mod steps;

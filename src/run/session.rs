@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::journal::Journal;
+use super::sequencer::{Condition, Timing};
 use super::tier::{Site, Tier};
 use super::{Error, FinishedRun, Options, folder, judge_stored, signals};
 use crate::bot;
@@ -18,12 +19,10 @@ use crate::swarm::{Demand, Phase, Rules, Swarm};
 use crate::verdict::Watch;
 
 /// How often a wait looks at the live view.
-const POLL: Duration = Duration::from_millis(25);
+pub(super) const POLL: Duration = Duration::from_millis(25);
 /// With no match live for this long, whoever is still queued has nobody to play with. It is more
 /// than two of the workers' batches.
 const QUIET: Duration = Duration::from_millis(500);
-/// How long the last players of a ramp get to sit down, once enough others have.
-const STRAGGLERS: Duration = Duration::from_secs(1);
 /// Leaving a queue and closing a socket take a few seconds at most.
 const LAST_GOODBYES: Duration = Duration::from_secs(10);
 
@@ -58,19 +57,33 @@ impl Session<'_> {
         timeout(limit, wait).await.is_ok()
     }
 
+    pub(super) fn timing(&self) -> Timing {
+        Timing {
+            length: self.rules.bot.length,
+            overdue: self.rules.overdue(),
+            silence: self.rules.silence,
+            queue_timeout: self.rules.queue_timeout,
+        }
+    }
+
+    pub(super) fn holds(&self, condition: Condition) -> bool {
+        self.look(|watch| match condition {
+            Condition::AllSeated => watch.is_full(),
+            Condition::EnoughSeated => watch.is_seated(),
+            Condition::Answered => watch.has_had_answers(),
+            Condition::YoungMatches => watch.has_young_matches(self.now()),
+            Condition::MatchSince(at) => watch.has_match_since(at),
+            Condition::Failed => watch.lost() > self.scenario.expect.lost_matches,
+        })
+    }
+
     /// Moves the load, and returns when the ramp is over and the players have had time to sit down.
     pub async fn load(&self, to: f64, over: Duration) {
         self.swarm.set_load(to, over);
-        sleep(over).await;
-        let fair_chance = self.now() + self.rules.bot.length;
-        let stragglers = self.now() + STRAGGLERS;
-        let settled = |watch: &Watch, now| {
-            to == 0.0
-                || watch.is_full()
-                || (now >= stragglers && watch.is_seated())
-                || (now >= fair_chance && watch.has_had_answers())
-        };
-        self.until(self.rules.queue_timeout, settled).await;
+        let (timing, ramp_end) = (self.timing(), self.now() + over);
+        while !timing.is_loaded(to, ramp_end, self.now(), |condition| self.holds(condition)) {
+            sleep(POLL).await;
+        }
     }
 
     /// Lets every match finish, including one that forms as its players are told to go home.

@@ -66,8 +66,8 @@ impl Action {
             Self::Hold(_) => StepKind::Hold,
             Self::Load { .. } => StepKind::Load,
             Self::Disrupt(Disruption::Rollout(_) | Disruption::Exec(_)) => StepKind::Rollout,
-            Self::Disrupt(Disruption::Scale(to)) if *to >= replicas => StepKind::ScaleOut,
-            Self::Disrupt(_) => StepKind::Removal,
+            Self::Disrupt(step) if step.removes_pods(replicas) => StepKind::Removal,
+            Self::Disrupt(_) => StepKind::ScaleOut,
         }
     }
 }

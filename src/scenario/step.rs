@@ -48,6 +48,13 @@ pub enum Disruption {
     AwaitScaleIn,
 }
 
+impl Disruption {
+    /// Whether it is meant to remove pods from a workload that is asked to have `replicas`.
+    pub fn removes_pods(&self, replicas: u32) -> bool {
+        !matches!(self, Self::Scale(to) if *to >= replicas)
+    }
+}
+
 /// What the new version changes. With nothing set, the rollout is a restart.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

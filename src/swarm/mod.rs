@@ -29,7 +29,7 @@ pub mod worker;
 mod worker_link;
 
 pub use coordinator::Swarm;
-pub use messages::Phase;
+pub use messages::{Phase, Ramp};
 pub use rules::Rules;
 pub use sizing::Demand;
 pub use worker_link::{DialError, Remote, Stream};

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::play::{Aim, Played, play};
+use super::play::{Aim, Played, play, settled};
 use super::setup::Opening;
 use super::{Log, Setup};
 use crate::history::{Floor, Headroom, Outlook, PreWarm, Time};
@@ -87,7 +87,7 @@ fn headroom(setup: &Setup, base: &Opening) -> Option<Headroom> {
     let trial = |percent| {
         let mut opening = base.clone();
         let setting = opening.autoscaler.as_mut()?.add_headroom(percent)?;
-        Some((setting, meets(setup, setup.settled(opening).ok()?)?))
+        Some((setting, meets(setup, settled(setup, opening).ok()?)?))
     };
     // Trials with much headroom run many pods, so the bracket is found from below.
     let (mut low, mut high) = (0, 25);

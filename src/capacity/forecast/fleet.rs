@@ -1,364 +1,299 @@
-//! The pods of a forecast, under the real Deployment controller, and the matches on them.
+//! The matches on a forecast's pods, and when those pods turn ready and exit.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::setup::MOST_PODS;
-use super::{Error, Log, Setup};
-use crate::capacity::scaling::view::{self, Load};
-use crate::fleet::model::rollout::{self, Change, Deployment};
-use crate::history::{Event, PodEvent, PodExit, PodName, StoppedBy, Time};
+use super::setup::{MOST_PODS, Setup};
+use super::{Error, Log};
+use crate::capacity::scaling::view::{Load, PodMetrics};
+use crate::fleet::model::{PodId, PodState, Progress, Tier};
+use crate::history::{Event, PodEvent, PodExit, StoppedBy, Time};
 use crate::manifest::Kind;
-use crate::scenario::Hook;
+use crate::scenario::{Disruption, Hook, Rollout};
 
 /// Each pod that ever existed is in the history and the report.
 const MOST_EVER: usize = 100_000;
-/// SIGKILL never follows SIGTERM sooner than this.
-const LEAST_NOTICE: Duration = Duration::from_secs(2);
 const KILLED: i32 = 137;
 
 /// Matches that formed on one pod in one tick.
 #[derive(Clone, Copy)]
 struct Cohort {
-    pod: usize,
+    pod: PodId,
     matches: u64,
     formed: Time,
 }
 
+/// The simulated game server of one pod.
 #[derive(Default)]
-struct Pod {
-    status: rollout::Pod,
+struct Server {
     live: u64,
-    youngest: Time,
-    /// The earliest that it can exit, and when it is killed.
-    stop: Option<(Time, Time)>,
-    used: bool,
+    /// When its latest match formed.
+    youngest: Option<Time>,
+    /// Once it is told to stop: when it gets SIGTERM, and when SIGKILL.
+    signals: Option<(Time, Time)>,
     gone: bool,
-    /// Completed matches not yet in the history, with the times of the last of them.
-    unrecorded: Option<(u64, Time, Time)>,
+    /// Completed matches not yet in the history, and when the last of them ended.
+    unrecorded: Option<(Cohort, Time)>,
     /// When it was last disturbed. Matches from before and from after are never recorded as one.
     disturbed: Option<Time>,
+    /// The count of live matches that the history last gave.
     shown: u64,
+}
+
+impl Server {
+    fn flush(&mut self, log: &mut Log) {
+        if let Some((cohort, ended)) = self.unrecorded.take() {
+            log.record(ended, || cohort.event(true));
+        }
+    }
+
+    fn complete(&mut self, mut cohort: Cohort, now: Time, log: &mut Log) {
+        self.live -= cohort.matches;
+        if let (Some((earlier, _)), Some(at)) = (self.unrecorded, self.disturbed)
+            && (earlier.formed..cohort.formed).contains(&at)
+        {
+            self.flush(log);
+        }
+        cohort.matches += self.unrecorded.map_or(0, |(earlier, _)| earlier.matches);
+        self.unrecorded = Some((cohort, now));
+    }
+
+    /// Gives the matches that were lost.
+    fn exit(&mut self, pod: &PodState, at: Time, log: &mut Log) -> u64 {
+        let lost = Cohort {
+            pod: pod.id,
+            matches: std::mem::take(&mut self.live),
+            formed: self.youngest.unwrap_or_default(),
+        };
+        self.flush(log);
+        self.gone = true;
+        if lost.matches > 0 {
+            log.record(at, || lost.event(false));
+        }
+        if self.shown > 0 {
+            log.pod(at, pod.id, PodEvent::Holds(0));
+        }
+        if pod.running {
+            let exit = PodExit {
+                code: Some(if lost.matches > 0 { KILLED } else { 0 }),
+                ..PodExit::default()
+            };
+            log.pod(at, pod.id, PodEvent::Exited(exit));
+        }
+        log.pod(at, pod.id, PodEvent::Gone);
+        lost.matches
+    }
+}
+
+impl Cohort {
+    fn event(self, completed: bool) -> Event {
+        Event::Cohort {
+            pod: self.pod.name(),
+            matches: self.matches,
+            formed: self.formed,
+            completed,
+        }
+    }
 }
 
 pub struct Fleet<'a> {
     setup: &'a Setup<'a>,
-    pub deployment: Deployment,
-    /// Every pod that there has been. A pod's id is its position.
-    pods: Vec<Pod>,
-    /// The ids of those that exist, oldest first.
-    existing: Vec<usize>,
+    pub tier: Tier,
+    /// Those of every pod that there has been, by [`index`].
+    servers: Vec<Server>,
     /// The cohorts that end at each coming tick.
     endings: VecDeque<Vec<Cohort>>,
     pub live: u64,
     /// Whether the controller has anything new to look at.
-    pub changed: bool,
+    changed: bool,
     placements: u64,
 }
 
-fn name(id: usize) -> PodName {
-    smol_str::format_smolstr!("session-{}", id + 1)
+fn index(id: PodId) -> usize {
+    id.0 as usize - 1
 }
 
-fn record(log: &mut Log, at: Time, id: usize, change: PodEvent) {
-    log.record(at, || Event::Pod {
-        pod: name(id),
-        change,
-    });
-}
-
-impl Pod {
-    fn flush(&mut self, log: &mut Log) {
-        if let Some((matches, formed, ended)) = self.unrecorded.take() {
-            log.record(ended, || Event::Cohort {
-                pod: name(self.status.id as usize),
-                matches,
-                formed,
-                completed: true,
-            });
-        }
-    }
+fn make_ready(pod: &mut PodState, now: Time, log: &mut Log) {
+    (pod.running, pod.ready_since) = (true, Some(now));
+    let addresses = Vec::new();
+    log.pod(now, pod.id, PodEvent::Running { addresses });
+    log.pod(now, pod.id, PodEvent::Ready(true));
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(setup: &'a Setup, replicas: u32) -> Self {
-        Self {
+    /// The first pods were there before the players.
+    pub fn new(setup: &'a Setup, replicas: u32, log: &mut Log) -> Result<Self, Error> {
+        let mut fleet = Self {
             setup,
-            deployment: Deployment::new(replicas, setup.local.into()),
-            pods: Vec::new(),
-            existing: Vec::new(),
+            tier: Tier::new(setup.local, replicas, setup.spares_busy),
+            servers: Vec::new(),
             endings: VecDeque::new(),
             live: 0,
             changed: true,
             placements: 0,
-        }
-    }
-
-    pub fn size(&self) -> usize {
-        self.existing.len()
-    }
-
-    fn statuses(&self) -> Vec<rollout::Pod> {
-        let spares = self.setup.scenario.tier.spares_busy_servers();
-        let status = |pod: &Pod| rollout::Pod {
-            deletion_cost: (spares && pod.live > 0).into(),
-            ..pod.status
         };
-        self.existing
-            .iter()
-            .map(|&id| status(&self.pods[id]))
-            .collect()
+        fleet.reconcile(Time::ZERO, log)?;
+        for pod in fleet.tier.pods_mut() {
+            make_ready(pod, Time::ZERO, log);
+        }
+        Ok(fleet)
     }
 
-    /// The pods that are on their way out, once the controller has done all that was asked of it.
-    pub fn leaving(&self, now: Time) -> Option<Vec<usize>> {
-        let leaving = self
-            .existing
-            .iter()
-            .copied()
-            .filter(|&id| self.pods[id].status.terminating);
-        self.deployment
-            .is_complete(&self.statuses(), now)
-            .then(|| leaving.collect())
-    }
-
-    pub fn is_gone(&self, id: usize) -> bool {
-        self.pods[id].gone
-    }
-
-    pub fn view(&self, into: &mut Vec<view::PodMetrics>) {
+    pub fn metrics(&self) -> Vec<PodMetrics> {
         let seats = u64::from(self.setup.scenario.rules.seats);
-        into.clear();
-        into.extend(self.existing.iter().map(|&id| {
-            let Pod { status, live, .. } = self.pods[id];
-            let gauge = |value: u64| status.running.then_some(value as f64);
-            view::PodMetrics {
-                id: status.id,
-                running: status.running,
-                ready: status.running,
-                terminating: status.terminating,
-                cpu_cores: gauge(live * seats)
-                    .zip(self.setup.cpu)
-                    .map(|(players, each)| players * each),
+        let metrics = |pod: &PodState| {
+            let live = self.servers[index(pod.id)].live;
+            let gauge = |value: u64| pod.running.then_some(value as f64);
+            let cpu = gauge(live * seats).zip(self.setup.cpu);
+            PodMetrics {
+                cpu_cores: cpu.map(|(players, each)| players * each),
                 load: Load {
                     players: gauge(live * seats),
                     matches: gauge(live),
                     capacity: gauge(self.setup.rooms * seats),
-                    draining: gauge(status.terminating.into()),
+                    draining: gauge(pod.terminating.into()),
                 },
-                page: Vec::new(),
+                ..pod.into()
             }
-        }));
+        };
+        self.tier.pods().iter().map(metrics).collect()
     }
 
-    /// Lets the controller act. The pods of time zero were there before the players.
-    pub fn reconcile(&mut self, now: Time, founding: bool, log: &mut Log) -> Result<(), Error> {
+    /// When the latest match formed.
+    pub fn youngest(&self) -> Option<Time> {
+        let pods = self.tier.pods().iter();
+        pods.filter_map(|pod| self.servers[index(pod.id)].youngest)
+            .max()
+    }
+
+    fn mark_busy(&mut self) {
+        for pod in self.tier.pods_mut() {
+            pod.busy = self.setup.spares_busy && self.servers[index(pod.id)].live > 0;
+        }
+    }
+
+    /// A deploy command is taken to be a rollout.
+    pub fn begin(&mut self, step: &Disruption, now: Time, log: &mut Log) -> Progress {
+        self.mark_busy();
+        let progress = match step {
+            Disruption::Exec(_) => self
+                .tier
+                .begin(&Disruption::Rollout(Rollout::default()), now),
+            _ => self.tier.begin(step, now),
+        };
+        self.carry_out(now, log);
+        self.changed = true;
+        progress
+    }
+
+    pub fn autoscale(&mut self, replicas: u32, awaited: bool, now: Time, log: &mut Log) {
+        self.mark_busy();
+        self.tier.autoscale(replicas);
+        // Each scale-in exposes every busy server, and a day's curve would record that millions of times.
+        if !awaited {
+            self.tier.take_events();
+        }
+        self.carry_out(now, log);
+        self.changed = true;
+    }
+
+    /// Lets the controller act.
+    pub fn reconcile(&mut self, now: Time, log: &mut Log) -> Result<(), Error> {
         let waits = !self.setup.local.min_ready.0.is_zero();
-        if !std::mem::take(&mut self.changed) && !waits {
+        if !self.changed && !waits {
             return Ok(());
         }
-        if self.deployment.replicas() > MOST_PODS * 2 || self.pods.len() > MOST_EVER {
-            let most = MOST_PODS * 2;
+        let most = MOST_PODS * 2;
+        if self.tier.replicas() > most || self.servers.len() > MOST_EVER {
             return Err(format!(
                 "the fleet passed the limit of {most} pods at once or {MOST_EVER} in all; shorten the forecast, or take a share with `forecast.multiply`"
             )
             .into());
         }
-        for change in self.deployment.reconcile(&self.statuses(), now) {
-            match change {
-                Change::Create(revision) => {
-                    let id = self.pods.len();
-                    let status = rollout::Pod {
-                        id: id as u64,
-                        revision,
-                        created: now,
-                        ..Default::default()
-                    };
-                    self.pods.push(Pod {
-                        status,
-                        ..Pod::default()
-                    });
-                    self.existing.push(id);
-                    record(
-                        log,
-                        now,
-                        id,
-                        PodEvent::Created {
-                            revision: revision.to_string(),
-                            node: None,
-                        },
-                    );
-                    if founding {
-                        self.make_ready(id, now, log);
-                    }
-                }
-                Change::Delete(id)
-                    if self.setup.scenario.tier.spares_busy_servers()
-                        && self.pods[id as usize].live > 0 =>
-                {
-                    self.pods[id as usize].status.terminating = true;
-                    self.expose(id as usize, now, log);
-                }
-                Change::Delete(id) => self.stop(id as usize, now, StoppedBy::Deletion, log),
-            }
-        }
+        self.changed = false;
+        self.mark_busy();
+        self.tier.reconcile(now);
+        self.carry_out(now, log);
         Ok(())
     }
 
-    fn make_ready(&mut self, id: usize, now: Time, log: &mut Log) {
-        (
-            self.pods[id].status.running,
-            self.pods[id].status.ready_since,
-        ) = (true, Some(now));
-        record(
-            log,
-            now,
-            id,
-            PodEvent::Running {
-                addresses: Vec::new(),
-            },
-        );
-        record(log, now, id, PodEvent::Ready(true));
-        self.changed = true;
-    }
-
-    fn expose(&mut self, id: usize, now: Time, log: &mut Log) {
-        self.pods[id].flush(log);
-        self.pods[id].disturbed = Some(now);
-        record(log, now, id, PodEvent::Outgoing { replaced: false });
-    }
-
-    /// Notes that a platform which spares busy servers has shrunk their set.
-    pub fn expose_busy(&mut self, now: Time, log: &mut Log) {
-        for id in self.existing.clone() {
-            if self.setup.scenario.tier.spares_busy_servers() && self.pods[id].live > 0 {
-                self.expose(id, now, log);
+    /// Carries out and records what the tier has decided.
+    fn carry_out(&mut self, now: Time, log: &mut Log) {
+        for (id, event) in self.tier.take_events() {
+            self.changed = true;
+            if let PodEvent::Created { .. } = event {
+                self.servers.push(Server::default());
+                log.pod(now, id, event);
+                continue;
+            }
+            let server = &mut self.servers[index(id)];
+            server.flush(log);
+            server.disturbed = Some(now);
+            log.pod(now, id, event);
+            if let Some(pod) = self.tier.pod(id)
+                && let (Some(stop), None) = (pod.stop, server.signals)
+            {
+                let hook = match &self.setup.local.pre_stop {
+                    Some(Hook::Sleep(sleep)) if pod.running => sleep.0,
+                    _ => Duration::ZERO,
+                };
+                let signalled = stop.hook_deadline().min(now + hook);
+                server.signals = Some((signalled, stop.kill_time(signalled)));
+                log.pod(now, id, PodEvent::Asked { ready: false });
             }
         }
-    }
-
-    fn stop(&mut self, id: usize, now: Time, by: StoppedBy, log: &mut Log) {
-        let (local, pod) = (self.setup.local, &mut self.pods[id]);
-        let (grace, sleep) = match (&local.pre_stop, by) {
-            (_, StoppedBy::Kill) => (Duration::ZERO, Duration::ZERO),
-            (Some(Hook::Sleep(sleep)), _) if pod.status.running => (local.grace.0, sleep.0),
-            _ => (local.grace.0, Duration::ZERO),
-        };
-        let deadline = if by == StoppedBy::Kill {
-            now
-        } else {
-            now + grace.max(sleep + LEAST_NOTICE)
-        };
-        pod.flush(log);
-        (pod.status.terminating, pod.stop, pod.disturbed) =
-            (true, Some((now + sleep, deadline)), Some(now));
-        record(log, now, id, PodEvent::Stopping { grace, by });
-        record(log, now, id, PodEvent::Asked { ready: false });
-        self.changed = true;
-    }
-
-    /// Stops the pods that have served longest, as the local fleet does.
-    pub fn remove(&mut self, count: u32, now: Time, by: StoppedBy, log: &mut Log) {
-        let serving = self
-            .existing
-            .iter()
-            .copied()
-            .filter(|&id| !self.pods[id].status.terminating);
-        for id in serving.take(count as usize).collect::<Vec<_>>() {
-            self.stop(id, now, by, log);
-        }
-    }
-
-    fn end(&mut self, id: usize, at: Time, code: i32, log: &mut Log) -> u64 {
-        let pod = &mut self.pods[id];
-        let (lost, formed) = (std::mem::take(&mut pod.live), pod.youngest);
-        pod.flush(log);
-        pod.gone = true;
-        if lost > 0 {
-            log.record(at, || Event::Cohort {
-                pod: name(id),
-                matches: lost,
-                formed,
-                completed: false,
-            });
-        }
-        if pod.shown > 0 {
-            record(log, at, id, PodEvent::Holds(0));
-        }
-        if pod.status.running {
-            record(
-                log,
-                at,
-                id,
-                PodEvent::Exited(PodExit {
-                    code: Some(code),
-                    ..PodExit::default()
-                }),
-            );
-        }
-        record(log, at, id, PodEvent::Gone);
-        self.live -= lost;
-        self.changed = true;
-        lost
     }
 
     /// Moves on one tick, to `now`. Gives the matches that completed, and those that were lost.
     pub fn advance(&mut self, now: Time, log: &mut Log) -> (u64, u64) {
         let mut completed = 0;
-        for Cohort {
-            pod,
-            matches,
-            formed,
-        } in self.endings.pop_front().unwrap_or_default()
-        {
-            let pod = &mut self.pods[pod];
-            if pod.gone || pod.stop.is_some_and(|(_, deadline)| deadline < now) {
-                continue;
+        for cohort in self.endings.pop_front().unwrap_or_default() {
+            let server = &mut self.servers[index(cohort.pod)];
+            if !server.gone && server.signals.is_none_or(|(_, killed)| killed >= now) {
+                server.complete(cohort, now, log);
+                completed += cohort.matches;
             }
-            if pod
-                .unrecorded
-                .zip(pod.disturbed)
-                .is_some_and(|((_, last, _), at)| last <= at && at < formed)
-            {
-                pod.flush(log);
-            }
-            pod.unrecorded = Some((
-                pod.unrecorded.map_or(0, |earlier| earlier.0) + matches,
-                formed,
-                now,
-            ));
-            pod.live -= matches;
-            completed += matches;
         }
-        self.live -= completed;
-        let single_use = self.setup.scenario.tier.kind() == Some(Kind::GameServerBuild);
-        let mut lost = 0;
-        let mut existing = std::mem::take(&mut self.existing);
-        existing.retain(|&id| {
-            let pod = &self.pods[id];
-            if pod.stop.is_none()
-                && pod.live == 0
-                && (pod.status.terminating || single_use && pod.used)
-            {
-                self.stop(id, now, StoppedBy::Deletion, log);
-            }
-            let pod = &self.pods[id];
-            match pod.stop {
-                Some((_, deadline)) if deadline <= now && pod.live > 0 => {
-                    lost += self.end(id, deadline, KILLED, log)
+        if self.setup.spares_busy {
+            self.stop_emptied(now, log);
+        }
+        let (mut lost, mut exited) = (0, false);
+        for pod in self.tier.pods_mut() {
+            let server = &mut self.servers[index(pod.id)];
+            match server.signals {
+                Some((signalled, killed))
+                    if killed <= now || signalled <= now && server.live == 0 =>
+                {
+                    lost += server.exit(pod, now.min(killed), log);
+                    exited = true;
                 }
-                Some((earliest, deadline)) if earliest <= now && pod.live == 0 => {
-                    lost += self.end(id, now.min(deadline), 0, log)
-                }
-                None if !pod.status.running && pod.status.created + self.setup.startup <= now => {
-                    self.make_ready(id, now, log)
+                None if !pod.running && pod.created + self.setup.startup <= now => {
+                    make_ready(pod, now, log);
+                    self.changed = true;
                 }
                 _ => {}
             }
-            !self.pods[id].gone
-        });
-        self.existing = existing;
+        }
+        if exited {
+            self.tier.remove(|id| self.servers[index(id)].gone);
+            self.changed = true;
+        }
+        self.live -= completed + lost;
         (completed, lost)
+    }
+
+    /// Stops the spared servers that have emptied, and on Thundernetes any that has had its match.
+    fn stop_emptied(&mut self, now: Time, log: &mut Log) {
+        let single_use = self.setup.scenario.tier.kind() == Some(Kind::GameServerBuild);
+        let emptied = self.tier.pods().iter().filter(|pod| {
+            let server = &self.servers[index(pod.id)];
+            let spent = single_use && server.youngest.is_some();
+            pod.stop.is_none() && server.live == 0 && (pod.terminating || spent)
+        });
+        for id in emptied.map(|pod| pod.id).collect::<Vec<_>>() {
+            self.tier.stop(id, StoppedBy::Deletion, now);
+        }
+        self.carry_out(now, log);
     }
 
     /// Places as many of `wanted` matches as there is room for, each to last `ticks`. Like the
@@ -367,12 +302,11 @@ impl<'a> Fleet<'a> {
         if wanted == 0 {
             return 0;
         }
-        let open = self.existing.iter().filter_map(|&id| {
-            let Pod { status, live, .. } = &self.pods[id];
-            (status.running && !status.terminating && *live < self.setup.rooms)
-                .then(|| (self.setup.rooms - live, id))
+        let open = self.tier.pods().iter().filter_map(|pod| {
+            let free = self.setup.rooms - self.servers[index(pod.id)].live;
+            (pod.is_serving() && free > 0).then_some((free, pod.id))
         });
-        let mut open: Vec<(u64, usize)> = open.collect();
+        let mut open: Vec<(u64, PodId)> = open.collect();
         let room: u64 = open.iter().map(|(free, _)| free).sum();
         let placed = wanted.min(room);
         if placed == 0 {
@@ -401,12 +335,10 @@ impl<'a> Fleet<'a> {
             }
             due -= matches as f64;
             left -= matches;
-            let pod = &mut self.pods[id];
-            (pod.live, pod.youngest) = (pod.live + matches, now);
-            if !std::mem::replace(&mut pod.used, true)
-                && self.setup.scenario.tier.spares_busy_servers()
-            {
-                record(log, now, id, PodEvent::Allocated(true));
+            let server = &mut self.servers[index(id)];
+            server.live += matches;
+            if server.youngest.replace(now).is_none() && self.setup.spares_busy {
+                log.pod(now, id, PodEvent::Allocated(true));
             }
             self.endings[ticks as usize - 1].push(Cohort {
                 pod: id,
@@ -420,11 +352,11 @@ impl<'a> Fleet<'a> {
 
     /// Puts each pod's completed and live matches in the history.
     pub fn show(&mut self, now: Time, log: &mut Log) {
-        for &id in &self.existing {
-            let pod = &mut self.pods[id];
-            pod.flush(log);
-            if std::mem::replace(&mut pod.shown, pod.live) != pod.live {
-                record(log, now, id, PodEvent::Holds(pod.live));
+        for pod in self.tier.pods() {
+            let server = &mut self.servers[index(pod.id)];
+            server.flush(log);
+            if std::mem::replace(&mut server.shown, server.live) != server.live {
+                log.pod(now, pod.id, PodEvent::Holds(server.live));
             }
         }
     }

@@ -6,18 +6,17 @@
 //! the matches that form on a pod in one tick move together.
 
 mod advice;
-mod counts;
 mod curve;
 mod fleet;
 mod play;
 mod queue;
 mod setup;
-mod steps;
-mod times;
 
-use crate::history::{Event, Measure, Metric, Record, RunEnd, Time};
+use crate::fleet::model::PodId;
+use crate::history::{Event, Measure, Metric, PodEvent, Record, RunEnd, Time};
+use crate::scenario::Scenario;
 
-pub use setup::Setup;
+use setup::Setup;
 
 /// Something that keeps a scenario from being forecast. It says what to change.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -35,6 +34,20 @@ impl Log<'_> {
             });
         }
     }
+
+    fn pod(&mut self, at: Time, id: PodId, change: PodEvent) {
+        self.record(at, || Event::Pod {
+            pod: id.name(),
+            change,
+        });
+    }
+}
+
+/// Checks a scenario, and finds the size that its fleet starts at.
+pub fn prepare(scenario: &Scenario) -> Result<Setup<'_>, Error> {
+    let mut setup = Setup::new(scenario)?;
+    setup.start = play::settled(&setup, setup.start.clone())?;
+    Ok(setup)
 }
 
 /// Plays the scenario, and hands its whole history to `sink`.

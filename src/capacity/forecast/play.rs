@@ -1,19 +1,26 @@
 //! The loop of a forecast: each tick, matches end, players queue and are placed, and the
 //! controllers act.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::fleet::Fleet;
 use super::queue::Queue;
-use super::setup::Opening;
-use super::steps::Steps;
-use super::{Error, Log, Setup};
+use super::setup::{Opening, Setup};
+use super::{Error, Log};
 use crate::capacity::scaling::agones::Offline;
 use crate::capacity::scaling::autoscaler::Autoscaler;
-use crate::capacity::scaling::view::{self, View};
-use crate::history::{Event, Outlook, Sample, Time};
+use crate::capacity::scaling::view::View;
+use crate::fleet::model::Progress;
+use crate::history::{Event, Outlook, Sample, StepId, Time};
+use crate::run::sequencer::{Condition, Driver, Next, Sequencer, Timing};
+use crate::scenario::Disruption;
+use crate::swarm::Ramp;
 
+/// How long the autoscaler has had, on its own clock, to settle on a curve's first value.
+const LEAD_IN: Duration = Duration::from_secs(1800);
+/// What a step is allowed beyond the delays that the scenario gives.
+const ALLOWANCE: Duration = Duration::from_secs(60);
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,15 +48,19 @@ struct Unrecorded {
     outage_us: u64,
 }
 
-struct World<'a> {
+struct World<'a, 'log> {
     setup: &'a Setup<'a>,
+    log: &'a mut Log<'log>,
+    now: Time,
     seats: u64,
     fleet: Fleet<'a>,
     queue: Queue,
-    steps: Steps<'a>,
+    /// The load, unless it follows a curve.
+    ramp: Ramp,
+    /// The disruptions that are under way.
+    steps: BTreeMap<StepId, Progress>,
     autoscaler: Option<Autoscaler>,
-    last_failure: Option<String>,
-    pods_seen: Vec<view::PodMetrics>,
+    lost: u64,
     /// The asked load at each tick of the last match length, and their sum.
     recent: (VecDeque<u64>, u64),
     /// The fraction of an arrival that is carried over.
@@ -59,38 +70,56 @@ struct World<'a> {
     unrecorded: Option<Unrecorded>,
 }
 
+/// A curve begins in the middle of things, so the fleet starts at the size that it would have had.
+pub fn settled(setup: &Setup, mut opening: Opening) -> Result<Opening, Error> {
+    let (Some(curve), Some(mut autoscaler)) = (&setup.curve, opening.autoscaler.clone()) else {
+        return Ok(opening);
+    };
+    let places = setup.rooms * u64::from(setup.scenario.rules.seats);
+    let filled = (curve.at(Time::ZERO) / places as f64).ceil() as u32;
+    autoscaler.begin(Time::ZERO, LEAD_IN);
+    let before = Opening {
+        replicas: filled.max(1),
+        autoscaler: Some(autoscaler),
+    };
+    let aim = Aim::Settle(LEAD_IN.div_f64(setup.scenario.autoscaling.speedup));
+    opening.replicas = play(setup, before, aim, &mut Log(None))?.replicas;
+    Ok(opening)
+}
+
 pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<Played, Error> {
     let mut world = World {
         setup,
+        now: Time::ZERO,
         seats: setup.scenario.rules.seats.into(),
-        fleet: Fleet::new(setup, opening.replicas),
+        fleet: Fleet::new(setup, opening.replicas, log)?,
         queue: Queue::default(),
-        steps: Steps::new(setup, log),
+        ramp: Ramp::default(),
+        steps: BTreeMap::new(),
         autoscaler: opening.autoscaler,
-        last_failure: None,
-        pods_seen: Vec::new(),
+        lost: 0,
         recent: Default::default(),
         arriving: 0.0,
         outlook: Outlook::default(),
         unrecorded: log.0.is_some().then(Default::default),
+        log,
     };
-    world.fleet.reconcile(Time::ZERO, true, log)?;
-    world.open(log);
-    let reaction = world
-        .autoscaler
-        .as_ref()
-        .map_or(Duration::ZERO, Autoscaler::reaction);
-    let (mut now, mut winding_down) = (Time::ZERO, false);
+    let mut sequencer = world.open();
+    let mut winding_down = false;
     let (mut next_sample, mut next_lanes) = (Time::ZERO + SAMPLE_PERIOD, Time::ZERO);
     loop {
-        world.autoscale(now, log);
-        if !matches!(aim, Aim::Settle(_)) {
-            world.steps.advance(now, &mut world.fleet, reaction, log);
-        }
-        world.fleet.reconcile(now, false, log)?;
-        if !winding_down && world.steps.is_done(now) {
-            winding_down = true;
-            log.record(now, || Event::WindDown);
+        let now = world.now;
+        world.autoscale();
+        world.fleet.reconcile(now, world.log)?;
+        while !winding_down && !matches!(aim, Aim::Settle(_)) {
+            match sequencer.advance(now, &mut world) {
+                Next::Now => world.fleet.reconcile(now, world.log)?,
+                Next::Never if now >= setup.curve_end() => {
+                    winding_down = true;
+                    world.record(Event::WindDown);
+                }
+                Next::Later | Next::Never => break,
+            }
         }
         let over = match aim {
             Aim::Settle(span) => now >= Time::ZERO + span,
@@ -98,56 +127,84 @@ pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<
             _ => winding_down && world.fleet.live == 0,
         };
         if now >= next_sample || over {
-            world.record_sample(now, log);
+            world.record_sample();
             next_sample = Time(now.0 - now.0 % 1_000_000) + SAMPLE_PERIOD;
         }
         if aim == Aim::Record && (now >= next_lanes || over) {
-            world.fleet.show(now, log);
+            world.fleet.show(now, world.log);
             next_lanes = now + setup.lane_period;
         }
         if over {
-            let replicas = world.fleet.deployment.replicas();
             return Ok(Played {
+                replicas: world.replicas(),
                 outlook: world.outlook,
                 end: now,
-                replicas,
             });
         }
         world.account();
-        now = now + setup.tick;
+        world.now = now + setup.tick;
         let load = match aim {
-            Aim::Settle(_) => Some(world.steps.load(Time::ZERO)),
-            _ => (!winding_down).then(|| world.steps.load(now)),
+            Aim::Settle(_) => Some(world.load(Time::ZERO)),
+            _ => (!winding_down).then(|| world.load(world.now)),
         };
-        world.tick(now, load, log);
+        world.tick(load);
     }
 }
 
-impl World<'_> {
-    /// A curve's first players are already in matches of every age.
-    fn open(&mut self, log: &mut Log) {
-        let Some(curve) = &self.setup.curve else {
-            return;
+impl<'a> World<'a, '_> {
+    /// Begins the ramp. A curve has none: its first players are already in matches of every age.
+    fn open(&mut self) -> Sequencer<'a> {
+        let (scenario, ticks) = (self.setup.scenario, self.setup.ticks_a_match);
+        let timing = Timing {
+            length: scenario.rules.length.0,
+            overdue: scenario.rules.length.0,
+            silence: scenario.rules.silence.0,
+            queue_timeout: scenario.rules.queue_timeout.0,
         };
-        let (matches, ticks) = (
-            curve.at(Time::ZERO) as u64 / self.seats,
-            self.setup.ticks_a_match,
-        );
+        let Some(curve) = &self.setup.curve else {
+            return Sequencer::start(scenario, timing, Time::ZERO, self);
+        };
+        self.record_load(curve.peak());
+        let matches = curve.at(Time::ZERO) as u64 / self.seats;
         for left in 1..=ticks {
-            let due = matches * u64::from(left) / u64::from(ticks);
-            self.fleet
-                .place(due - self.fleet.live, left, Time::ZERO, log);
+            let due = matches * u64::from(left) / u64::from(ticks) - self.fleet.live;
+            self.fleet.place(due, left, Time::ZERO, self.log);
         }
+        Sequencer::without_ramp(scenario, timing)
+    }
+
+    fn is_rate(&self) -> bool {
+        self.setup.curve.is_none() && self.setup.scenario.load.arrivals > 0.0
+    }
+
+    /// Players, or arrivals a second.
+    fn load(&self, at: Time) -> f64 {
+        let curve = self.setup.curve.as_ref();
+        curve.map_or_else(|| self.ramp.level(at), |curve| curve.at(at))
+    }
+
+    fn record_load(&mut self, load: f64) {
+        let (players, arrivals_per_s) = if self.is_rate() {
+            (0, load)
+        } else {
+            (load as u64, 0.0)
+        };
+        self.record(Event::LoadAsked {
+            players,
+            arrivals_per_s,
+        });
     }
 
     /// `load` is none once everyone is to go home.
-    fn tick(&mut self, now: Time, load: Option<f64>, log: &mut Log) {
-        let (completed, lost) = self.fleet.advance(now, log);
+    fn tick(&mut self, load: Option<f64>) {
+        let now = self.now;
+        let (completed, lost) = self.fleet.advance(now, self.log);
+        self.lost += lost;
         self.queue.join(now, lost * self.seats, true);
         let seated = self.fleet.live * self.seats;
         match load {
             None => self.queue.dismiss(self.queue.queued),
-            Some(rate) if self.steps.is_rate() => {
+            Some(rate) if self.is_rate() => {
                 self.arriving += rate * self.setup.tick.as_secs_f64();
                 self.queue.join(now, self.arriving as u64, false);
                 self.arriving = self.arriving.fract();
@@ -166,7 +223,7 @@ impl World<'_> {
             self.queue.queued / self.seats,
             self.setup.ticks_a_match,
             now,
-            log,
+            self.log,
         );
         let waits = self
             .unrecorded
@@ -209,8 +266,8 @@ impl World<'_> {
         } else {
             0
         };
-        outlook.peak_pods = outlook.peak_pods.max(self.fleet.size() as u64);
-        outlook.pod_hours += self.fleet.size() as f64 * tick.as_secs_f64() / 3600.0;
+        outlook.peak_pods = outlook.peak_pods.max(self.fleet.tier.pods().len() as u64);
+        outlook.pod_hours += self.fleet.tier.pods().len() as f64 * tick.as_secs_f64() / 3600.0;
         outlook.peak_waiting = outlook.peak_waiting.max(waiting);
         outlook.waiting_player_s += waiting as f64 * tick.as_secs_f64();
         if let Some(Unrecorded {
@@ -225,7 +282,7 @@ impl World<'_> {
         }
     }
 
-    fn record_sample(&mut self, now: Time, log: &mut Log) {
+    fn record_sample(&mut self) {
         let Some(Unrecorded {
             mut sample,
             turned_away: players,
@@ -236,44 +293,109 @@ impl World<'_> {
         };
         sample.seated = self.fleet.live * self.seats;
         sample.players = sample.seated + self.queue.queued;
-        log.record(now, || Event::Sample(sample));
+        self.record(Event::Sample(sample));
         if players > 0 || outage_us > 0 {
-            log.record(now, || Event::TurnedAway { players, outage_us });
+            self.record(Event::TurnedAway { players, outage_us });
         }
     }
 
-    fn autoscale(&mut self, now: Time, log: &mut Log) {
-        let Some(autoscaler) = self
-            .autoscaler
-            .as_mut()
-            .filter(|autoscaler| autoscaler.due() <= now)
-        else {
+    fn autoscale(&mut self) {
+        let now = self.now;
+        let Some(autoscaler) = self.autoscaler.as_mut().filter(|it| it.due() <= now) else {
             return;
         };
-        self.fleet.view(&mut self.pods_seen);
+        let pods = self.fleet.metrics();
         while autoscaler.due() <= now {
-            let from = self.fleet.deployment.replicas();
+            let from = self.fleet.tier.replicas();
             let view = View {
                 replicas: from,
-                pods: &self.pods_seen,
+                pods: &pods,
                 queued: Some(self.queue.queued as f64),
             };
-            let choice = autoscaler.step(&view, &mut Offline);
-            let before = std::mem::replace(&mut self.last_failure, choice.as_ref().err().cloned());
-            let (to, reason) = match choice {
+            let (to, reason) = match autoscaler.step(&view, &mut Offline) {
                 Ok(Some(choice)) => (choice.replicas, choice.reason),
-                Err(why) if before.as_ref() != Some(&why) => {
-                    (from, format!("unable to scale: {why}"))
-                }
-                _ => continue,
+                Ok(None) => continue,
+                Err(unable) => (from, unable.to_string()),
             };
-            if to < from && self.steps.awaits_scale_in() {
-                self.fleet.expose_busy(now, log);
-                self.steps.scale_ins += 1;
+            let awaited = self.steps.values().any(Progress::awaits_scale_in);
+            self.fleet.autoscale(to, awaited, now, self.log);
+            self.log.record(now, || Event::Scaled { from, to, reason });
+        }
+    }
+}
+
+impl Driver<'_> for World<'_, '_> {
+    fn record(&mut self, event: Event) {
+        self.log.record(self.now, || event);
+    }
+
+    fn holds(&self, condition: Condition) -> bool {
+        let scenario = self.setup.scenario;
+        let asked = if self.is_rate() { 0.0 } else { self.ramp.to };
+        let seats_at_least = |share: f64| {
+            self.fleet.live > 0 && self.fleet.live >= (asked * share) as u64 / self.seats
+        };
+        match condition {
+            Condition::AllSeated => seats_at_least(1.0),
+            Condition::EnoughSeated => seats_at_least(scenario.load.seated.0 / 100.0),
+            Condition::Answered => true,
+            Condition::YoungMatches => {
+                self.fleet.youngest() >= Some(self.now - scenario.rules.length.0.mul_f64(0.3))
             }
-            self.fleet.deployment.scale(to);
-            self.fleet.changed = true;
-            log.record(now, || Event::Scaled { from, to, reason });
+            Condition::MatchSince(at) => {
+                let too_few = !self.is_rate() && self.load(self.now) < self.seats as f64;
+                too_few || self.fleet.youngest() > Some(at)
+            }
+            Condition::Failed => self.lost > scenario.expect.lost_matches,
+        }
+    }
+
+    fn set_load(&mut self, to: f64, over: Duration) {
+        if self.setup.curve.is_none() {
+            let (from, start) = (self.load(self.now), self.now);
+            self.ramp = Ramp {
+                from,
+                to,
+                start,
+                over,
+            };
+            self.record_load(to);
+        }
+    }
+
+    fn replicas(&self) -> u32 {
+        self.fleet.tier.replicas()
+    }
+
+    fn timeout(&self, _: &Disruption) -> Duration {
+        let (setup, local) = (self.setup, self.setup.local);
+        // The fall that brings a scale-in may come at any point of a curve or a ramp.
+        let load_settles = setup.curve_end().max(self.ramp.start + self.ramp.over);
+        let reaction = self.autoscaler.as_ref().map(Autoscaler::reaction);
+        let wave = setup.startup + local.min_ready.0 + setup.tick * 2;
+        load_settles.since(self.now)
+            + reaction.unwrap_or_default()
+            + wave * (self.replicas() + 1)
+            + local.grace.0
+            + setup.scenario.rules.length.0 * 2
+            + ALLOWANCE
+    }
+
+    fn begin(&mut self, step: StepId, disruption: &Disruption) {
+        let progress = self.fleet.begin(disruption, self.now, self.log);
+        self.steps.insert(step, progress);
+    }
+
+    fn is_done(&mut self, step: StepId) -> bool {
+        let progress = self.steps.get_mut(&step);
+        progress.is_some_and(|progress| self.fleet.tier.is_done(progress, self.now))
+    }
+
+    fn waiting_for(&self, step: StepId) -> String {
+        if self.steps[&step].awaits_scale_in() {
+            "the autoscaler did not scale in".into()
+        } else {
+            "the fleet had not settled".into()
         }
     }
 }

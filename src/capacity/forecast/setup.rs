@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use super::Error;
 use super::curve::{self, Curve, Start};
-use super::play::{self, Aim};
-use super::{Error, Log};
 use crate::capacity::scaling::autoscaler::Autoscaler;
 use crate::history::Time;
 use crate::scenario::{self, Action, Local, Scenario};
@@ -19,8 +18,6 @@ const TICK_S: (f64, f64) = (0.05, 5.0);
 const MOST_POD_TICKS: f64 = 400e6;
 /// About how many records of live matches a history holds.
 const LANE_RECORDS: f64 = 100_000.0;
-/// How long the autoscaler has had, on its own clock, to settle on a curve's first value.
-const LEAD_IN: Duration = Duration::from_secs(1800);
 
 pub struct Setup<'a> {
     pub(super) scenario: &'a Scenario,
@@ -35,6 +32,7 @@ pub struct Setup<'a> {
     pub(super) cpu: Option<f64>,
     pub(super) startup: Duration,
     pub(super) packed: bool,
+    pub(super) spares_busy: bool,
     pub(super) pods_needed: u32,
     pub(super) tick: Duration,
     pub(super) ticks_a_match: u32,
@@ -50,7 +48,7 @@ pub struct Opening {
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(scenario: &'a Scenario) -> Result<Self, Error> {
+    pub(super) fn new(scenario: &'a Scenario) -> Result<Self, Error> {
         let Some(scenario::Fleet::Local(local)) = &scenario.fleet else {
             return Err(
                 "a forecast needs `fleet.local`; give it your manifests in `fleet.local.manifests`"
@@ -117,7 +115,7 @@ impl<'a> Setup<'a> {
             )
             .into());
         }
-        let mut setup = Self {
+        Ok(Self {
             scenario,
             local,
             curve,
@@ -133,30 +131,17 @@ impl<'a> Setup<'a> {
                 |span| span.0,
             ),
             packed: scenario.tier.is_packed(),
+            spares_busy: scenario.tier.spares_busy_servers(),
             pods_needed: pods_needed as u32,
             tick,
             ticks_a_match,
             lane_period: Duration::from_secs_f64((span_s * pods / LANE_RECORDS).max(1.0)),
-        };
-        setup.start = setup.settled(setup.start.clone())?;
-        Ok(setup)
+        })
     }
 
-    /// A curve begins in the middle of things, so the fleet starts at the size that it would have had.
-    pub(super) fn settled(&self, mut opening: Opening) -> Result<Opening, Error> {
-        let (Some(curve), Some(mut autoscaler)) = (&self.curve, opening.autoscaler.clone()) else {
-            return Ok(opening);
-        };
-        let places = self.rooms * u64::from(self.scenario.rules.seats);
-        let filled = (curve.at(Time::ZERO) / places as f64).ceil() as u32;
-        autoscaler.begin(Time::ZERO, LEAD_IN);
-        let before = Opening {
-            replicas: filled.max(1),
-            autoscaler: Some(autoscaler),
-        };
-        let aim = Aim::Settle(LEAD_IN.div_f64(self.scenario.autoscaling.speedup));
-        opening.replicas = play::play(self, before, aim, &mut Log(None))?.replicas;
-        Ok(opening)
+    /// Time zero, if there is no curve.
+    pub(super) fn curve_end(&self) -> Time {
+        self.curve.as_ref().map_or(Time::ZERO, Curve::end)
     }
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::admission;
 use super::agones::{self, Failure, Remote};
 use super::horizontal::Horizontal;
-use super::view::{PodMetrics, View};
+use super::view::{Choice, Moment, PodMetrics, View};
 use crate::history::Time;
 use crate::manifest::agones::{Aggregate, FleetAutoscalerSpec, FleetStatus, Policy, Store};
 use crate::manifest::{Document, Error, Kind};
@@ -25,6 +25,7 @@ pub struct Autoscaler {
     began: (Time, Timestamp),
     /// A calendar floor beside the manifests' own: from when, and how many pods.
     pub pre_warm: Option<(Time, u32)>,
+    last_failure: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,25 +48,10 @@ pub struct FleetAutoscaler {
     due: Duration,
 }
 
-/// A moment on the autoscaler's own clock.
-pub struct Moment<'a> {
-    pub now: Duration,
-    pub date: Timestamp,
-    pub settings: &'a Autoscaling,
-    pub warm_floor: Option<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Choice {
-    pub replicas: u32,
-    pub reason: String,
-}
-
-impl Choice {
-    pub fn new(replicas: u32, reason: String) -> Self {
-        Self { replicas, reason }
-    }
-}
+/// Why an autoscaler could not choose, which leaves the count as it is.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("unable to scale: {0}")]
+pub struct Unable(String);
 
 impl Autoscaler {
     /// None if nothing scales the fleet. `today` is the date unless the scenario sets one.
@@ -111,6 +97,7 @@ impl Autoscaler {
             seats,
             began: (Time::ZERO, date),
             pre_warm: None,
+            last_failure: None,
         }))
     }
 
@@ -154,9 +141,18 @@ impl Autoscaler {
         (own + self.settings.metrics_lag.0).div_f64(self.settings.speedup)
     }
 
-    /// Does what is due. It gives a choice only if the count is to change; `Err` says why it could
-    /// not choose, which leaves the count as it is.
-    pub fn step(&mut self, view: &View, remote: &mut dyn Remote) -> Result<Option<Choice>, String> {
+    /// Does what is due. It gives a choice only if the count is to change, and a failure only if it
+    /// is not the same as last time.
+    pub fn step(&mut self, view: &View, remote: &mut dyn Remote) -> Result<Option<Choice>, Unable> {
+        let choice = self.choose(view, remote);
+        let before = std::mem::replace(&mut self.last_failure, choice.clone().err());
+        match choice {
+            Err(why) if before.as_ref() == Some(&why) => Ok(None),
+            choice => choice.map_err(Unable),
+        }
+    }
+
+    fn choose(&mut self, view: &View, remote: &mut dyn Remote) -> Result<Option<Choice>, String> {
         // The time that was due, not the time of the call, so that lateness moves no window's edge.
         let (now, time) = (self.own_due(), self.due());
         let moment = Moment {

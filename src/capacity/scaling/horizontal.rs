@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::autoscaler::{Choice, Moment};
 use super::hpa::{Counts, Hpa, Limit, SYNC};
 use super::signal::{Reading, Signal, Source};
-use super::view::View;
+use super::view::{Choice, Moment, View};
 use crate::manifest::autoscaling::{
     FallbackBehavior, HpaSpec, ScaledObjectSpec, Select, TargetKind,
 };

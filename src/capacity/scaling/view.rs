@@ -1,8 +1,11 @@
-//! What an autoscaler can see of a tier at one moment, and the `/metrics` pages that it comes from.
+//! What an autoscaler can see of a tier at one moment, and what it chooses.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use smol_str::SmolStr;
 
-use crate::scenario::{Gauge, Gauges};
+use crate::scenario::{Autoscaling, Gauge, Gauges};
 
 /// Sorted by name.
 pub type Labels = Vec<(SmolStr, SmolStr)>;
@@ -83,6 +86,26 @@ impl View<'_> {
     /// The pods that a controller counts.
     pub fn live(&self) -> impl Iterator<Item = &PodMetrics> {
         self.pods.iter().filter(|pod| !pod.terminating)
+    }
+}
+
+/// A moment on the autoscaler's own clock.
+pub struct Moment<'a> {
+    pub now: Duration,
+    pub date: Timestamp,
+    pub settings: &'a Autoscaling,
+    pub warm_floor: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub replicas: u32,
+    pub reason: String,
+}
+
+impl Choice {
+    pub fn new(replicas: u32, reason: String) -> Self {
+        Self { replicas, reason }
     }
 }
 

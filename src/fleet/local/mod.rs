@@ -6,7 +6,6 @@
 mod autoscale;
 mod cluster;
 mod container;
-mod kubelet;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -21,16 +20,17 @@ use tokio::time::{sleep, timeout};
 #[cfg(all(test, feature = "wasm"))]
 pub use self::autoscale::Caller;
 use self::autoscale::Manager;
-use self::cluster::{Cluster, State, Template, pod_name};
+use self::cluster::kubelet::{DIRECT_PERIOD, READY_PATH, START_GAP};
+use self::cluster::{Cluster, State, Template};
 use self::container::{Answer, Container, Port};
-use self::kubelet::{DIRECT_PERIOD, LEAST_NOTICE, READY_PATH};
+use super::model::rollout::Strategy;
+use super::model::{LEAST_NOTICE, PodState, Progress};
 use super::process::OWN_NAME;
 use super::procfs::{self, Tree};
 use super::{Error, Fleet, exec, first_few};
-use crate::fleet::model::rollout::Strategy;
-use crate::history::{PodName, Recorder, StoppedBy};
+use crate::history::{PodName, Recorder};
 use crate::protocol::QUEUE_PATH;
-use crate::scenario::{self, Disruption, Local, Probe, Rollout, Scenario, Text};
+use crate::scenario::{self, Disruption, Probe, Rollout, Scenario, Text};
 
 /// How long the first pods may take to turn ready, beyond their probe's initial delay.
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -53,15 +53,12 @@ pub struct LocalFleet {
     url_in_doubt: Arc<AtomicBool>,
 }
 
-/// What an autoscaler can see of a pod.
+/// What a test can see of a pod.
 #[derive(Clone, Debug)]
 pub struct PodView {
     pub name: PodName,
     pub address: SocketAddr,
     pub ready: bool,
-    pub terminating: bool,
-    /// In the last second.
-    pub cpu_cores: f64,
 }
 
 impl LocalFleet {
@@ -104,8 +101,8 @@ impl LocalFleet {
         };
         let template = revise(template, &first);
         let manager = Manager::new(scenario, &recorder)?;
-        let mut cluster = Cluster::new(spec, template, exec.launcher.clone(), recorder, logs)?;
-        cluster.spares = scenario.tier.spares_busy_servers();
+        let (spares, launcher) = (scenario.tier.spares_busy_servers(), exec.launcher.clone());
+        let cluster = Cluster::new(spec, spares, template, launcher, recorder, logs)?;
         let endpoints = match &port {
             Some(port) => watch::channel(vec![format!("ws://{}{QUEUE_PATH}", port.address)]).1,
             None => cluster.service.subscribe(),
@@ -125,20 +122,17 @@ impl LocalFleet {
 
     /// Asks for another count, as an autoscaler does, and does not wait for it.
     pub fn set_replicas(&self, replicas: u32) {
-        let replicas = replicas.min(Local::MAX_REPLICAS);
-        self.cluster
-            .change(|state| self.cluster.scale(state, replicas));
+        self.cluster.change(|state| state.tier.autoscale(replicas));
     }
 
     pub fn pods(&self) -> Vec<PodView> {
-        let view = |(&id, pod): (&u64, &cluster::Pod)| PodView {
-            name: pod_name(id),
-            address: pod.address,
-            ready: pod.status.ready_since.is_some(),
-            terminating: pod.status.terminating,
-            cpu_cores: pod.cpu_cores,
-        };
-        self.cluster.state.borrow().pods.iter().map(view).collect()
+        let state = self.cluster.state.borrow();
+        let pods = state.pods().map(|(pod, runtime)| PodView {
+            name: pod.id.name(),
+            address: runtime.address,
+            ready: pod.ready_since.is_some(),
+        });
+        pods.collect()
     }
 
     async fn start_matchmaker(&self, matchmaker: &Arc<Container>) -> Result<(), Error> {
@@ -161,7 +155,7 @@ impl LocalFleet {
         Ok(())
     }
 
-    async fn found(&self) -> Result<(), Error> {
+    async fn start_pods(&self) -> Result<(), Error> {
         if let Some(matchmaker) = &self.matchmaker {
             self.start_matchmaker(matchmaker).await?;
         }
@@ -180,14 +174,15 @@ impl LocalFleet {
                 sleep(USAGE_PERIOD).await;
             }
         });
-        let stillborn = |state: &State| {
-            let mut pods = state.pods.iter();
-            pods.find_map(|(&id, pod)| Some((pod_name(id), pod.last_exit.clone()?)))
+        let exited = |state: &State| {
+            let mut pods = state.runtimes.iter();
+            pods.find_map(|(id, runtime)| Some((id.name(), runtime.last_exit.clone()?)))
         };
-        let ready = |pod: &cluster::Pod| pod.status.ready_since.is_some();
-        self.until(|state| state.pods.values().all(ready) || stillborn(state).is_some())
-            .await?;
-        if let Some((name, exit)) = stillborn(&self.cluster.state.borrow()) {
+        self.until(|state| {
+            state.tier.pods().iter().all(PodState::is_serving) || exited(state).is_some()
+        })
+        .await?;
+        if let Some((name, exit)) = exited(&self.cluster.state.borrow()) {
             let how = exit.failure().unwrap_or_else(|| "exited with 0".into());
             return Err(format!(
                 "{name} {how}\nThe server must stay in the foreground and listen on $PORT. \
@@ -195,7 +190,7 @@ impl LocalFleet {
             )
             .into());
         }
-        self.cluster.founded();
+        self.cluster.mark_started();
         if let Some(manager) = self.manager.clone() {
             let matchmaker = self
                 .matchmaker
@@ -215,25 +210,13 @@ impl LocalFleet {
         }
     }
 
-    /// Tells the `count` pods that have served longest to stop, since they are sure to hold matches.
-    fn remove(&self, count: u32, by: StoppedBy) {
-        self.cluster.change(|state| {
-            let mut pods = state.statuses();
-            pods.retain(|pod| !pod.terminating);
-            pods.sort_by_key(|pod| (pod.ready_since.is_none(), pod.ready_since));
-            for pod in pods.iter().take(count as usize) {
-                self.cluster.delete(state, pod.id, by);
-            }
-        });
-    }
-
     /// What a deploy command needs to find the pods, as lists in one order, with spaces between.
     fn exec_env(&self) -> Vec<(String, String)> {
         let tree = Tree::read();
         let mut lists = ["POD_NAMES", "POD_PORTS", "POD_PIDS"].map(|key| (key, Vec::new()));
-        for (&id, pod) in &self.cluster.state.borrow().pods {
+        for (&id, pod) in &self.cluster.state.borrow().runtimes {
             if let Some(main) = pod.supervisor.and_then(|pid| tree.children(pid).first()) {
-                lists[0].1.push(pod_name(id).to_string());
+                lists[0].1.push(id.name().to_string());
                 lists[1].1.push(pod.address.port().to_string());
                 lists[2].1.push(main.pid.to_string());
             }
@@ -246,7 +229,7 @@ impl LocalFleet {
     /// for exposed.
     async fn require_players(&self) -> Result<(), Error> {
         let ports = tokio::task::spawn_blocking(procfs::connected_ports).await?;
-        let pods = &self.cluster.state.borrow().pods;
+        let pods = &self.cluster.state.borrow().runtimes;
         if pods.values().any(|pod| ports.contains(&pod.address.port())) {
             return Ok(());
         }
@@ -259,36 +242,24 @@ impl LocalFleet {
     }
 
     async fn carry_out(&self, step: &Disruption) -> Result<(), Error> {
-        let removes = !matches!(step, Disruption::Scale(to) if *to >= self.replicas());
-        if removes && self.url_in_doubt.swap(false, Ordering::Relaxed) {
+        if step.removes_pods(self.replicas()) && self.url_in_doubt.swap(false, Ordering::Relaxed) {
             self.require_players().await?;
         }
         match step {
-            Disruption::Rollout(rollout) => self.cluster.change(|state| {
-                let current = state.templates[&state.deployment.revision()].clone();
-                let revision = state.deployment.roll_out();
-                state.templates.insert(revision, revise(current, rollout));
-            }),
-            Disruption::Scale(replicas) => self.set_replicas(*replicas),
-            Disruption::Kill(count) => self.remove(*count, StoppedBy::Kill),
-            Disruption::Evict(count) => self.remove(*count, StoppedBy::Eviction),
             Disruption::Exec(command) => exec::run(command, self.exec_env(), &self.exec).await?,
-            Disruption::AwaitScaleIn => {
-                let before = self.cluster.state.borrow().scale_ins;
-                self.until(|state| state.scale_ins > before).await?;
-            }
             Disruption::DrainNode(_) => return Err("the local fleet has no nodes".into()),
+            _ => {}
         }
-        // Pods that another step or an autoscaler stops later are not this step's to wait for.
-        let mut leaving = Vec::new();
-        self.until(|state| {
-            let pods = state.statuses();
-            let terminating = pods.iter().filter(|pod| removes && pod.terminating);
-            leaving = terminating.map(|pod| pod.id).collect();
-            state.deployment.is_complete(&pods, self.cluster.now())
-        })
-        .await?;
-        self.until(|state| leaving.iter().all(|id| !state.pods.contains_key(id)))
+        let mut progress = Progress::Exits(Vec::new());
+        self.cluster.change(|state| {
+            let current = state.templates[&state.tier.revision()].clone();
+            progress = state.tier.begin(step, self.cluster.now());
+            if let Disruption::Rollout(changes) = step {
+                let template = revise(current, changes);
+                state.templates.insert(state.tier.revision(), template);
+            }
+        });
+        self.until(|state| state.tier.is_done(&mut progress, self.cluster.now()))
             .await
     }
 }
@@ -297,7 +268,7 @@ impl Fleet for LocalFleet {
     fn start(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async {
             let limit = START_LIMIT + self.cluster.spec.readiness.initial_delay.0;
-            timeout(limit, self.found()).await.map_err(|_| {
+            timeout(limit, self.start_pods()).await.map_err(|_| {
                 format!(
                     "the local fleet was not ready after {limit:?}: {}. Check that the server \
                      listens on $PORT, and set `fleet.local.readiness` to what it answers. \
@@ -314,7 +285,7 @@ impl Fleet for LocalFleet {
     }
 
     fn replicas(&self) -> u32 {
-        self.cluster.state.borrow().deployment.replicas()
+        self.cluster.state.borrow().tier.replicas()
     }
 
     fn disrupt<'a>(&'a self, step: &'a Disruption) -> BoxFuture<'a, Result<(), Error>> {
@@ -340,26 +311,28 @@ impl Fleet for LocalFleet {
             Disruption::Exec(_) => exec::PATIENCE,
             _ => (self.manager.as_ref()).map_or(Duration::ZERO, |manager| manager.extra_time(step)),
         };
-        let starts = wave.saturating_mul(waves.max(1)) + kubelet::START_GAP * replicas;
-        command + starts + self.cluster.grace() + LEAST_NOTICE
+        let starts = wave.saturating_mul(waves.max(1)) + START_GAP * replicas;
+        command + starts + spec.grace.0 + LEAST_NOTICE
     }
 
     fn waiting_for(&self) -> String {
         let state = self.cluster.state.borrow();
-        let waits = state.pods.iter().filter_map(|(&id, pod)| {
-            let name = pod_name(id);
-            match (pod.status.terminating, pod.status.ready_since) {
-                (true, _) => Some(format!("{name} is still stopping")),
-                (false, None) => Some(format!("{name} is not ready: {}", pod.unready)),
-                (false, Some(_)) => None,
+        let waits = state.pods().filter_map(|(pod, runtime)| {
+            let name = pod.id.name();
+            if pod.terminating {
+                return Some(format!("{name} is still stopping"));
             }
+            Some(format!(
+                "{name} is not ready: {}",
+                runtime.unready.as_ref()?
+            ))
         });
         let waits: Vec<_> = waits.collect();
         if waits.is_empty() {
             return match self.manager {
                 Some(_) => format!(
                     "every pod is ready, and the count stays at {}",
-                    state.deployment.replicas()
+                    state.tier.replicas()
                 ),
                 None => "every pod is ready".into(),
             };

@@ -8,11 +8,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::pod::{PodId, PodState, Revision};
 use crate::history::Time;
 use crate::scenario::{Local, Pods};
-
-/// Versions of a workload count up from 1.
-pub type Revision = u32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Strategy {
@@ -58,27 +56,11 @@ impl Strategy {
     }
 }
 
-/// What the controllers know of a pod. Its load is not among it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Pod {
-    /// Unique. It stands for the UID, which settles ties between victims.
-    pub id: u64,
-    pub revision: Revision,
-    pub created: Time,
-    /// False while the pod is pending.
-    pub running: bool,
-    pub ready_since: Option<Time>,
-    pub restarts: u32,
-    /// As `controller.kubernetes.io/pod-deletion-cost`.
-    pub deletion_cost: i32,
-    pub terminating: bool,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     Create(Revision),
     /// Tell the pod with this id to stop.
-    Delete(u64),
+    Delete(PodId),
 }
 
 /// The ids of the `count` pods that a ReplicaSet would delete first.
@@ -86,15 +68,15 @@ pub enum Change {
 /// Its comparison is no total order: restarts and age count only between pods that turned ready at
 /// the same moment. So the pods are sorted without those, and then each such group is put in order
 /// within the places that it holds.
-fn victims(mut pods: Vec<&Pod>, count: usize, now: Time) -> Vec<u64> {
+fn victims(mut pods: Vec<&PodState>, count: usize, now: Time) -> Vec<PodId> {
     if count == 0 {
         return Vec::new();
     }
     let age = |since| now.since(since).as_nanos().checked_ilog2();
-    let state = |pod: &Pod| (pod.running, pod.ready_since.is_some(), pod.deletion_cost);
-    let group = |pod: &Pod| (state(pod), pod.ready_since);
+    let state = |pod: &PodState| (pod.running, pod.ready_since.is_some(), pod.busy);
+    let group = |pod: &PodState| (state(pod), pod.ready_since);
     pods.sort_by_cached_key(|pod| Reverse((Reverse(pod.restarts), age(pod.created), pod.id)));
-    let mut groups: BTreeMap<_, Vec<u64>> = BTreeMap::new();
+    let mut groups: BTreeMap<_, Vec<PodId>> = BTreeMap::new();
     for pod in &pods {
         groups.entry(group(pod)).or_default().push(pod.id);
     }
@@ -142,14 +124,13 @@ impl Deployment {
         self.new.revision
     }
 
-    /// Begins to replace every pod, and returns the revision that replaces them.
-    pub fn roll_out(&mut self) -> Revision {
+    /// Begins to replace every pod.
+    pub fn roll_out(&mut self) {
         if self.new.wanted > 0 {
             self.old.push(self.new);
         }
         self.new.revision += 1;
         self.new.wanted = 0;
-        self.new.revision
     }
 
     /// Asks for another count. In mid-rollout, each set grows or shrinks in proportion to its size.
@@ -186,7 +167,7 @@ impl Deployment {
     }
 
     /// What to do about `pods`, which must include those that are terminating.
-    pub fn reconcile(&mut self, pods: &[Pod], now: Time) -> Vec<Change> {
+    pub fn reconcile(&mut self, pods: &[PodState], now: Time) -> Vec<Change> {
         if self.strategy.recreate {
             self.old.clear();
             let clear = pods.iter().all(|pod| pod.revision == self.new.revision);
@@ -209,7 +190,7 @@ impl Deployment {
     }
 
     /// Whether `kubectl rollout status` would return. Old pods may still be draining.
-    pub fn is_complete(&self, pods: &[Pod], now: Time) -> bool {
+    pub fn is_complete(&self, pods: &[PodState], now: Time) -> bool {
         let live = pods.iter().filter(|pod| !pod.terminating).count();
         self.old.is_empty()
             && live == self.replicas as usize
@@ -228,7 +209,7 @@ impl Deployment {
     }
 
     /// Pods beyond what the set wants are about to be deleted, the unready first, and do not count.
-    fn available(&self, set: ReplicaSet, pods: &[Pod], now: Time) -> i64 {
+    fn available(&self, set: ReplicaSet, pods: &[PodState], now: Time) -> i64 {
         let available = pods.iter().filter(|pod| {
             let ready_for = pod.ready_since.map(|since| now.since(since));
             pod.revision == set.revision
@@ -244,7 +225,7 @@ impl Deployment {
         std::mem::replace(&mut self.new.wanted, wanted) != wanted
     }
 
-    fn shrink_old(&mut self, pods: &[Pod], now: Time) -> bool {
+    fn shrink_old(&mut self, pods: &[PodState], now: Time) -> bool {
         let before = self.wanted();
         let floor = i64::from(
             self.replicas
@@ -292,7 +273,7 @@ mod tests {
     /// A deployment whose pods turn ready only when told to, and never finish terminating.
     struct World {
         deployment: Deployment,
-        pods: Vec<Pod>,
+        pods: Vec<PodState>,
     }
 
     impl World {
@@ -307,12 +288,12 @@ mod tests {
         fn sync(&mut self) {
             for change in self.deployment.reconcile(&self.pods, NOW) {
                 match change {
-                    Change::Delete(id) => self.pods[id as usize].terminating = true,
-                    Change::Create(revision) => self.pods.push(Pod {
-                        id: self.pods.len() as u64,
+                    Change::Delete(id) => self.pods[id.0 as usize].terminating = true,
+                    Change::Create(revision) => self.pods.push(PodState {
+                        id: PodId(self.pods.len() as u64),
                         revision,
                         running: true,
-                        ..Pod::default()
+                        ..PodState::default()
                     }),
                 }
             }
@@ -320,14 +301,14 @@ mod tests {
 
         fn ready_one(&mut self) -> bool {
             self.sync();
-            let waiting = |pod: &&mut Pod| !pod.terminating && pod.ready_since.is_none();
+            let waiting = |pod: &&mut PodState| !pod.terminating && pod.ready_since.is_none();
             let pod = self.pods.iter_mut().find(waiting);
             let found = pod.map(|pod| pod.ready_since = Some(NOW)).is_some();
             self.sync();
             found
         }
 
-        fn live(&self, filter: impl Fn(&Pod) -> bool) -> u32 {
+        fn live(&self, filter: impl Fn(&PodState) -> bool) -> u32 {
             let live = self.pods.iter().filter(|pod| !pod.terminating);
             live.filter(|pod| filter(pod)).count() as u32
         }
@@ -398,27 +379,27 @@ mod tests {
 
     #[test]
     fn victims_go_in_the_order_of_a_replica_set() {
-        let pod = |id, ready_s: Option<u64>, restarts, deletion_cost| Pod {
-            id,
+        let pod = |id, ready_s: Option<u64>, restarts, busy| PodState {
+            id: PodId(id),
             running: id != 9,
             ready_since: ready_s.map(|s| NOW - Duration::from_secs(s)),
             restarts,
-            deletion_cost,
-            ..Pod::default()
+            busy,
+            ..PodState::default()
         };
         let pods = [
-            pod(1, Some(900), 0, 0),
-            pod(2, Some(900), 1, 0),
+            pod(1, Some(900), 0, true),
+            pod(2, Some(900), 1, true),
             // These two were ready for the same power of two, so the lower id goes first.
-            pod(4, Some(40), 0, 0),
-            pod(3, Some(60), 0, 0),
-            pod(6, Some(5), 0, 0),
-            pod(7, Some(900), 0, -1),
-            pod(8, None, 0, 100),
-            pod(9, None, 0, 200),
+            pod(4, Some(40), 0, true),
+            pod(3, Some(60), 0, true),
+            pod(6, Some(5), 0, true),
+            pod(7, Some(900), 0, false),
+            pod(8, None, 0, true),
+            pod(9, None, 0, true),
         ];
         let order = victims(pods.iter().collect(), 99, NOW);
-        assert_eq!(order, [9, 8, 7, 6, 3, 4, 2, 1]);
+        assert_eq!(order, [9, 8, 7, 6, 3, 4, 2, 1].map(PodId));
     }
 
     proptest! {
@@ -447,7 +428,7 @@ mod tests {
             for (replicas, progress) in steps {
                 match replicas {
                     Some(replicas) => world.deployment.scale(replicas),
-                    None => _ = world.deployment.roll_out(),
+                    None => world.deployment.roll_out(),
                 }
                 (0..progress).for_each(|_| _ = world.ready_one());
             }

@@ -17,11 +17,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::cluster::{Cluster, pod_name};
+use super::cluster::Cluster;
 use super::container::Container;
 use crate::capacity::scaling::autoscaler::Autoscaler;
 use crate::capacity::scaling::view::{Load, PodMetrics, Series, View, parse_page};
 use crate::fleet::Error;
+use crate::fleet::model::PodId;
 use crate::history::{PodEvent, Recorder, StoppedBy, Time};
 use crate::manifest::Kind;
 use crate::scenario::{Action, Autoscaling, Disruption, Gauge, Local, Scenario, Secrets};
@@ -49,11 +50,13 @@ pub(super) struct Manager {
     recorder: Recorder,
     http: reqwest::Client,
     /// When each server that is closed to new players can have had its last one.
-    closed: HashMap<u64, Time>,
-    used: HashSet<u64>,
+    closed: HashMap<PodId, Time>,
+    used: HashSet<PodId>,
 }
 
+/// A pod, with what its `/metrics` page said.
 struct Seen {
+    id: PodId,
     pod: PodMetrics,
     address: SocketAddr,
     has_process: bool,
@@ -103,8 +106,8 @@ impl Manager {
         matchmaker: Option<SocketAddr>,
     ) -> Result<(), Error> {
         let seen = self.look(cluster).await;
-        if let Some(Seen { pod, .. }) = seen.first() {
-            let name = pod_name(pod.id);
+        if let Some(Seen { id, pod, .. }) = seen.first() {
+            let name = id.name();
             if self.spares && pod.load.is_busy().is_none() {
                 return Err(format!(
                     "cannot tell whether {name} is allocated: its /metrics has no gauge of players or matches that \
@@ -141,7 +144,6 @@ impl Manager {
             autoscaler.begin(cluster.now(), Duration::ZERO);
             (autoscaler, caller)
         });
-        let mut last_failure = None;
         loop {
             let began = cluster.now();
             let seen = self.look(&cluster).await;
@@ -152,7 +154,7 @@ impl Manager {
             if let Some((mut autoscaler, mut caller)) =
                 deciding.take_if(|(autoscaler, _)| autoscaler.due() <= began)
             {
-                let replicas = cluster.state.borrow().deployment.replicas();
+                let replicas = cluster.state.borrow().tier.replicas();
                 let queued = self.queued(matchmaker).await;
                 let pods: Vec<PodMetrics> = seen.into_iter().map(|seen| seen.pod).collect();
                 let step = tokio::task::spawn_blocking(move || {
@@ -170,19 +172,17 @@ impl Manager {
                     });
                 };
                 deciding = Some(parts);
-                let failure = choice.as_ref().err().cloned();
                 match choice {
                     Ok(Some(choice)) => {
                         self.scale(&cluster, replicas, choice.replicas, &choice.reason)
                     }
-                    Err(why) if failure != last_failure => {
-                        let why = self.secrets.scrub(&format!("unable to scale: {why}"));
+                    Ok(None) => {}
+                    Err(unable) => {
+                        let why = self.secrets.scrub(&unable.to_string());
                         tracing::warn!("the autoscaler is {}", crate::yaml::printable(&why));
                         self.record(replicas, replicas, &why);
                     }
-                    _ => {}
                 }
-                last_failure = failure;
             }
             let due = deciding
                 .as_ref()
@@ -211,10 +211,7 @@ impl Manager {
         }
         let to = to.min(Local::MAX_REPLICAS);
         self.record(from, to, reason);
-        cluster.change(|state| {
-            state.scale_ins += u64::from(to < from);
-            cluster.scale(state, to);
-        });
+        cluster.change(|state| state.tier.autoscale(to));
     }
 
     async fn scrape(&self, address: SocketAddr) -> Vec<Series> {
@@ -237,19 +234,16 @@ impl Manager {
     }
 
     async fn look(&self, cluster: &Cluster) -> Vec<Seen> {
-        let pods: Vec<Seen> = (cluster.state.borrow().pods.iter())
-            .map(|(&id, pod)| Seen {
+        let pods: Vec<Seen> = (cluster.state.borrow().pods())
+            .map(|(pod, runtime)| Seen {
+                id: pod.id,
                 pod: PodMetrics {
-                    id,
-                    running: pod.status.running,
-                    ready: pod.status.ready_since.is_some(),
-                    terminating: pod.status.terminating,
-                    cpu_cores: pod.supervisor.map(|_| pod.cpu_cores),
-                    ..PodMetrics::default()
+                    cpu_cores: runtime.supervisor.map(|_| runtime.cpu_cores),
+                    ..pod.into()
                 },
-                address: pod.address,
-                has_process: pod.supervisor.is_some(),
-                outgoing: pod.status.terminating && !pod.is_told(),
+                address: runtime.address,
+                has_process: runtime.supervisor.is_some(),
+                outgoing: pod.terminating && pod.stop.is_none(),
             })
             .collect();
         let scrape = |mut seen: Seen| async {
@@ -270,10 +264,11 @@ impl Manager {
         began: Time,
         has_matchmaker: bool,
     ) {
-        let living: HashSet<_> = seen.iter().map(|seen| seen.pod.id).collect();
+        let living: HashSet<_> = seen.iter().map(|seen| seen.id).collect();
         self.closed.retain(|id, _| living.contains(id));
         self.used.retain(|id| living.contains(id));
         for Seen {
+            id,
             pod,
             address,
             has_process,
@@ -282,38 +277,36 @@ impl Manager {
         {
             let busy = pod.load.is_busy();
             if self.single_use && busy == Some(true) {
-                self.used.insert(pod.id);
+                self.used.insert(*id);
             }
-            let spent = self.used.contains(&pod.id) && !pod.terminating;
-            let closed = self.closed.get(&pod.id).copied();
+            let spent = self.used.contains(id) && !pod.terminating;
+            let closed = self.closed.get(id).copied();
             let never_served = !has_process || !pod.ready && busy.is_none();
             let empty = never_served
                 || (busy == Some(false) && closed.is_some_and(|closed| closed <= began));
             if (*outgoing || spent) && empty {
-                cluster.change(|state| cluster.delete(state, pod.id, StoppedBy::Deletion));
+                cluster.change(|state| state.tier.stop(*id, StoppedBy::Deletion, cluster.now()));
             } else if closed.is_none() && has_matchmaker && (*outgoing || spent) {
                 let request = self
                     .http
                     .post(format!("http://{address}/drain?stop_accepting=true"));
                 if request.timeout(SCRAPE_LIMIT).send().await.is_ok() {
-                    self.closed.insert(pod.id, cluster.now());
+                    self.closed.insert(*id, cluster.now());
                 }
             } else if closed.is_none() && *outgoing {
                 self.closed
-                    .insert(pod.id, began + cluster.spec.routing_lag.0 + ARRIVAL);
+                    .insert(*id, began + cluster.spec.routing_lag.0 + ARRIVAL);
             } else if spent && busy == Some(false) {
-                cluster.change(|state| cluster.give_up(state, pod.id));
+                cluster.change(|state| state.tier.give_up(*id));
             }
         }
         cluster.change(|state| {
-            for Seen { pod, .. } in seen {
-                let (Some(own), Some(busy)) = (state.pods.get_mut(&pod.id), pod.load.is_busy())
-                else {
+            for Seen { id, pod, .. } in seen {
+                let (Some(own), Some(busy)) = (state.tier.pod_mut(*id), pod.load.is_busy()) else {
                     continue;
                 };
-                if std::mem::replace(&mut own.status.deletion_cost, busy.into()) != i32::from(busy)
-                {
-                    cluster.record(pod.id, PodEvent::Allocated(busy));
+                if std::mem::replace(&mut own.busy, busy) != busy {
+                    cluster.record(*id, PodEvent::Allocated(busy));
                 }
             }
         });

@@ -1,11 +1,13 @@
 //! A load curve: players over time, from a CSV file as a dashboard or a spreadsheet exports it.
 
+mod counts;
+mod times;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::counts::{self, looks_numeric};
-use super::times;
+use self::counts::looks_numeric;
 use crate::history::Time;
 use crate::scenario::Forecast;
 

@@ -8,18 +8,17 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::cluster::Cluster;
-use super::container::{Answer, Container};
+use super::Cluster;
+use crate::fleet::local::container::{Answer, Container};
+use crate::fleet::model::{PodId, Stop};
 use crate::fleet::process::Process;
-use crate::history::{PodEvent, StoppedBy};
+use crate::history::{PodEvent, StoppedBy, Time};
 use crate::scenario::Probe;
 
 pub const READY_PATH: &str = "/ready";
 const LIVE_PATH: &str = "/healthz";
 /// The least time between the starts of two pods. Fifty at once stall the players on two cores.
 pub const START_GAP: Duration = Duration::from_millis(50);
-/// SIGKILL never follows SIGTERM sooner than this, whatever the hook left of the grace period.
-pub const LEAST_NOTICE: Duration = Duration::from_secs(2);
 /// The first restart is immediate. The wait then doubles from the first of these to the second.
 const BACKOFF: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(300));
 /// A container that has run for this long is forgiven its crashes.
@@ -27,26 +26,19 @@ const BACKOFF_RESET: Duration = Duration::from_secs(600);
 /// How often readiness is asked when we want the answer ourselves, and not as a kubelet would.
 pub const DIRECT_PERIOD: Duration = Duration::from_millis(100);
 
-/// The word that a pod is to go.
-#[derive(Clone, Copy, Debug)]
-pub struct Stop {
-    pub by: StoppedBy,
-    pub at: Instant,
-}
-
 pub struct Kubelet {
     pub cluster: Arc<Cluster>,
-    pub id: u64,
+    pub id: PodId,
     pub container: Container,
     pub stop: watch::Receiver<Option<Stop>>,
     /// The pod stands for one that was running before the players came, so it starts at once.
-    pub founder: bool,
+    pub initial: bool,
 }
 
 impl Kubelet {
     pub async fn run(self) {
         let spec = &self.cluster.spec;
-        let mut wait = if self.founder {
+        let mut wait = if self.initial {
             Duration::ZERO
         } else {
             spec.startup_delay.0
@@ -55,18 +47,18 @@ impl Kubelet {
         loop {
             let due = async {
                 sleep(wait).await;
-                if !self.founder {
-                    let _turn = self.cluster.starting.lock().await;
+                if !self.initial {
+                    let _turn = self.cluster.next_to_start.lock().await;
                     sleep(START_GAP).await;
                 }
             };
             tokio::select! {
                 biased;
-                _ = self.told(|_| true) => break,
+                _ = self.stop_order(|_| true) => break,
                 () = due => {}
             }
             let began = Instant::now();
-            self.live().await;
+            self.run_container().await;
             wait = if began.elapsed() < BACKOFF_RESET {
                 backoff
             } else {
@@ -88,31 +80,31 @@ impl Kubelet {
         self.cluster.record(self.id, event);
     }
 
-    async fn told(&self, filter: impl Fn(&Stop) -> bool) -> Stop {
+    async fn stop_order(&self, filter: impl Fn(&Stop) -> bool) -> Stop {
         let mut stop = self.stop.clone();
-        let told = stop
+        let order = stop
             .wait_for(|stop| stop.as_ref().is_some_and(&filter))
             .await;
-        match told.ok().and_then(|stop| *stop) {
+        match order.ok().and_then(|stop| *stop) {
             Some(stop) => stop,
             None => pending().await,
         }
     }
 
-    /// One life of the container.
-    async fn live(&self) {
+    /// Starts the container, and returns when it has exited.
+    async fn run_container(&self) {
         let mut process = self.container.start().await;
         self.cluster.started(self.id, process.supervisor);
         let ended = process.ended();
         let until_killed = async {
             let stop = tokio::select! {
-                stop = self.told(|_| true) => stop,
+                stop = self.stop_order(|_| true) => stop,
                 stop = self.probe_liveness() => stop,
             };
             tokio::select! {
                 biased;
-                _ = self.told(|stop| stop.by == StoppedBy::Kill) => {}
-                () = self.terminate(&mut process, stop.at) => {}
+                _ = self.stop_order(|stop| stop.by == StoppedBy::Kill) => {}
+                () = self.terminate(&mut process, stop) => {}
                 never = self.ask_directly() => match never {},
             }
             process.kill();
@@ -128,8 +120,8 @@ impl Kubelet {
     }
 
     /// Runs the hook and sends SIGTERM. Returns when SIGKILL is due.
-    async fn terminate(&self, process: &mut Process, told: Instant) {
-        let deadline = told + self.cluster.grace();
+    async fn terminate(&self, process: &mut Process, stop: Stop) {
+        let deadline = self.instant(stop.hook_deadline());
         if let Some(hook) = &self.cluster.spec.pre_stop {
             self.record(PodEvent::HookStarted);
             // A hook that is still running at the deadline has not failed, and has no end to record.
@@ -140,8 +132,11 @@ impl Kubelet {
         }
         self.record(PodEvent::Signalled);
         process.terminate().await;
-        // A kubelet rounds the hook's time down, which gives up to a second that nobody can count on.
-        sleep_until(deadline.max(Instant::now() + LEAST_NOTICE)).await;
+        sleep_until(self.instant(stop.kill_time(self.cluster.now()))).await;
+    }
+
+    fn instant(&self, time: Time) -> Instant {
+        self.cluster.recorder.clock().instant(time).into()
     }
 
     /// Watches for the server to show that it has begun to drain, which a probe is too slow to see.
@@ -181,8 +176,8 @@ impl Kubelet {
         let mut ready = false;
         let mut due = Instant::now() + probe.initial_delay.0;
         loop {
-            let founding = self.founder && self.cluster.is_founding();
-            if founding && !ready {
+            let starting = self.initial && self.cluster.is_starting();
+            if starting && !ready {
                 due = Instant::now() + DIRECT_PERIOD / 2;
             }
             match self.probe(probe, READY_PATH, &mut due).await {
@@ -190,14 +185,14 @@ impl Kubelet {
                     (successes, failures) = (successes + 1, 0);
                     ready |= successes >= probe.successes;
                     if ready {
-                        self.cluster.set_ready(self.id, Ok(()));
+                        self.cluster.probed(self.id, None);
                     }
                 }
                 Err(why) => {
                     (successes, failures) = (0, failures + 1);
                     ready &= failures < probe.failures;
                     if !ready {
-                        self.cluster.set_ready(self.id, Err(&why));
+                        self.cluster.probed(self.id, Some(why));
                     }
                 }
             }
@@ -210,7 +205,7 @@ impl Kubelet {
             return pending().await;
         };
         // A first pod stands for one that has long been up, so a slow start is not held against it.
-        while self.founder && self.cluster.is_founding() {
+        while self.initial && self.cluster.is_starting() {
             sleep(DIRECT_PERIOD).await;
         }
         let mut due = Instant::now() + probe.initial_delay.0;
@@ -222,11 +217,11 @@ impl Kubelet {
             };
             failures += 1;
             if failures >= probe.failures {
-                let (grace, by) = (self.cluster.grace(), StoppedBy::Liveness);
                 self.record(PodEvent::Note(format!("liveness probe failed: {why}")));
-                self.record(PodEvent::Stopping { grace, by });
-                let at = Instant::now();
-                return Stop { by, at };
+                let grace = self.cluster.spec.grace.0;
+                let stop = Stop::new(StoppedBy::Liveness, self.cluster.now(), grace);
+                self.record(stop.event());
+                return stop;
             }
         }
     }

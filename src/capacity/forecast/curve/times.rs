@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::fmt::strtime;
 
-use super::curve::{Cell, Error, Start};
+use super::{Cell, Error, Start};
 use crate::scenario::Span;
 
 const DAY: f64 = 86_400.0;

@@ -1,6 +1,6 @@
 //! The column of players of a load curve. One decimal mark must fit the whole column.
 
-use super::curve::{Cell, Error};
+use super::{Cell, Error};
 use crate::yaml::fraction;
 
 /// The digits with their marks, and the factor of a suffix such as Grafana's `K` or `Mil`.

@@ -1,0 +1,331 @@
+//! The local fleet's control plane: the model of the tier, each pod's process, and the Service.
+//!
+//! Every change goes through [`Cluster::change`], which lets the model react before the lock is
+//! released. Each pod's own life is a task in `kubelet`.
+
+pub mod kubelet;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use self::kubelet::Kubelet;
+use super::container::{Container, Port};
+use crate::fleet::model::{PodId, PodState, Revision, Stop, Tier};
+use crate::fleet::process::Launcher;
+use crate::fleet::procfs::Tree;
+use crate::fleet::supervisor::Exit;
+use crate::history::{PodEvent, PodExit, Recorder, Time};
+use crate::scenario::{Local, Text};
+
+/// What one revision's pods run.
+#[derive(Clone)]
+pub struct Template {
+    pub command: Vec<Text>,
+    pub env: Vec<(String, String)>,
+    pub inherit_env: bool,
+}
+
+/// What a pod has beyond the model's state of it.
+pub struct Runtime {
+    pub address: SocketAddr,
+    /// The supervisor of its container, while that runs.
+    pub supervisor: Option<u32>,
+    /// Why it is not ready, when it is not.
+    pub unready: Option<String>,
+    /// How its container last ended.
+    pub last_exit: Option<Exit>,
+    pub cpu_cores: f64,
+    cpu_used: (Time, Duration),
+    in_service: bool,
+    stop: watch::Sender<Option<Stop>>,
+}
+
+pub struct State {
+    pub tier: Tier,
+    pub templates: BTreeMap<Revision, Template>,
+    pub runtimes: BTreeMap<PodId, Runtime>,
+    /// A failure of our own, after which no pod is made.
+    pub broken: Option<String>,
+    pub running: bool,
+    /// Changes that have yet to reach the Service: when they do, and whether the address joins.
+    unrouted: VecDeque<(Time, SocketAddr, bool)>,
+}
+
+pub struct Cluster {
+    pub spec: Local,
+    pub state: watch::Sender<State>,
+    /// The URLs of the pods that the Service routes to.
+    pub service: watch::Sender<Vec<String>>,
+    pub stopped: CancellationToken,
+    pub launcher: Launcher,
+    /// Held by the pod that is next to start.
+    next_to_start: tokio::sync::Mutex<()>,
+    recorder: Recorder,
+    logs: PathBuf,
+    http: reqwest::Client,
+    starting: AtomicBool,
+}
+
+impl State {
+    pub fn pods(&self) -> impl Iterator<Item = (&PodState, &Runtime)> {
+        let pods = self.tier.pods().iter();
+        pods.filter_map(|pod| Some((pod, self.runtimes.get(&pod.id)?)))
+    }
+}
+
+impl Cluster {
+    pub fn new(
+        spec: &Local,
+        spares_busy: bool,
+        template: Template,
+        launcher: Launcher,
+        recorder: Recorder,
+        logs: PathBuf,
+    ) -> reqwest::Result<Self> {
+        let tier = Tier::new(spec, spec.replicas, spares_busy);
+        let state = State {
+            templates: [(tier.revision(), template)].into(),
+            tier,
+            runtimes: BTreeMap::new(),
+            broken: None,
+            running: false,
+            unrouted: VecDeque::new(),
+        };
+        Ok(Self {
+            spec: spec.clone(),
+            state: watch::Sender::new(state),
+            service: watch::Sender::default(),
+            stopped: CancellationToken::new(),
+            launcher,
+            next_to_start: tokio::sync::Mutex::default(),
+            recorder,
+            logs,
+            http: Container::http_client()?,
+            starting: AtomicBool::new(true),
+        })
+    }
+
+    pub fn now(&self) -> Time {
+        self.recorder.clock().now()
+    }
+
+    /// Whether the first pods are still coming up.
+    pub fn is_starting(&self) -> bool {
+        self.starting.load(Ordering::Relaxed)
+    }
+
+    pub fn mark_started(&self) {
+        self.starting.store(false, Ordering::Relaxed);
+    }
+
+    /// Runs `task` until the fleet stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
+    }
+
+    pub fn log(&self, name: &str) -> PathBuf {
+        self.logs.join(format!("{name}.log"))
+    }
+
+    pub fn container(&self, name: &str, template: &Template, port: Port) -> Container {
+        let address = port.address;
+        let own = [
+            ("HOST", address.ip().to_string()),
+            ("PORT", address.port().to_string()),
+            ("POD_IP", address.ip().to_string()),
+            ("POD_NAME", name.to_owned()),
+        ];
+        let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
+        Container {
+            port,
+            command: template.command.clone(),
+            env: own.chain(template.env.iter().cloned()).collect(),
+            inherit_env: template.inherit_env,
+            log: self.log(name),
+            launcher: self.launcher.clone(),
+            http: self.http.clone(),
+        }
+    }
+
+    /// Applies `edit`, and then whatever the Deployment and the Service make of it.
+    pub fn change(self: &Arc<Self>, edit: impl FnOnce(&mut State)) {
+        self.state.send_modify(|state| {
+            edit(state);
+            if state.running && state.broken.is_none() && !self.stopped.is_cancelled() {
+                state.tier.reconcile(self.now());
+                self.carry_out(state);
+                self.route(state);
+            }
+        });
+    }
+
+    fn change_pod(self: &Arc<Self>, id: PodId, edit: impl FnOnce(&mut PodState, &mut Runtime)) {
+        self.change(|state| {
+            if let (Some(pod), Some(runtime)) =
+                (state.tier.pod_mut(id), state.runtimes.get_mut(&id))
+            {
+                edit(pod, runtime);
+            }
+        });
+    }
+
+    /// Records and carries out what the tier has decided.
+    fn carry_out(self: &Arc<Self>, state: &mut State) {
+        for (id, event) in state.tier.take_events() {
+            self.record(id, event);
+            let Some(&pod) = state.tier.pod(id) else {
+                continue;
+            };
+            match state.runtimes.get(&id) {
+                Some(runtime) => _ = runtime.stop.send_replace(pod.stop),
+                None => self.create(state, pod),
+            }
+        }
+    }
+
+    fn create(self: &Arc<Self>, state: &mut State, pod: PodState) {
+        let port = match Port::reserve() {
+            Ok(port) => port,
+            Err(error) => {
+                state.broken = Some(format!("cannot reserve a port for a new pod: {error}"));
+                return;
+            }
+        };
+        let runtime = Runtime {
+            address: port.address,
+            supervisor: None,
+            unready: Some("it is pending".into()),
+            last_exit: None,
+            cpu_cores: 0.0,
+            cpu_used: Default::default(),
+            in_service: false,
+            stop: watch::Sender::default(),
+        };
+        let kubelet = Kubelet {
+            cluster: self.clone(),
+            id: pod.id,
+            container: self.container(&pod.id.name(), &state.templates[&pod.revision], port),
+            stop: runtime.stop.subscribe(),
+            initial: self.is_starting(),
+        };
+        state.runtimes.insert(pod.id, runtime);
+        self.spawn(kubelet.run());
+    }
+
+    fn route(&self, state: &mut State) {
+        let now = self.now();
+        let due = if self.is_starting() {
+            now
+        } else {
+            now + self.spec.routing_lag.0
+        };
+        for (&id, runtime) in &mut state.runtimes {
+            let serves = state.tier.pod(id).is_some_and(PodState::is_serving);
+            if std::mem::replace(&mut runtime.in_service, serves) != serves {
+                state.unrouted.push_back((due, runtime.address, serves));
+            }
+        }
+        while let Some((_, address, joins)) = state.unrouted.pop_front_if(|next| next.0 <= now) {
+            let url = format!("ws://{address}");
+            self.service.send_modify(|urls| match joins {
+                true => urls.push(url),
+                false => urls.retain(|routed| *routed != url),
+            });
+        }
+    }
+
+    pub fn record(&self, id: PodId, event: PodEvent) {
+        if !self.stopped.is_cancelled() {
+            self.recorder.pod(&id.name(), event);
+        }
+    }
+
+    fn started(self: &Arc<Self>, id: PodId, supervisor: u32) {
+        self.change_pod(id, |pod, runtime| {
+            pod.restarts += u32::from(pod.running);
+            pod.running = true;
+            runtime.supervisor = Some(supervisor);
+            runtime.unready = Some("it has not been probed yet".into());
+            runtime.cpu_used = (self.now(), Duration::ZERO);
+            let addresses = vec![runtime.address.to_string().into()];
+            self.record(id, PodEvent::Running { addresses });
+        });
+    }
+
+    /// `unready` says why, if the pod is not ready.
+    fn probed(self: &Arc<Self>, id: PodId, unready: Option<String>) {
+        // Most probes bring no news, and a change has the Deployment look at every pod.
+        let known = |runtime: &Runtime| runtime.unready == unready;
+        if !self.state.borrow().runtimes.get(&id).is_some_and(known) {
+            self.change_pod(id, |pod, runtime| self.set_ready(pod, runtime, unready));
+        }
+    }
+
+    fn set_ready(&self, pod: &mut PodState, runtime: &mut Runtime, unready: Option<String>) {
+        let ready = unready.is_none();
+        if ready != pod.ready_since.is_some() {
+            pod.ready_since = ready.then(|| self.now());
+            self.record(pod.id, PodEvent::Ready(ready));
+        }
+        runtime.unready = unready;
+    }
+
+    fn exited(self: &Arc<Self>, id: PodId, exit: Exit) {
+        let event = PodEvent::Exited(PodExit {
+            code: Some(exit.code),
+            reason: None,
+            log_tail: if exit.code == 0 {
+                Vec::new()
+            } else {
+                exit.tail.clone()
+            },
+        });
+        self.change_pod(id, |pod, runtime| {
+            self.record(id, event);
+            let why = format!("it exited with {} and waits to restart", exit.code);
+            self.set_ready(pod, runtime, Some(why));
+            (runtime.supervisor, runtime.last_exit) = (None, Some(exit));
+            runtime.cpu_cores = 0.0;
+        });
+    }
+
+    fn gone(self: &Arc<Self>, id: PodId) {
+        self.record(id, PodEvent::Gone);
+        self.change(|state| {
+            state.tier.remove(|other| other == id);
+            state.runtimes.remove(&id);
+        });
+    }
+
+    /// Records what each running pod has used since the last call.
+    pub fn measure(self: &Arc<Self>, tree: &Tree, at: Time) {
+        self.change(|state| {
+            for (&id, pod) in &mut state.runtimes {
+                let family = pod.supervisor.map(|pid| tree.descendants(pid));
+                let (since, before) = pod.cpu_used;
+                // CPU time comes in ticks of 10 ms, too coarse for a shorter stretch.
+                let settled = at.since(since) >= Duration::from_millis(200);
+                let Some(family) = family.filter(|family| settled && !family.is_empty()) else {
+                    continue;
+                };
+                let used: Duration = family.iter().map(|process| process.cpu).sum();
+                pod.cpu_used = (at, used);
+                pod.cpu_cores = used
+                    .saturating_sub(before)
+                    .div_duration_f64(at.since(since));
+                let usage = PodEvent::Usage {
+                    cpu_cores: (pod.cpu_cores * 1000.0).round() / 1000.0,
+                    memory_bytes: family.iter().map(|process| process.resident_bytes).sum(),
+                };
+                self.record(id, usage);
+            }
+        });
+    }
+}
