@@ -215,7 +215,7 @@ fn copy(output: impl Read, log: Option<&Path>, secrets: &Secrets, tail: &Tail) {
     {
         let text = String::from_utf8_lossy(&line);
         let text = match text.ends_with('\n') {
-            true => secrets.scrub(&text),
+            true => secrets.scrub_output(&text),
             false => secrets.scrub_cut(&text),
         };
         line.clear();

@@ -10,21 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::check::{Invalid, require};
-use super::{Action, Disruption, Fleet, Scenario, Secrets, Span, Tls, TlsFiles, Users};
+use super::{Scenario, Span, Tls, TlsFiles, Users};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/bots");
 
 /// Every file goes to every worker in one message, so each is kept to a size that travels quickly.
 const LARGEST_FILE: usize = 32 << 20;
-/// A value whose name ends in one of these is a credential, even if it is written in the scenario.
-pub const CREDENTIALS: [&str; 6] = [
-    "token",
-    "secret",
-    "password",
-    "key",
-    "auth",
-    "authorization",
-];
 
 /// What each player does.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -105,9 +96,8 @@ fn invalid(key: &str, message: impl ToString) -> Invalid {
 }
 
 impl Scenario {
-    /// Reads the files that the `bot` section names, and hides its credentials.
+    /// Reads the files that the `bot` section names, and hides its accounts.
     pub(super) fn load_bot(&mut self) -> Result<(), Invalid> {
-        self.hide_written_credentials();
         let bot = &self.bot;
         let cert = self.bot_file("tls.cert", &bot.tls.cert)?;
         let key = self.bot_file("tls.key", &bot.tls.key)?;
@@ -178,62 +168,6 @@ impl Scenario {
     fn unreadable(&self, path: &str, why: &std::io::Error) -> String {
         format!("cannot read {}: {why}", self.folder.join(path).display())
     }
-
-    /// Values from the environment are hidden already. These are in the text that reports store.
-    fn hide_written_credentials(&mut self) {
-        let mut found = Vec::new();
-        for (name, value) in &self.bot.vars {
-            credentials(name, value, &mut found);
-        }
-        if let Some(url) = self
-            .bot
-            .url
-            .as_ref()
-            .and_then(|url| url::Url::parse(url).ok())
-        {
-            found.extend(url.password().map(String::from));
-            for (name, value) in url.query_pairs() {
-                credentials(&name, &value.into(), &mut found);
-            }
-        }
-        let first = match &self.fleet {
-            Some(Fleet::Local(local)) => Some(&local.env),
-            _ => None,
-        };
-        let later = self.steps.iter().filter_map(|step| match &step.action {
-            Action::Disrupt(Disruption::Rollout(new)) => Some(&new.env),
-            _ => None,
-        });
-        for (name, value) in first.into_iter().chain(later).flatten() {
-            // `REQUIRE_AUTH: true` is a setting.
-            if value.0.to_lowercase().parse::<bool>().is_err() {
-                credentials(name, &value.0.as_str().into(), &mut found);
-            }
-        }
-        let mut written = Secrets::default();
-        for value in &found {
-            written.add(value);
-            self.secrets.add(value);
-        }
-        self.text = written.scrub(&self.text);
-    }
-}
-
-fn credentials(name: &str, value: &Value, found: &mut Vec<String>) {
-    let name = name.to_lowercase();
-    let singular = name.strip_suffix('s').unwrap_or(&name);
-    let is_credential = CREDENTIALS.iter().any(|word| singular.ends_with(word));
-    match value {
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(name, v)| credentials(name, v, found)),
-        Value::Array(items) => items
-            .iter()
-            .for_each(|item| credentials(&name, item, found)),
-        Value::String(text) if is_credential => found.push(text.clone()),
-        Value::Number(number) if is_credential => found.push(number.to_string()),
-        _ => {}
-    }
 }
 
 fn compile(path: &Path) -> Result<Vec<u8>, Invalid> {
@@ -286,21 +220,8 @@ mod tests {
     }
 
     #[test]
-    fn credentials_are_hidden_wherever_they_were_written() {
-        let bot = "script: echo, users: two.csv, url: 'ws://a/?apiKey=in-url', \
-                   vars: {room: race, login: {password: written}}";
-        let scenario = load(bot).unwrap();
-        let scrubbed = scenario.secrets.scrub("s3cret in-url written race");
-        assert_eq!(scrubbed, "[secret] [secret] [secret] race");
-        assert!(!scenario.text.contains("in-url") && !scenario.text.contains("written"));
-        assert!(scenario.text.contains("race"));
-    }
-
-    #[test]
-    fn credentials_written_for_the_server_are_hidden_too() {
-        let text = "load: {players: 3}\nfleet: {local: {env: {DB_PASSWORD: hunter2, AUTH: true}}}\n\
-                    steps: [rollout: {env: {API_KEY: hunter3}}]";
-        let stored = parse(text, "s.yaml", ".".as_ref(), &[]).unwrap().text;
-        assert!(!stored.contains("hunter") && stored.contains("true"));
+    fn every_cell_of_the_accounts_is_a_secret() {
+        let secrets = load("script: echo, users: two.csv").unwrap().secrets;
+        assert_eq!(secrets.scrub("s3cret hidden"), "[secret] [secret]");
     }
 }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::overrides::{self, Expander};
+use super::stored;
 use super::{
     Autoscaling, Bot, Expect, Fleet, Forecast, Load, Match, Scenario, Secrets, Step, Tier,
 };
@@ -134,7 +135,7 @@ pub(super) fn parse_in(
         .map_err(|error| Error(format!("cannot read the scenario {name}: {error}")))?;
     let mut secrets = Secrets::default();
     let scenario = tree(&text, sets).and_then(|mut root| {
-        let mut stored = root.clone();
+        let mut written = root.clone();
         let mut expander = Expander {
             environment,
             secrets: &mut secrets,
@@ -145,9 +146,11 @@ pub(super) fn parse_in(
         let (tier, defaults) = Tier::read(&root, &|path| read(&home.folder, built_in, path, most))?;
         if let Some(defaults) = &defaults {
             overrides::fill(&mut root, defaults);
-            overrides::fill(&mut stored, defaults);
+            overrides::fill(&mut written, defaults);
         }
-        assemble(&root, name, home, tier, stored.to_string(), secrets.clone())
+        stored::find_secrets(&root, &mut secrets);
+        let text = stored::text(written, &home.folder, &secrets);
+        assemble(&root, name, home, tier, text, secrets.clone())
     });
     scenario.map_err(|error| {
         let place = match error.origin {

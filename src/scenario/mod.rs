@@ -3,6 +3,7 @@
 mod autoscaler;
 mod bot;
 mod check;
+mod credentials;
 mod expect;
 #[cfg(test)]
 mod format_tests;
@@ -13,6 +14,7 @@ mod overrides;
 mod plan;
 mod secrets;
 mod step;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod tier;
@@ -28,11 +30,12 @@ use serde::Deserialize;
 
 pub use autoscaler::*;
 pub use bot::*;
+pub use credentials::{NamedValues, random_words};
 pub use expect::Expect;
 pub use kubernetes::*;
 pub use load::{Error, built_in, load, parse, schema};
 pub use local::*;
-pub use secrets::Secrets;
+pub use secrets::{SecretSet, Secrets, mask};
 pub use step::*;
 pub use tier::Tier;
 pub use tls::{Tls, TlsFiles};
@@ -58,7 +61,7 @@ pub struct Scenario {
     pub folder: PathBuf,
     /// For a built-in scenario, its folder among the built-in files.
     pub built_in: Option<PathBuf>,
-    /// The scenario with every `--set` applied and `${NAME}` left as written: safe to store.
+    /// The scenario with every `--set` applied, and with no text that may be a credential.
     pub text: String,
     /// Values that must reach no report or log.
     pub secrets: Secrets,

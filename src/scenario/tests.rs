@@ -142,7 +142,7 @@ fn the_environment_stays_text_and_stays_secret() {
     assert_eq!(scenario.bot.vars["a"], "Bearer hunter2: #\"x");
     assert_eq!(scenario.bot.vars["b"], "004711");
     assert_eq!(scenario.bot.vars["c"], "${PORT} x");
-    assert!(scenario.text.contains("${TOKEN}") && !scenario.text.contains("hunter2"));
+    assert!(scenario.text.contains("${PIN}") && !scenario.text.contains("hunter2"));
     assert_eq!(scenario.secrets.scrub("pin 004711"), "pin [secret]");
     let error = read(BASE, &["load.ramp=${TOKEN}"]).unwrap_err();
     assert!(

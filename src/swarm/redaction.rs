@@ -3,6 +3,7 @@
 //! Nothing lists them beforehand, so they are known by the name in front of them, by looking
 //! random, or by having been seen in such a place earlier in the same try.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use cookie::Cookie;
@@ -11,68 +12,31 @@ use http::header::{AUTHORIZATION, COOKIE, SET_COOKIE};
 use regex::Regex;
 
 use crate::bot::{Action, Input};
-use crate::scenario::{CREDENTIALS, Secrets};
+use crate::history::MatchId;
+use crate::scenario::{NamedValues, SecretSet, Secrets, mask, random_words};
 
 /// Each player remembers this many, the newest. A login and a ticket need a handful.
 const KEPT: usize = 16;
 /// No longer value fits in a cookie, or in a header of most servers.
 const LONGEST: usize = 8192;
-/// A value with no quotes may be prose, as in "token: expired". It needs this length, and a digit.
-const SHORTEST_BARE: usize = 6;
-/// Ten bytes in base64, and about the least that cannot be guessed.
-const SHORTEST_RANDOM: usize = 14;
 
-/// The one group that takes part in a match is the value.
-static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-    let name = format!(
-        r"(?i-u:(?:{}|ticket|cookie|session|jwt|signature|credential|bearer|\bsid|\bsig)s?(?:[_-]?id)?)",
-        CREDENTIALS.join("|")
-    );
-    let pattern = format!(
-        r#"(?x)
-          {name} "? \s* [:=] \s* (?: binary\( | [\[\{{] )? " ( (?: [^"\\] | \\. )* )
-        | {name} \\" \s* : \s* \\" ( [^"\\]* )          # in JSON that is itself a string
-        | {name} = ( [^\s&;"\\]+ )
-        | :// [^/\s:@]* : ( [^/\s@"]+ ) @
-        | (?: {name} "? [\s:=\x00-\x1f\x{{fffd}}]+       # with the framing of a binary message
-            | (?: [?&] | \\u0026 ) [A-Za-z0-9_-]+ = )
-          (?<bare> [A-Za-z_.~+/%-]* [0-9] [A-Za-z0-9_.~+/%=-]* )"#
-    );
-    Regex::new(&pattern).expect("the pattern is fixed")
-});
+static NAMED: LazyLock<NamedValues> =
+    LazyLock::new(|| NamedValues::new(&["ticket", "session", "signature", r"\bsid", r"\bsig"]));
 
-/// A word, or the name of a match or a pod. Those are stored anyway, and people need them.
-static WORD: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r#"(?x)
-          [A-Za-z_]{0,12} (?i-u: (?:match|room|game|pod) (?:_?id)? ) "? \s* [:=] \s* " [A-Za-z0-9_-]+ "
-        | (?<word> [A-Za-z0-9_+-]+ )"#;
+/// The name of a match or a pod. Those are stored anyway, and people need them. Nakama's have a dot.
+static PUBLIC: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern =
+        r#"(?i-u:(?:match|room|game|pod)(?:_?id)?)\\?"?\s*[:=]\s*\\?"?[A-Za-z0-9_.:-]{1,64}"#;
     Regex::new(pattern).expect("the pattern is fixed")
 });
 
-fn named(text: &str) -> impl Iterator<Item = &str> {
-    NAMED.captures_iter(text).filter_map(|found| {
-        let value = found.iter().skip(1).flatten().next()?.as_str();
-        (found.name("bare").is_none() || value.len() >= SHORTEST_BARE).then_some(value)
-    })
-}
-
-/// True of base64, hexadecimal and UUIDs, and not of numbers, camelCase or `game-server-eu-west-1`.
-fn looks_random(word: &str) -> bool {
-    let count = |class: fn(&u8) -> bool| word.bytes().filter(class).count();
-    let (upper, lower) = (count(u8::is_ascii_uppercase), count(u8::is_ascii_lowercase));
-    let has_digit = count(u8::is_ascii_digit) > 0;
-    word.len() >= SHORTEST_RANDOM
-        && match (upper, lower) {
-            (0, 0) => false,
-            // The last group of a UUID has this length.
-            (0, _) | (_, 0) => has_digit && word.split(['-', '_']).any(|part| part.len() >= 12),
-            _ => has_digit || upper * 4 >= word.len(),
-        }
-}
-
 /// What one player has been given.
 #[derive(Default)]
-pub struct Redaction(Vec<Box<str>>);
+pub struct Redaction {
+    issued: Vec<Box<str>>,
+    /// Its match, whose id is no secret however random it looks.
+    id: Option<MatchId>,
+}
 
 impl Redaction {
     /// Learns from all but messages, which come too often to search.
@@ -94,6 +58,7 @@ impl Redaction {
                 self.learn(&dial.url);
             }
             Action::Request(request) => self.learn_from_headers(request.headers()),
+            Action::Assigned { id, .. } | Action::Started { id, .. } => self.id = Some(id.clone()),
             _ => {}
         }
     }
@@ -118,38 +83,45 @@ impl Redaction {
 
     /// Remembers each value that `text` names as a credential.
     pub fn learn(&mut self, text: &str) {
-        named(text).for_each(|value| self.keep(value));
+        NAMED.find(text).for_each(|value| self.keep(value));
     }
 
     fn keep(&mut self, value: &str) {
-        if value.len() <= LONGEST && !self.0.iter().any(|known| **known == *value) {
-            self.0.push(value.into());
-            self.0.drain(..self.0.len().saturating_sub(KEPT));
+        if value.len() <= LONGEST && !self.issued.iter().any(|known| **known == *value) {
+            self.issued.push(value.into());
+            self.issued.drain(..self.issued.len().saturating_sub(KEPT));
         }
     }
 
     /// `text` with the scenario's secrets masked, and the server's.
-    pub fn scrub(&self, text: &str, known: &Secrets) -> String {
-        let text = known.scrub(text);
-        self.with_those_in(&text, known).scrub(&text)
+    pub fn scrub(&self, text: &str, secrets: &Secrets) -> String {
+        self.mask(text, secrets, |set| set.find(text).collect())
     }
 
     /// The same for text whose end was cut off. Its last word goes, being too short to judge.
-    pub fn scrub_cut(&self, text: &str, known: &Secrets) -> String {
+    pub fn scrub_cut(&self, text: &str, secrets: &Secrets) -> String {
         let is_word = |letter: char| letter.is_ascii_alphanumeric() || "_+-".contains(letter);
-        let text = known.scrub_cut(text.trim_end_matches(is_word));
-        self.with_those_in(&text, known).scrub_cut(&text) + "…"
+        let text = text.trim_end_matches(is_word);
+        let find = |set: &SecretSet| set.find(text).chain(set.find_cut(text)).collect();
+        self.mask(text, secrets, find) + "…"
     }
 
-    fn with_those_in(&self, text: &str, known: &Secrets) -> Secrets {
-        let mut all = Secrets::default();
-        // A token may hold an account's name, which is masked in `text` already.
-        (self.0.iter()).for_each(|value| all.add(&known.scrub(value)));
-        let words =
-            (WORD.captures_iter(text)).filter_map(|found| Some(found.name("word")?.as_str()));
-        let random = words.filter(|word| looks_random(word));
-        named(text).chain(random).for_each(|value| all.add(value));
-        all
+    fn mask(
+        &self,
+        text: &str,
+        secrets: &Secrets,
+        find: impl Fn(&SecretSet) -> Vec<Range<usize>>,
+    ) -> String {
+        let issued = self.issued.iter().map(|value| &**value);
+        let issued = SecretSet::from_iter(issued.chain(NAMED.find(text)).chain(random_words(text)));
+        let mut public = Vec::from_iter(PUBLIC.find_iter(text).map(|name| name.range()));
+        public.extend(find(&self.id.iter().map(|id| id.0.as_str()).collect()));
+        let mut guessed = [find(&issued), find(&secrets.possible)].concat();
+        guessed.retain(|span| {
+            let holds = |name: &Range<usize>| name.start <= span.start && span.end <= name.end;
+            !public.iter().any(holds)
+        });
+        mask(text, [find(&secrets.known), guessed].concat())
     }
 }
 
@@ -193,6 +165,11 @@ mod tests {
             r#"{"match":"6f1c2a9e-0b7d-4c55-9a10-123456789012","processId":"kq3"}"#,
             "connect ws://game-server-eu-west-1:7777/socket.io/?EIO=4&transport=websocket",
             "invalid token: expired on session-tier-5d8f7c9b6-x2k4q",
+            "invalid peer certificate: Other(OtherError(CaUsedAsEndEntity))",
+            "invalid peer certificate: NotValidForName",
+            "peer is incompatible: Tls12NotOffered, NoKxGroupsInCommon",
+            r#"{"match_id":"6f1c2a9e-0b7d-4c55-9a10-123456789012.nakama1"}"#,
+            r#"{"payload":"{\"matchId\":\"6f1c2a9e-0b7d-4c55-9a10-123456789012.\"}"}"#,
         ] {
             assert_eq!(scrub(text), text);
         }
@@ -215,6 +192,20 @@ mod tests {
             "is [secret]…"
         );
         assert_eq!(redaction.scrub_cut("ws://a/9fA3", &known), "ws://a/…");
+    }
+
+    #[test]
+    fn the_id_of_a_players_match_stays_under_any_name() {
+        let id = "6f1c2a9e-0b7d-4c55-9a10-123456789012.nakama1";
+        let (mut redaction, mut secrets) = (Redaction::default(), Secrets::default());
+        secrets.possible.add("nakama1");
+        let text = format!("{id} ended on nakama1");
+        let masked = "[secret].[secret] ended on [secret]";
+        assert_eq!(redaction.scrub(&text, &secrets), masked);
+        let (id, pod) = (MatchId(id.into()), None);
+        redaction.learn_from_action(&Action::Assigned { id, pod });
+        let masked = text.replace(" nakama1", " [secret]");
+        assert_eq!(redaction.scrub(&text, &secrets), masked);
     }
 
     proptest! {

@@ -27,6 +27,7 @@ mod reference_platforms;
 mod reference_tier;
 mod reports;
 mod scripts;
+mod secrets;
 #[cfg(feature = "wasm")]
 #[expect(dead_code, reason = "the unit tests of `scaling` use the rest")]
 mod stub;
