@@ -13,8 +13,8 @@ use drainproof::history::{
     Event, MatchId, Place, PlayerId, Record, RunEnd, Sample, SeatEnd, ShardId, Time,
 };
 use drainproof::internal::{
-    BotSpec, Demand, DialError, Journal, Remote, Rules, Stream, Swarm, judge_stored,
-    parse_scenario, write_reports,
+    BotSpec, Demand, DialError, Journal, Remote, Rules, Stream, Swarm, parse_scenario,
+    write_reports,
 };
 use futures_util::FutureExt;
 use rustix::time::{ClockId, clock_gettime};
@@ -172,7 +172,7 @@ async fn main() -> Outcome {
     );
 
     let began = Instant::now();
-    let judgement = judge_stored(folder.path())?;
+    let judgement = drainproof::verdict::judge_stored(folder.path())?;
     println!(
         "judging: {:.1?} for {:?}",
         began.elapsed(),

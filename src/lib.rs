@@ -4,12 +4,8 @@
 //! has stored: [`history`] reads what happened, and [`verdict`] judges it.
 //!
 //! ```no_run
-//! use drainproof::{history, verdict};
-//!
 //! // The folder of `drainproof run --out my-run`.
-//! let reader = history::Reader::open("my-run".as_ref())?;
-//! let records: Vec<_> = reader.collect::<Result<_, _>>()?;
-//! let judgement = verdict::judge(&records).ok_or("the history has no plan")?;
+//! let judgement = drainproof::verdict::judge_stored("my-run".as_ref())?;
 //! println!("{}: {} matches lost", judgement.verdict, judgement.matches.lost);
 //! for loss in &judgement.losses {
 //!     println!("{}: {}", loss.cause, loss.fix);
@@ -33,6 +29,7 @@ mod run;
 mod scenario;
 mod server;
 mod swarm;
+mod text;
 pub mod verdict;
 mod websocket;
 mod yaml;
@@ -48,7 +45,7 @@ pub mod internal {
     pub use crate::history::{recorder::Recorder, time::Clock};
     pub use crate::protocol::ClientFrame;
     pub use crate::report::write_all as write_reports;
-    pub use crate::run::{Journal, judge_stored};
+    pub use crate::run::Journal;
     pub use crate::scenario::{
         Disruption, Fleet as FleetSpec, Hook, Local, Probe, Rollout, Span, Text,
         built_in as built_in_scenarios, load as load_scenario, parse as parse_scenario,

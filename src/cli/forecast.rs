@@ -6,7 +6,8 @@ use super::run::ScenarioArgs;
 use super::{Error, Exit, report};
 use crate::capacity::forecast::{forecast, prepare};
 use crate::history::Writer;
-use crate::run::{create_folder, judge_stored};
+use crate::run::create_folder;
+use crate::verdict::judge_stored;
 
 #[derive(clap::Args)]
 pub struct Args {

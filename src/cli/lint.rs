@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::{Error, Exit};
 use crate::capacity::lint::{self, Finding, Options, Severity};
 use crate::manifest::{self, Document, MOST_BYTES};
-use crate::report::text::{counted, plain};
 use crate::scenario::Span;
+use crate::text::{counted, plain};
 use crate::yaml::{read_text, whole};
 
 #[derive(clap::Args)]

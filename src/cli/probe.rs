@@ -10,9 +10,9 @@ use super::run::ScenarioArgs;
 use super::{Error, Exit};
 use crate::history::Record;
 use crate::report::probe::Probe;
-use crate::report::text::plain_lines;
 use crate::run::{Options, conduct};
 use crate::scenario::Fleet;
+use crate::text::plain_lines;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,9 +4,9 @@ use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use super::{Error, Exit};
-use crate::ceiling::judge_stored;
-use crate::report::{self, terminal, text};
-use crate::verdict::{Judgement, Verdict};
+use crate::report::{self, terminal};
+use crate::text;
+use crate::verdict::{Judgement, Verdict, judge_stored};
 
 #[derive(clap::Args)]
 pub struct Args {

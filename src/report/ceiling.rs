@@ -1,8 +1,8 @@
 //! The words for a ceiling and its levels.
 
 use super::digest::Check;
-use super::text::{count, counted, millis, number, or_dash, plain, seconds};
-use crate::verdict::{Ceiling, Level, Outcome, Verdict};
+use crate::text::{count, counted, number, seconds};
+use crate::verdict::{Ceiling, Level, Verdict};
 
 pub const SCALED_OBJECT: &str = "scaledobject.yaml";
 pub const FLEET_AUTOSCALER: &str = "fleetautoscaler.yaml";
@@ -17,23 +17,6 @@ impl Level {
             mark,
             name,
             detail: self.result(),
-        }
-    }
-
-    /// How it went, in one line of plain text.
-    pub fn result(&self) -> String {
-        let span = seconds(self.to_s.saturating_sub(self.from_s) as f64);
-        let cpu = self
-            .cpu_cores
-            .map_or(String::new(), |cores| format!(", {} cores", number(cores)));
-        match self.outcome {
-            Outcome::Held => format!(
-                "held for {span}: RTT p95 {}, p99 {}{cpu}",
-                or_dash(self.rtt_ms.p95, millis),
-                or_dash(self.rtt_ms.p99, millis)
-            ),
-            Outcome::Broke => format!("broke: {}", plain(&self.detail)),
-            Outcome::Unmeasured => format!("not measured: {}", plain(&self.detail)),
         }
     }
 }

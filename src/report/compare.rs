@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::digest::{Headline, Mark};
 use super::terminal::Screen;
-use super::text::{count, millis, number, or_dash, percent, plain};
+use crate::text::{count, millis, number, or_dash, percent, plain};
 use crate::verdict::{REPORT_FORMAT, Verdict};
 use crate::yaml::{self, Limits};
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::text::{count, counted, millis, number, or_dash, percent, plain, seconds};
+use crate::text::{count, counted, millis, number, or_dash, percent, plain, seconds};
 use crate::verdict::{Cause, Finding, Judgement, Loss, Summary, Tally, Verdict};
 
 /// The word that a report leads with. The first four stand for the four exit codes.
@@ -88,27 +88,27 @@ impl Headline {
 }
 
 /// The matches that one cause lost, on all pods.
-pub struct Blame<'a> {
+pub struct CauseGroup<'a> {
     pub cause: Cause,
     pub matches: u64,
     /// Largest first, and never empty.
     pub losses: Vec<&'a Loss>,
 }
 
-impl<'a> Blame<'a> {
+impl<'a> CauseGroup<'a> {
     /// The cause that lost most comes first.
     pub fn all(run: &'a Judgement) -> Vec<Self> {
         let mut losses: Vec<_> = run.losses.iter().collect();
         losses.sort_by_key(|loss| (loss.cause, Reverse(loss.matches)));
-        let mut blames: Vec<_> = (losses.chunk_by(|a, b| a.cause == b.cause))
+        let mut groups: Vec<_> = (losses.chunk_by(|a, b| a.cause == b.cause))
             .map(|losses| Self {
                 cause: losses[0].cause,
                 matches: losses.iter().map(|loss| loss.matches).sum(),
                 losses: losses.to_vec(),
             })
             .collect();
-        blames.sort_by_key(|blame| Reverse(blame.matches));
-        blames
+        groups.sort_by_key(|group| Reverse(group.matches));
+        groups
     }
 
     /// The pod that lost most, whose evidence stands for the rest.

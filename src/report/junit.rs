@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::digest::{self, Blame, Check, Headline, Mark};
-use super::text::{counted, plain};
+use super::digest::{self, CauseGroup, Check, Headline, Mark};
+use crate::text::{counted, plain};
 use crate::verdict::{Judgement, Verdict};
 
 pub fn run(run: &Judgement) -> String {
     let mut evidence = String::new();
-    for blame in Blame::all(run) {
-        let (lost, worst) = (counted(blame.matches, "match"), blame.worst());
-        evidence += &format!("{}: {lost} lost ({})\n", blame.cause, blame.pods(10));
+    for group in CauseGroup::all(run) {
+        let (lost, worst) = (counted(group.matches, "match"), group.worst());
+        evidence += &format!("{}: {lost} lost ({})\n", group.cause, group.pods(10));
         evidence += &format!("{}\nFix: {}\n\n", plain(&worst.what), plain(&worst.fix));
     }
     for (finding, what) in digest::findings(run) {

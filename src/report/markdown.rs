@@ -1,7 +1,7 @@
 //! GitHub-flavoured Markdown, for a CI job's summary.
 
-use super::digest::{self, Blame, Check, Headline, Mark};
-use super::text::{counted, plain};
+use super::digest::{self, CauseGroup, Check, Headline, Mark};
+use crate::text::{counted, plain};
 use crate::verdict::{Judgement, Level, standing};
 
 /// GitHub drops a job summary of over 1 MiB.
@@ -20,14 +20,14 @@ pub fn run(run: &Judgement) -> String {
         );
         return page.text;
     }
-    for blame in Blame::all(run) {
-        let worst = blame.worst();
+    for group in CauseGroup::all(run) {
+        let worst = group.worst();
         page.heading(&format!(
             "{} lost: {}",
-            counted(blame.matches, "match"),
-            blame.cause
+            counted(group.matches, "match"),
+            group.cause
         ));
-        page.text += &format!("\n{}.\n", escape(&blame.pods(10)));
+        page.text += &format!("\n{}.\n", escape(&group.pods(10)));
         page.advice(&plain(&worst.what), &worst.fix);
     }
     for (finding, what) in digest::findings(run) {

@@ -79,7 +79,7 @@ impl Metrics {
             }
             Event::StepStarted { step, label, .. } => {
                 // The encoder writes a label's value as it is given.
-                let label = super::text::plain(label).replace(['\\', '"'], "_");
+                let label = crate::text::plain(label).replace(['\\', '"'], "_");
                 seen.steps
                     .insert(*step, (format!("{}. {label}", step.0 + 1), true));
             }

@@ -17,7 +17,6 @@ mod outlook;
 pub mod probe;
 pub mod progress;
 pub mod terminal;
-pub mod text;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};

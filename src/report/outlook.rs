@@ -1,7 +1,7 @@
 //! What a forecast adds to the figures of a report.
 
-use super::text::{count, counted, number, plain, seconds};
 use crate::history::Outlook;
+use crate::text::{count, counted, number, plain, seconds};
 
 pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
     let pods = |pods: u32| counted(pods.into(), "pod");

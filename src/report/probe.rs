@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::text::{clip, counted, millis, plain, seconds, spelled_out};
 use crate::history::{
     Disconnect, Event, MatchId, PlayerId, Record, RunEnd, Sample, SeatEnd, Stat, Time, Trace,
 };
 use crate::scenario::Match;
+use crate::text::{clip, counted, millis, plain, seconds, spelled_out};
 
 /// Enough to read a message's fields, and little enough to scroll past a map or an asset.
 const LONGEST_FRAME: usize = 2000;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::text::{count, millis, or_dash, plain};
+use crate::text::{count, millis, or_dash, plain};
 use crate::verdict::Snapshot;
 
 const REDRAW: Duration = Duration::from_millis(200);

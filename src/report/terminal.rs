@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 
-use super::digest::{self, Blame, Check, Headline, Mark};
-use super::text::{clip, count, counted, plain};
+use super::digest::{self, CauseGroup, Check, Headline, Mark};
+use crate::text::{clip, count, counted, plain};
 use crate::verdict::{Judgement, Level, standing};
 
 /// The most of each list that is shown; the rest is counted.
@@ -52,15 +52,15 @@ pub fn summary(run: &Judgement, folder: &Path, colour: bool) -> String {
 }
 
 fn losses(screen: &mut Screen, run: &Judgement) {
-    let blames = Blame::all(run);
-    if !blames.is_empty() {
+    let groups = CauseGroup::all(run);
+    if !groups.is_empty() {
         screen.heading("Lost matches");
     }
-    for (rank, blame) in blames.iter().enumerate() {
-        let label = format!("{} {}  ", count(blame.matches), blame.cause);
-        screen.row(2, &label, style(Mark::Fail), &blame.pods(PODS));
+    for (rank, group) in groups.iter().enumerate() {
+        let label = format!("{} {}  ", count(group.matches), group.cause);
+        screen.row(2, &label, style(Mark::Fail), &group.pods(PODS));
         if rank < CAUSES {
-            let worst = blame.worst();
+            let worst = group.worst();
             screen.row(4, "", PLAIN, &plain(&worst.what));
             for line in &worst.log_tail[worst.log_tail.len().saturating_sub(LOG_LINES)..] {
                 screen.row(4, "| ", DIM, &clip(&plain(line), WIDEST - 6));

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::history::{self, Clock, Event, Plan, Record, Recorder, RunEnd, Writer};
-use crate::verdict::Watch;
+use crate::verdict::LiveView;
 
 /// A killed run loses at most this much of its history.
 const FLUSH: Duration = Duration::from_millis(500);
@@ -20,7 +20,7 @@ struct Pages {
     /// Gone once the history has ended, or could not be written.
     writer: Option<Writer>,
     failure: Option<String>,
-    watch: Watch,
+    watch: LiveView,
     taps: Vec<Tap>,
 }
 
@@ -43,7 +43,7 @@ impl Journal {
         let pages = Pages {
             writer: Some(Writer::create(folder)?),
             failure: None,
-            watch: Watch::new(&plan),
+            watch: LiveView::new(&plan),
             taps,
         };
         let journal = Self {
@@ -72,7 +72,7 @@ impl Journal {
         })
     }
 
-    pub fn look<T>(&self, at: impl FnOnce(&Watch) -> T) -> T {
+    pub fn look<T>(&self, at: impl FnOnce(&LiveView) -> T) -> T {
         at(&self.pages().watch)
     }
 

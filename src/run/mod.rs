@@ -10,11 +10,10 @@ mod signals;
 mod steps;
 mod tier;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::history::{self, Reader};
 use crate::scenario::Scenario;
-use crate::verdict::{Judge, Judgement, Setting};
+use crate::verdict::Judgement;
 
 pub use folder::create as create_folder;
 pub use journal::{Journal, Tap};
@@ -49,18 +48,4 @@ pub async fn play(scenario: &Scenario, options: Options) -> Result<FinishedRun, 
         steps::play(session, fail_fast).await
     })
     .await
-}
-
-/// Judges the history in a run's folder, whole or cut off.
-pub fn judge_stored(folder: &Path) -> Result<Judgement, history::Error> {
-    let mut setting = Setting::default();
-    for record in Reader::open(folder)?.without_shards() {
-        setting.observe(&record?);
-    }
-    let history = Reader::open(folder)?;
-    let mut judge = Judge::new(setting).ok_or_else(|| history.damaged("it has no plan"))?;
-    for record in history {
-        judge.observe(record?);
-    }
-    Ok(judge.finish())
 }

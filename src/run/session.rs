@@ -9,14 +9,14 @@ use tokio::time::{sleep, timeout};
 use super::journal::Journal;
 use super::sequencer::{Condition, Timing};
 use super::tier::{Site, Tier};
-use super::{Error, FinishedRun, Options, folder, judge_stored, signals};
+use super::{Error, FinishedRun, Options, folder, signals};
 use crate::bot;
 use crate::fleet::{Fleet, exec};
 use crate::history::{Event, Recorder, RunEnd, Time};
 use crate::report::progress::Progress;
 use crate::scenario::Scenario;
 use crate::swarm::{Demand, Phase, Rules, Swarm};
-use crate::verdict::Watch;
+use crate::verdict::{LiveView, judge_stored};
 
 /// How often a wait looks at the live view.
 pub(super) const POLL: Duration = Duration::from_millis(25);
@@ -43,12 +43,12 @@ impl Session<'_> {
     }
 
     /// Reads the run as it stands.
-    pub fn look<T>(&self, at: impl FnOnce(&Watch) -> T) -> T {
+    pub fn look<T>(&self, at: impl FnOnce(&LiveView) -> T) -> T {
         self.journal.look(at)
     }
 
     /// Waits for a condition, and says whether it came about within `limit`.
-    pub async fn until(&self, limit: Duration, met: impl Fn(&Watch, Time) -> bool) -> bool {
+    pub async fn until(&self, limit: Duration, met: impl Fn(&LiveView, Time) -> bool) -> bool {
         let wait = async {
             while !self.look(|watch| met(watch, self.now())) {
                 sleep(POLL).await;
@@ -179,7 +179,7 @@ pub async fn conduct(
     let plan = scenario.plan(jiff::Timestamp::now());
     let journal = Journal::begin(&folder, plan, options.taps)?;
     let view = journal.clone();
-    let progress = (!options.probe).then(|| Progress::start(move || view.look(Watch::snapshot)));
+    let progress = (!options.probe).then(|| Progress::start(move || view.look(LiveView::snapshot)));
 
     let mut parts = Parts::default();
     let mut end = tokio::select! {

@@ -1,39 +1,64 @@
-//! The judge: a pure fold from a history to a [`Judgement`].
+//! The judge: a pure function from a history to a [`Judgement`].
 //!
-//! It reads a history twice. The first pass takes only the coordinator's records, which give the
-//! `Setting`: the pods and the steps. In the second, a `Judge` sets each match against that as
-//! the match ends, and keeps it only if it may have been lost. So memory does not grow with the
-//! matches that went well.
+//! `evidence` reads the history and decides nothing. Each file of `checks` is a function of that
+//! evidence. `conclusion` puts their answers together, or `ceiling` does, for a search.
 
-mod cause;
 mod ceiling;
-mod conclude;
-mod expect;
-mod explain;
-mod findings;
-mod judge;
+mod checks;
+mod conclusion;
+mod evidence;
 mod judgement;
-mod ledger;
-mod measures;
-mod ours;
-mod platform;
-mod pods;
-mod sequence;
-mod setting;
-mod steps;
+mod live;
 #[cfg(test)]
 mod tests;
-mod watch;
 
-pub(crate) use ceiling::standing;
-pub use ceiling::{Ceiling, Level, Outcome, Sizing};
-pub(crate) use conclude::seats_needed;
-pub(crate) use expect::lost_matches;
-pub(crate) use judge::Judge;
-pub use judge::judge;
+use std::convert::Infallible;
+use std::path::Path;
+
+use crate::history::{self, Reader, Record};
+pub(crate) use ceiling::{Bracket, LevelTracker};
+pub(crate) use evidence::SATURATED_MS;
+use evidence::{Collector, Timeline};
 pub use judgement::*;
-pub(crate) use setting::Setting;
-pub(crate) use watch::{Snapshot, Watch};
+pub(crate) use live::{LiveView, Snapshot};
+
+/// Judges a history that is in memory. There is no judgement of one that lacks its first record.
+pub fn judge(history: &[Record]) -> Option<Judgement> {
+    let mut timeline = Timeline::default();
+    history.iter().for_each(|record| timeline.observe(record));
+    let Ok(judgement) = second_pass::<Infallible>(timeline, history.iter().cloned().map(Ok));
+    judgement
+}
+
+/// Judges the history in a run's folder, whole or cut off, without holding it in memory.
+pub fn judge_stored(folder: &Path) -> Result<Judgement, history::Error> {
+    let mut timeline = Timeline::default();
+    for record in Reader::open(folder)?.without_shards() {
+        timeline.observe(&record?);
+    }
+    let mut history = Reader::open(folder)?;
+    second_pass(timeline, &mut history)?.ok_or_else(|| history.damaged("it has no plan"))
+}
+
+fn second_pass<E>(
+    timeline: Timeline,
+    history: impl Iterator<Item = Result<Record, E>>,
+) -> Result<Option<Judgement>, E> {
+    let mut levels = timeline.is_search.then(LevelTracker::default);
+    let Some(mut collector) = Collector::new(timeline) else {
+        return Ok(None);
+    };
+    for record in history {
+        let record = record?;
+        levels.iter_mut().for_each(|levels| levels.observe(&record));
+        collector.observe(record);
+    }
+    let mut evidence = collector.finish();
+    Ok(Some(match levels {
+        Some(levels) => ceiling::conclude(conclusion::describe(&mut evidence), levels),
+        None => conclusion::conclude(evidence),
+    }))
+}
 
 /// `count` of a thing, as in "1 match" and "3 matches".
 fn counted(count: u64, one: &str) -> String {

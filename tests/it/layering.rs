@@ -16,7 +16,7 @@ const ROWS: &[&[&str]] = &[
     &["verdict"],
     &["scaling", "lint"],
     &["scenario", "manifest", "history", "protocol"],
-    &["os", "websocket", "yaml"],
+    &["os", "text", "websocket", "yaml"],
 ];
 
 type Imports = BTreeMap<&'static str, BTreeSet<&'static str>>;

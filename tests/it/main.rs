@@ -25,6 +25,7 @@ mod mock;
 mod own_failures;
 mod reference_platforms;
 mod reference_tier;
+mod released_runs;
 mod reports;
 mod scripts;
 mod secrets;

@@ -2,14 +2,14 @@
 
 use askama::Template;
 
-use super::sheet::{GAP, Panel, Series, Sheet, Style};
+use super::chart::{Chart, GAP, Panel, Series, Style};
 use super::svg::{Canvas, Path, Scale};
 use super::table::{Cell, Table};
 use super::timeline::{self, Timeline};
 use super::{Frame, Tile};
 use crate::report::ceiling::{FLEET_AUTOSCALER, SCALED_OBJECT};
 use crate::report::digest::Headline;
-use crate::report::text::{count, millis, number, or_dash, plain, plain_lines, seconds};
+use crate::text::{count, millis, number, or_dash, plain, plain_lines, seconds};
 use crate::verdict::{Ceiling, Judgement, Level, Outcome, standing};
 
 #[derive(Template)]
@@ -95,8 +95,8 @@ fn mebibytes(bytes: u64) -> f64 {
 fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
     let levels = standing(&ceiling.levels);
     let most = Scale::counts(levels.last()?.players as f64, (0.0, 1.0)).high;
-    let mut sheet = Sheet::new(0.0, most);
-    sheet.y = 30.0;
+    let mut chart = Chart::new(0.0, most);
+    chart.y = 30.0;
     let series = |name, class, value: fn(&Level) -> Option<f64>| Series {
         name,
         class,
@@ -106,7 +106,7 @@ fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
             .map(|level| (level.players as f64, value(level)))
             .collect(),
     };
-    let rtt = sheet.panel(Panel {
+    let rtt = chart.panel(Panel {
         title: "RTT",
         height: 220.0,
         show: millis,
@@ -120,9 +120,9 @@ fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
     });
     for level in levels.iter().filter(|level| level.outcome != Outcome::Held) {
         let y = rtt.zip(level.rtt_ms.p99).map_or(30.0, |(y, p99)| y.at(p99));
-        let at = (sheet.x.at(level.players as f64), y);
+        let at = (chart.x.at(level.players as f64), y);
         let check = level.check();
-        sheet.canvas.titled(
+        chart.canvas.titled(
             &format!("{} {}", check.name, check.detail),
             |canvas| match level.outcome {
                 Outcome::Broke => canvas.path("loss", Path::default().cross(at, 4.5)),
@@ -138,30 +138,30 @@ fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
         limits: Vec::new(),
         series: vec![series],
     };
-    sheet.panel(usage(
+    chart.panel(usage(
         "Pod CPU",
         |percent| format!("{}%", number(percent)),
         series("of one core", "draining", |level| {
             level.cpu_cores.map(|cores| cores * 100.0)
         }),
     ));
-    sheet.panel(usage(
+    chart.panel(usage(
         "Pod memory",
         |size| format!("{} MiB", number(size)),
         series("highest", "second", |level| {
             level.memory_bytes.map(mebibytes)
         }),
     ));
-    sheet.panel(super::lag_panel(series("p99", "starting", |level| {
+    chart.panel(super::lag_panel(series("p99", "starting", |level| {
         level.lag_ms.p99
     })));
 
-    let (mut behind, floor) = (Canvas::default(), sheet.y - GAP);
+    let (mut behind, floor) = (Canvas::default(), chart.y - GAP);
     if let Some(broke) = ceiling.broke_at {
         behind.rect(
             "band fail",
-            (sheet.x.at(broke as f64), 30.0),
-            (sheet.x.at(most), floor),
+            (chart.x.at(broke as f64), 30.0),
+            (chart.x.at(most), floor),
         );
     }
     let held = if ceiling.players.is_some() {
@@ -175,7 +175,7 @@ fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
         (held, ceiling.at_least, "", 5.0),
     ] {
         if let Some(players) = players {
-            let x = sheet.x.at(players as f64);
+            let x = chart.x.at(players as f64);
             behind.line(
                 if name == held { "deadline" } else { "spare" },
                 (x, 6.0),
@@ -188,12 +188,12 @@ fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
             );
         }
     }
-    let ticks = sheet
+    let ticks = chart
         .x
         .ticks()
         .into_iter()
         .map(|tick| (tick, format!("{} players", number(tick))));
-    Some(sheet.finish(
+    Some(chart.finish(
         behind,
         30.0,
         &ticks.collect::<Vec<_>>(),

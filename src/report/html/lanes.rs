@@ -3,10 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use super::sheet::{GAP, LEFT, RIGHT, Sheet, WIDTH};
+use super::chart::{COLUMNS, Chart, GAP, LEFT, RIGHT, WIDTH};
 use super::svg::{Path, Point, Scale};
-use super::timeline::COLUMNS;
-use crate::report::text::{clip, count, counted, plain, seconds};
+use crate::text::{clip, count, counted, plain, seconds};
 use crate::verdict::{Judgement, LostMatch, PodReport};
 
 /// With more pods than this, only `CHOSEN` get a full lane, and every pod gets a thin one.
@@ -22,9 +21,9 @@ struct Lane<'a> {
     lost: Vec<&'a LostMatch>,
 }
 
-pub fn draw(sheet: &mut Sheet, run: &Judgement) {
+pub fn draw(chart: &mut Chart, run: &Judgement) {
     let (mut lanes, homeless) = lanes(run);
-    let (from, to) = (sheet.x.low, sheet.x.high);
+    let (from, to) = (chart.x.low, chart.x.high);
     lanes
         .retain(|lane| lane.pod.created_s <= to && lane.pod.gone_s.is_none_or(|gone| gone >= from));
     let mut full: Vec<_> = lanes.iter().enumerate().collect();
@@ -51,43 +50,43 @@ pub fn draw(sheet: &mut Sheet, run: &Judgement) {
             "{which} A full lane is {}.",
             counted(most.into(), "live match")
         );
-        heading(sheet, "Pods", &scale);
+        heading(chart, "Pods", &scale);
     }
     let height = (420.0 / full.len() as f64).clamp(24.0, 40.0);
     for (_, lane) in &full {
-        lane.full(sheet, run.duration_s, height, most);
+        lane.full(chart, run.duration_s, height, most);
     }
     if !homeless.is_empty() {
-        sheet
+        chart
             .canvas
-            .text("pod", (0.0, sheet.y + 16.0), "pod not known");
-        marks(sheet, &homeless, sheet.y + 16.0);
+            .text("pod", (0.0, chart.y + 16.0), "pod not known");
+        marks(chart, &homeless, chart.y + 16.0);
         let lost = count(homeless.iter().map(|lost| lost.count).sum());
-        sheet.canvas.text(
+        chart.canvas.text(
             "note fail",
-            (RIGHT + 14.0, sheet.y + 16.0),
+            (RIGHT + 14.0, chart.y + 16.0),
             &format!("{lost} lost"),
         );
-        sheet.y += 28.0;
+        chart.y += 28.0;
     }
     if lanes.len() > full.len() {
-        sheet.y += GAP / 2.0;
+        chart.y += GAP / 2.0;
         heading(
-            sheet,
+            chart,
             &format!("All {} pods", count(lanes.len() as u64)),
             "In the order of their creation.",
         );
-        thin(sheet, &lanes, run.duration_s);
+        thin(chart, &lanes, run.duration_s);
     }
     if !lanes.is_empty() || !homeless.is_empty() {
-        sheet.y += GAP;
+        chart.y += GAP;
     }
 }
 
-fn heading(sheet: &mut Sheet, name: &str, note: &str) {
-    sheet.canvas.text("name", (0.0, sheet.y + 4.0), name);
-    sheet.canvas.text("tick halo", (LEFT, sheet.y + 4.0), note);
-    sheet.y += 16.0;
+fn heading(chart: &mut Chart, name: &str, note: &str) {
+    chart.canvas.text("name", (0.0, chart.y + 4.0), name);
+    chart.canvas.text("tick halo", (LEFT, chart.y + 4.0), note);
+    chart.y += 16.0;
 }
 
 /// Also gives the lost matches that belong to no known pod.
@@ -140,11 +139,11 @@ fn span(x: Scale, from: f64, to: f64) -> Option<(f64, f64)> {
 }
 
 impl Lane<'_> {
-    fn full(&self, sheet: &mut Sheet, run_end: f64, height: f64, most: u32) {
-        let (pod, x, top) = (self.pod, sheet.x, sheet.y);
+    fn full(&self, chart: &mut Chart, run_end: f64, height: f64, most: u32) {
+        let (pod, x, top) = (self.pod, chart.x, chart.y);
         let (floor, middle) = (top + height - 6.0, top + height / 2.0);
         let y = Scale::linear(0.0, most.into(), (floor, top + 2.0));
-        sheet.canvas.titled(&self.story(), |canvas| {
+        chart.canvas.titled(&self.story(), |canvas| {
             canvas.rect("hover", (0.0, top), (WIDTH, top + height));
             canvas.text("pod", (0.0, middle), &short_name(&pod.name));
             for (state, from, to) in states(pod, run_end) {
@@ -173,8 +172,8 @@ impl Lane<'_> {
             let (class, outcome) = self.outcome();
             canvas.text(class, (RIGHT + 14.0, middle), &outcome);
         });
-        marks(sheet, &self.lost, middle);
-        sheet.y += height;
+        marks(chart, &self.lost, middle);
+        chart.y += height;
     }
 
     /// The outline of the live matches between two times, with the highest count of each column.
@@ -253,8 +252,8 @@ fn short_name(name: &str) -> String {
     clip(&backwards, 25).chars().rev().collect()
 }
 
-fn marks(sheet: &mut Sheet, lost: &[&LostMatch], y: f64) {
-    let x = sheet.x;
+fn marks(chart: &mut Chart, lost: &[&LostMatch], y: f64) {
+    let x = chart.x;
     let mut marks: BTreeMap<u32, (&LostMatch, u64)> = BTreeMap::new();
     for lost in lost
         .iter()
@@ -272,7 +271,7 @@ fn marks(sheet: &mut Sheet, lost: &[&LostMatch], y: f64) {
             seconds(first.lost_s),
             first.cause
         );
-        sheet.canvas.titled(&title, |canvas| {
+        chart.canvas.titled(&title, |canvas| {
             let mut cross = Path::default();
             cross.cross((x.at(first.lost_s), y), 4.5);
             canvas.path("loss under", &cross);
@@ -281,8 +280,8 @@ fn marks(sheet: &mut Sheet, lost: &[&LostMatch], y: f64) {
     }
 }
 
-fn thin(sheet: &mut Sheet, lanes: &[Lane], run_end: f64) {
-    let (x, top) = (sheet.x, sheet.y);
+fn thin(chart: &mut Chart, lanes: &[Lane], run_end: f64) {
+    let (x, top) = (chart.x, chart.y);
     let height = (360.0 / lanes.len() as f64).min(6.0);
     let stride = lanes.len().div_ceil(THIN_LANES);
     let thickness = if height > 2.5 {
@@ -320,14 +319,14 @@ fn thin(sheet: &mut Sheet, lanes: &[Lane], run_end: f64) {
         }
     }
     for (state, path) in &paths {
-        sheet.canvas.path(&format!("thin {state}"), path);
+        chart.canvas.path(&format!("thin {state}"), path);
     }
     let mut crosses = Path::default();
     for at in losses.into_values() {
         crosses.cross(at, 2.5);
     }
-    sheet.canvas.path("loss small", &crosses);
-    sheet.y += height * lanes.len() as f64;
+    chart.canvas.path("loss small", &crosses);
+    chart.y += height * lanes.len() as f64;
 }
 
 #[cfg(test)]

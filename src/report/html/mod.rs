@@ -1,17 +1,17 @@
 //! One offline page. Its charts are inline SVG, and its only script adds a read-out to them.
 
 mod ceiling;
+mod chart;
 mod lanes;
 mod run;
-mod sheet;
 mod svg;
 mod table;
 mod timeline;
 
 use super::digest::{Headline, Mark};
-use super::text::{millis, plain, plain_lines, seconds};
+use crate::text::{millis, plain, plain_lines, seconds};
 use crate::verdict::{Checked, Judgement};
-use sheet::{Panel, Series};
+use chart::{Panel, Series};
 
 pub fn page(run: &Judgement) -> String {
     match &run.ceiling {

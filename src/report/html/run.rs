@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 
 use askama::Template;
 
-use super::sheet::{Panel, Series, Sheet, Style};
+use super::chart::{Chart, Panel, Series, Style};
 use super::svg::Canvas;
 use super::table::{Cell, Table};
 use super::timeline::{self, Timeline};
 use super::{Frame, Tile};
 use crate::history::Latencies;
-use crate::report::digest::{self, Blame, Headline, Mark, pod_name};
-use crate::report::text::{clip, count, counted, millis, number, or_dash, percent, plain, seconds};
+use crate::report::digest::{self, CauseGroup, Headline, Mark, pod_name};
+use crate::text::{clip, count, counted, millis, number, or_dash, percent, plain, seconds};
 use crate::verdict::{Judgement, Summary, Tally, Verdict};
 
 #[derive(Template)]
@@ -151,9 +151,9 @@ fn advice(run: &Judgement) -> Vec<Advice> {
             .map(|line| plain(line) + "\n")
             .collect::<String>()
     };
-    let losses = Blame::all(run).into_iter().map(|blame| {
-        let worst = blame.worst();
-        let log = (blame.losses.iter().find(|loss| !loss.log_tail.is_empty())).map(|loss| {
+    let losses = CauseGroup::all(run).into_iter().map(|group| {
+        let worst = group.worst();
+        let log = (group.losses.iter().find(|loss| !loss.log_tail.is_empty())).map(|loss| {
             (
                 format!("End of the log of {}", pod_name(&loss.pod)),
                 lines(&loss.log_tail),
@@ -162,7 +162,7 @@ fn advice(run: &Judgement) -> Vec<Advice> {
         let frames = (run
             .lost_matches
             .iter()
-            .find(|lost| lost.cause == blame.cause && !lost.last_frames.is_empty()))
+            .find(|lost| lost.cause == group.cause && !lost.last_frames.is_empty()))
         .map(|lost| {
             (
                 format!("Last frames of match {}", plain(&lost.id)),
@@ -171,9 +171,9 @@ fn advice(run: &Judgement) -> Vec<Advice> {
         });
         Advice {
             mark: Mark::Fail,
-            title: format!("{} lost", counted(blame.matches, "match")),
-            kind: blame.cause.to_string(),
-            pods: blame.pods(6),
+            title: format!("{} lost", counted(group.matches, "match")),
+            kind: group.cause.to_string(),
+            pods: group.pods(6),
             what: plain(&worst.what),
             fix: plain(&worst.fix),
             evidence: log.into_iter().chain(frames).collect(),
@@ -238,9 +238,9 @@ fn distribution(rtt: &Latencies) -> Option<String> {
     let values = (0..=240)
         .map(|step| f64::from(step) / 240.0 * nines)
         .map(|at| (at, rtt.quantile(1.0 - 10f64.powf(-at))));
-    let mut sheet = Sheet::new(0.0, nines);
-    sheet.y = 10.0;
-    sheet.panel(Panel {
+    let mut chart = Chart::new(0.0, nines);
+    chart.y = 10.0;
+    chart.panel(Panel {
         title: "RTT by percentile",
         height: 150.0,
         show: millis,
@@ -260,7 +260,7 @@ fn distribution(rtt: &Latencies) -> Option<String> {
         .map(|at| (at as f64, names[at].to_owned()))
         .collect();
     ticks.push((2f64.log10(), "p50".into()));
-    Some(sheet.finish(Canvas::default(), 10.0, &ticks, "RTT by percentile"))
+    Some(chart.finish(Canvas::default(), 10.0, &ticks, "RTT by percentile"))
 }
 
 fn latencies(run: &Judgement) -> Table {

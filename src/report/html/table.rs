@@ -3,7 +3,7 @@
 use askama::Template;
 
 use crate::report::digest::Mark;
-use crate::report::text::count;
+use crate::text::count;
 
 /// Further rows are counted, and left to `report.json`.
 const ROWS: usize = 250;

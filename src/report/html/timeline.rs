@@ -1,14 +1,12 @@
 //! The run on one time axis: steps, pods, players, RTT, disconnects and generator lag.
 
+use super::chart::{COLUMNS, Chart, GAP, LEFT, Panel, RIGHT, Series, Style};
 use super::lanes;
-use super::sheet::{GAP, LEFT, Panel, RIGHT, Series, Sheet, Style};
 use super::svg::Canvas;
 use crate::report::digest::Mark;
-use crate::report::text::{clip, millis, number, plain, seconds};
+use crate::text::{clip, millis, number, plain, seconds};
 use crate::verdict::{Judgement, Second, StepReport, Verdict};
 
-/// The most points in a series. Each is the worst of the seconds that it stands for.
-pub const COLUMNS: f64 = 390.0;
 /// A step that takes less of the run than this is too narrow to read, and gets a close-up.
 const NARROW: f64 = 1.0 / 12.0;
 const CLOSE_UPS: usize = 3;
@@ -50,12 +48,12 @@ pub fn all(run: &Judgement) -> Vec<Timeline> {
 }
 
 fn draw(run: &Judgement, title: String, from: f64, to: f64) -> Timeline {
-    let mut sheet = Sheet::new(from, to.max(from + 1.0));
-    sheet.y = 24.0;
-    steps(&mut sheet, run);
-    lanes::draw(&mut sheet, run);
+    let mut chart = Chart::new(from, to.max(from + 1.0));
+    chart.y = 24.0;
+    steps(&mut chart, run);
+    lanes::draw(&mut chart, run);
     let columns = columns(run, from, to);
-    panels(&mut sheet, run, &columns);
+    panels(&mut chart, run, &columns);
 
     let mut behind = Canvas::default();
     for step in run
@@ -65,29 +63,29 @@ fn draw(run: &Judgement, title: String, from: f64, to: f64) -> Timeline {
         .take(COLUMNS as usize)
     {
         let (left, right) = (
-            sheet.x.at(step.started_s),
-            sheet.x.at(step.ended_s.unwrap_or(to)),
+            chart.x.at(step.started_s),
+            chart.x.at(step.ended_s.unwrap_or(to)),
         );
-        behind.rect("band", (left, 24.0), (right, sheet.y - GAP));
+        behind.rect("band", (left, 24.0), (right, chart.y - GAP));
     }
     let ticks = ticks(from, to);
     for (tick, name) in &ticks {
-        behind.text("tick middle", (sheet.x.at(*tick), 8.0), name);
+        behind.text("tick middle", (chart.x.at(*tick), 8.0), name);
     }
     let readout: Vec<_> = (columns.iter())
-        .map(|second| (sheet.x.at(second.at_s as f64).round(), readout(second)))
+        .map(|second| (chart.x.at(second.at_s as f64).round(), readout(second)))
         .collect();
     Timeline {
-        svg: sheet.finish(behind, 18.0, &ticks, &title),
+        svg: chart.finish(behind, 18.0, &ticks, &title),
         readout: serde_json::json!(readout).to_string(),
         title,
     }
 }
 
-fn steps(sheet: &mut Sheet, run: &Judgement) {
+fn steps(chart: &mut Chart, run: &Judgement) {
     let mut rows: Vec<f64> = Vec::new();
     let in_view = |step: &StepReport| {
-        step.started_s < sheet.x.high && step.ended_s.is_none_or(|end| end > sheet.x.low)
+        step.started_s < chart.x.high && step.ended_s.is_none_or(|end| end > chart.x.low)
     };
     let shown: Vec<_> = run
         .steps
@@ -102,8 +100,8 @@ fn steps(sheet: &mut Sheet, run: &Judgement) {
         let row = free.unwrap_or(rows.len().min(STEP_ROWS - 1));
         rows.resize(rows.len().max(row + 1), 0.0);
         rows[row] = ended;
-        let (left, top) = (sheet.x.at(step.started_s), sheet.y + row as f64 * 24.0);
-        let right = (sheet.x.at(ended) - 1.5).max(left + 2.0);
+        let (left, top) = (chart.x.at(step.started_s), chart.y + row as f64 * 24.0);
+        let right = (chart.x.at(ended) - 1.5).max(left + 2.0);
         let label = format!("{position}. {}", plain(&step.label));
         let quiet = step.verdict == Verdict::Pass && !step.kind.removes_pods();
         let class = if quiet {
@@ -111,7 +109,7 @@ fn steps(sheet: &mut Sheet, run: &Judgement) {
         } else {
             Mark::from(step.verdict).class()
         };
-        sheet
+        chart
             .canvas
             .titled(&format!("{label}: {}", plain(&step.detail)), |canvas| {
                 canvas.rect(&format!("step {class}"), (left, top), (right, top + 21.0));
@@ -122,10 +120,10 @@ fn steps(sheet: &mut Sheet, run: &Judgement) {
             });
     }
     if !rows.is_empty() {
-        sheet.canvas.text("name", (0.0, sheet.y + 10.5), "Steps");
-        sheet.y += rows.len() as f64 * 24.0 + 4.0;
+        chart.canvas.text("name", (0.0, chart.y + 10.5), "Steps");
+        chart.y += rows.len() as f64 * 24.0 + 4.0;
     }
-    sheet.y += 8.0;
+    chart.y += 8.0;
 }
 
 /// Merges seconds so that no spike, and no dip in the players, is lost.
@@ -153,7 +151,7 @@ fn columns(run: &Judgement, from: f64, to: f64) -> Vec<Second> {
         .collect()
 }
 
-fn panels(sheet: &mut Sheet, run: &Judgement, columns: &[Second]) {
+fn panels(chart: &mut Chart, run: &Judgement, columns: &[Second]) {
     let series = |name, class, style, value: &dyn Fn(&Second) -> Option<f64>| Series {
         name,
         class,
@@ -191,7 +189,7 @@ fn panels(sheet: &mut Sheet, run: &Judgement, columns: &[Second]) {
                     .into(),
             )
         };
-        sheet.panel(counts(
+        chart.panel(counts(
             "Replicas",
             56.0,
             vec![
@@ -200,7 +198,7 @@ fn panels(sheet: &mut Sheet, run: &Judgement, columns: &[Second]) {
             ],
         ));
     }
-    sheet.panel(counts(
+    chart.panel(counts(
         "Players",
         56.0,
         vec![
@@ -212,7 +210,7 @@ fn panels(sheet: &mut Sheet, run: &Judgement, columns: &[Second]) {
             }),
         ],
     ));
-    sheet.panel(Panel {
+    chart.panel(Panel {
         title: "RTT",
         height: 96.0,
         show: millis,
@@ -236,19 +234,19 @@ fn panels(sheet: &mut Sheet, run: &Judgement, columns: &[Second]) {
             }),
         ],
     );
-    if sheet.panel(failures).is_none() {
-        sheet
+    if chart.panel(failures).is_none() {
+        chart
             .canvas
-            .text("name", (0.0, sheet.y + 4.0), "Disconnects");
-        sheet
+            .text("name", (0.0, chart.y + 4.0), "Disconnects");
+        chart
             .canvas
-            .line("grid", (LEFT, sheet.y + 4.0), (RIGHT, sheet.y + 4.0));
-        sheet
+            .line("grid", (LEFT, chart.y + 4.0), (RIGHT, chart.y + 4.0));
+        chart
             .canvas
-            .text("tick", (RIGHT + 14.0, sheet.y + 4.0), "none");
-        sheet.y += 8.0 + GAP;
+            .text("tick", (RIGHT + 14.0, chart.y + 4.0), "none");
+        chart.y += 8.0 + GAP;
     }
-    sheet.panel(super::lag_panel(series(
+    chart.panel(super::lag_panel(series(
         "p99",
         "starting",
         Style::Area,

@@ -1,0 +1,304 @@
+//! Says what happened to a group of lost matches, with the numbers, and what to change.
+
+use std::time::Duration;
+
+use crate::history::{Disconnect, SeatEnd, StoppedBy};
+use crate::manifest::workload::enough_grace;
+use crate::verdict::evidence::{ContainerRun, Evidence, Match, TracedMatch};
+use crate::verdict::{Attribution, Cause, Loss, counted, secs};
+
+/// What the first seat to go without a result saw.
+pub fn seen(evidence: &Evidence, game: &Match) -> String {
+    match &game.failure {
+        Some(failure) if game.started.is_none() => format!("{}, before the start", failure.end),
+        Some(failure) => failure.end.to_string(),
+        None if evidence.is_short(game) => {
+            format!("only {} of {} seats", game.seats, evidence.plan.seats)
+        }
+        None => format!("a result after {}", secs(game.length())),
+    }
+}
+
+/// Matches lost on one pod for one cause. There is at least one.
+struct Group<'a> {
+    evidence: &'a Evidence,
+    cases: &'a [&'a TracedMatch],
+    first: &'a Match,
+    container: &'a ContainerRun,
+    pod: &'a str,
+    matches: String,
+}
+
+pub fn loss(evidence: &Evidence, cause: Cause, pod: Option<&str>, cases: &[&TracedMatch]) -> Loss {
+    let (unseen, count) = (
+        ContainerRun::default(),
+        cases.iter().map(|c| c.game.count).sum(),
+    );
+    let container =
+        (cases[0].container).map_or(&unseen, |id| &evidence.timeline.pods.containers[id]);
+    let group = Group {
+        evidence,
+        cases,
+        first: &cases[0].game,
+        container,
+        pod: pod.unwrap_or("an unknown pod"),
+        matches: counted(count, "match"),
+    };
+    let (mut what, fix) = group.words(cause);
+    if container
+        .stop
+        .is_some_and(|stop| stop.by == StoppedBy::Liveness)
+    {
+        what += "; it was told to stop because its liveness probe failed";
+    }
+    if cases[0].attribution == Attribution::Inferred {
+        what += " (the pod is inferred from timing)";
+    }
+    let exit = container.exit.as_ref().filter(|_| {
+        matches!(
+            cause,
+            Cause::Crashed | Cause::HookFailed | Cause::ExitedEarly
+        )
+    });
+    Loss {
+        cause,
+        pod: pod.map(str::to_owned),
+        matches: count,
+        what,
+        fix,
+        log_tail: exit.map(|exit| exit.log_tail.clone()).unwrap_or_default(),
+    }
+}
+
+impl Group<'_> {
+    fn words(&self, cause: Cause) -> (String, String) {
+        let Self { pod, matches, .. } = self;
+        let (after, seen) = (self.after_told(), seen(self.evidence, self.first));
+        let (what, fix) = match cause {
+            Cause::Crashed => self.crashed(),
+            Cause::CutShort => self.cut_short(),
+            Cause::NoResult => self.no_result(),
+            Cause::WentSilent => self.went_silent(),
+            Cause::DrainNeverBegan => self.never_began(),
+            Cause::GraceTooShort => return self.grace_too_short(),
+            Cause::ConnectionCut => self.connection_cut(),
+            Cause::PlacedWhileDraining => (
+                format!(
+                    "{pod} was still sent players {} after it was told to stop, and lost {matches} \
+                     placed that late",
+                    secs(self.most(|game| game.placed.since(self.told())))
+                ),
+                "withdraw the pod from placement first, and have it refuse new matches once it drains",
+            ),
+            Cause::SeatNeverJoined => (
+                format!(
+                    "{pod} was told to stop with {matches} assigned to it but not yet joined, and \
+                     did not wait for the players ({seen})"
+                ),
+                "count reservations, not sockets, when deciding that the server is empty",
+            ),
+            Cause::HookFailed => {
+                let error = self
+                    .container
+                    .hook_ended
+                    .as_ref()
+                    .and_then(|(_, e)| e.as_deref());
+                let what = format!(
+                    "the preStop hook of {pod} failed ({}), so SIGTERM followed at once, and it \
+                     exited {after} with {matches} live",
+                    error.unwrap_or_default()
+                );
+                (what, "repair the hook, and drain on SIGTERM too")
+            }
+            Cause::ExitedEarly if self.container.left_early(self.first.over()) => (
+                format!(
+                    "{pod} left by itself when its set was replaced or shrunk, with {matches} live; \
+                     players saw: {seen}"
+                ),
+                "the platform waits for as long as it takes: finish every match before shutting down",
+            ),
+            Cause::ExitedEarly => (
+                format!(
+                    "{pod} exited {after}{}, with {matches} live; players saw: {seen}",
+                    self.code()
+                ),
+                "wait for matches to finish before exiting, in the SIGTERM handler or in preStop",
+            ),
+            Cause::Undetermined => (
+                format!("{matches} on {pod} ended without a result; players saw: {seen}"),
+                if self.evidence.timeline.pods.containers.is_empty() {
+                    "add a `fleet` section, so that losses can be set against what the pods did"
+                } else {
+                    "read the last frames and the server's log at that time"
+                },
+            ),
+        };
+        (what, fix.to_owned())
+    }
+
+    fn told(&self) -> crate::history::Time {
+        self.container
+            .stop
+            .map_or(self.container.end(), |stop| stop.at)
+    }
+
+    fn after_told(&self) -> String {
+        let lived = self.container.end().since(self.told());
+        format!("{} after it was told to stop", secs(lived))
+    }
+
+    fn code(&self) -> String {
+        let code = self
+            .container
+            .code()
+            .map(|code| format!(" (exit code {code})"));
+        code.unwrap_or_default()
+    }
+
+    fn most(&self, of: impl Fn(&Match) -> Duration) -> Duration {
+        let spans = self.cases.iter().map(|traced| of(&traced.game));
+        spans.max().unwrap_or_default()
+    }
+
+    fn crashed(&self) -> (String, &'static str) {
+        let Self { pod, matches, .. } = self;
+        let reason = self
+            .container
+            .exit
+            .as_ref()
+            .and_then(|e| e.reason.as_deref());
+        let (how, fix) = match reason {
+            _ if self.container.killed => (
+                "was killed by a `kill` step",
+                "a match cannot outlive its process: allow for it with expect.lost_matches, or \
+                 make matches resumable",
+            ),
+            Some("OOMKilled") => (
+                "ran out of memory",
+                "raise its memory limit, or lower its capacity",
+            ),
+            _ => ("died", "find the crash in its log"),
+        };
+        let (at, code) = (self.container.end().seconds(), self.code());
+        let what = format!("{pod} {how} at {at:.1} s{code}, with {matches} live");
+        (what, fix)
+    }
+
+    fn cut_short(&self) -> (String, &'static str) {
+        let Self { pod, matches, .. } = self;
+        let (least, longest) = (self.evidence.plan.min_length, self.most(Match::length));
+        let why = match self.evidence.lengths.shortest {
+            _ if self.first.failure.is_some() => "the result was an abort".into(),
+            Some(shortest) if longest >= least => {
+                format!("no undisturbed match took under {}", secs(shortest))
+            }
+            _ => format!("match.min_length is {}", secs(least)),
+        };
+        let what = format!(
+            "{pod} ended {matches} after at most {}; {why}",
+            secs(longest)
+        );
+        (what, "let matches finish; do not end them")
+    }
+
+    fn no_result(&self) -> (String, &'static str) {
+        let Self { pod, matches, .. } = self;
+        let seen = seen(self.evidence, self.first);
+        match self.first.failure.as_ref().map(|failure| &failure.end) {
+            None => (
+                format!("{matches} on {pod} ran with {seen}"),
+                "check match.seats, or set match.shared if other players take seats too",
+            ),
+            Some(SeatEnd::Overdue) => (
+                format!(
+                    "{matches} on {pod} had no result after {}",
+                    secs(self.most(Match::length))
+                ),
+                "send every seat its result, or raise match.length if matches do last that long",
+            ),
+            Some(_) => (
+                format!(
+                    "{matches} on {pod} ran to the end, but a seat got no result; it saw: {seen}"
+                ),
+                "keep every seat connected until its result has been flushed, and only then close",
+            ),
+        }
+    }
+
+    fn went_silent(&self) -> (String, &'static str) {
+        let Self { pod, matches, .. } = self;
+        if self
+            .cases
+            .iter()
+            .all(|traced| traced.game.started.is_none())
+        {
+            let what = format!(
+                "{pod} never started {matches} assigned to it; players saw: {}",
+                seen(self.evidence, self.first)
+            );
+            return (what, "find why a ready server starts no match");
+        }
+        let last = self.cases.iter().map(|traced| traced.game.over()).min();
+        let what = format!(
+            "{pod} sent nothing more from {:.1} s on, with {matches} live and their sockets open",
+            last.unwrap_or_default().seconds()
+        );
+        (what, "look for a stall in the server or on the path to it")
+    }
+
+    fn never_began(&self) -> (String, &'static str) {
+        let Self { pod, matches, .. } = self;
+        let (sign, fix) = match self.container.answered_ready {
+            Some(_) => (
+                "it still said that it was ready",
+                "handle SIGTERM, and `exec` the server if a shell starts it",
+            ),
+            None => (
+                "no readiness path of its showed a drain",
+                "handle SIGTERM, and `exec` the server if a shell starts it; if it does drain, \
+                 give it a readiness probe that fails meanwhile, and a longer grace period",
+            ),
+        };
+        let after = self.after_told();
+        let what = format!("{pod} was killed {after}, with {matches} live; {sign}");
+        (what, fix)
+    }
+
+    fn grace_too_short(&self) -> (String, String) {
+        let Self { pod, matches, .. } = self;
+        let length = self.evidence.plan.length;
+        let more = self.most(|game| (game.began() + length).since(self.container.end()));
+        let needed = self.container.end().since(self.told()) + more;
+        let what = format!(
+            "{pod} was killed {}, with {matches} live; the longest needed up to {} more",
+            self.after_told(),
+            secs(more)
+        );
+        let grace = enough_grace(needed.max(length));
+        let fix = format!("set terminationGracePeriodSeconds to at least {grace}");
+        (what, fix)
+    }
+
+    fn connection_cut(&self) -> (String, &'static str) {
+        let Self { pod, matches, .. } = self;
+        let (at, seen) = (self.first.over().seconds(), seen(self.evidence, self.first));
+        let mut what = format!(
+            "the sockets of {matches} ended from {at:.1} s on ({seen}), while {pod} lived on"
+        );
+        let end = self.first.failure.as_ref().map(|failure| &failure.end);
+        let fix = match (&self.container.sidecar_left, end) {
+            (Some((left, name)), _) if *left < self.container.end() => {
+                what += &format!("; its container {name} left at {:.1} s", left.seconds());
+                "make the sidecar outlast the game container, as a native sidecar does"
+            }
+            (_, Some(SeatEnd::Disconnected(Disconnect::Close { .. }))) => {
+                "find who sent the close frame: the server, or a gateway in front of it"
+            }
+            _ => {
+                "look at the path, not the server: a proxy's reload, an idle timeout, or a load \
+                 balancer's deregistration delay"
+            }
+        };
+        (what, fix)
+    }
+}

@@ -1,0 +1,108 @@
+//! Sets each expectation against what was measured, in a run or in a level of a search.
+
+use crate::history::{Expectation, Metric, Stat};
+use crate::verdict::evidence::{GeneratorHealth, Totals};
+use crate::verdict::{Checked, Verdict};
+
+pub fn lost_matches(lost: u64, allowed: u64) -> Checked {
+    Checked {
+        name: "lost_matches".into(),
+        limit: allowed as f64,
+        measured: Some(lost as f64),
+        unit: "",
+        verdict: if lost > allowed {
+            Verdict::Fail
+        } else {
+            Verdict::Pass
+        },
+        detail: format!("{lost} lost, with {allowed} allowed"),
+    }
+}
+
+/// Why a missed expectation may not be the server's fault.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Excuse {
+    OwnLag,
+    OwnFailure,
+    /// The figure might have come back within its limit.
+    Unfinished,
+}
+
+/// `finished` says whether the measuring went to its end.
+pub fn check(
+    expectation: Expectation,
+    totals: &Totals,
+    health: &GeneratorHealth,
+    finished: bool,
+) -> (Checked, Option<Excuse>) {
+    let mut checked = compare(expectation, totals.measured(expectation.metric));
+    let missed = checked.verdict == Verdict::Fail;
+    let excuse = excuse(expectation, totals, health, finished).filter(|_| missed);
+    if let Some(excuse) = excuse {
+        checked.verdict = Verdict::Inconclusive;
+        checked.detail += match excuse {
+            Excuse::OwnLag => ", but the generator's own lag is enough to explain it",
+            Excuse::OwnFailure => ", but our own side failed too",
+            Excuse::Unfinished => ", but the run did not reach its end",
+        };
+    }
+    (checked, excuse)
+}
+
+fn excuse(
+    Expectation { metric, limit }: Expectation,
+    totals: &Totals,
+    health: &GeneratorHealth,
+    finished: bool,
+) -> Option<Excuse> {
+    let could_recover = match metric {
+        Metric::Latency(measure, stat) => {
+            let excess = totals.measured(metric)? - limit;
+            let stall_ms = health.longest_stall().as_secs_f64() * 1e3;
+            if totals.sample.lag_explains(measure, stat, limit) || stall_ms >= excess {
+                return Some(Excuse::OwnLag);
+            }
+            stat != Stat::Max
+        }
+        _ if health.has_failed() => return Some(Excuse::OwnFailure),
+        other => other == Metric::Uptime,
+    };
+    (could_recover && !finished).then_some(Excuse::Unfinished)
+}
+
+/// Sets a measurement against the limit, with no regard to whose fault a miss is.
+fn compare(expectation: Expectation, measured: Option<f64>) -> Checked {
+    let Expectation { metric, limit } = expectation;
+    let unit = match metric {
+        Metric::Latency(..) => "ms",
+        Metric::Uptime => "%",
+        Metric::Disconnects | Metric::Refusals => "",
+    };
+    let (verdict, detail) = match measured {
+        None => (Verdict::Inconclusive, format!("{metric} had no samples")),
+        Some(measured) => {
+            let (met, bound) = match metric {
+                Metric::Uptime => (measured >= limit, "at least"),
+                _ => (measured <= limit, "at most"),
+            };
+            // Rounded away from the limit, a miss never reads as a hit.
+            let round = match (met, metric) {
+                (true, _) => f64::round,
+                (false, Metric::Uptime) => f64::floor,
+                (false, _) => f64::ceil,
+            };
+            let shown = round((measured * 1e9).round() / 1e6) / 1e3;
+            let unit = if unit == "ms" { " ms" } else { unit };
+            let detail = format!("{metric} was {shown}{unit}, and must be {bound} {limit}{unit}");
+            (if met { Verdict::Pass } else { Verdict::Fail }, detail)
+        }
+    };
+    Checked {
+        name: metric.to_string(),
+        limit,
+        measured,
+        unit,
+        verdict,
+        detail,
+    }
+}

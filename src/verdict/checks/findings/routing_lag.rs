@@ -1,0 +1,16 @@
+//! Dials failed while routing still led to a stopping pod.
+
+use super::finding;
+use crate::verdict::evidence::Evidence;
+use crate::verdict::{Finding, FindingKind, counted};
+
+pub fn check(evidence: &Evidence) -> Option<Finding> {
+    let dials = evidence.measures.misrouted;
+    let what = format!(
+        "{} failed just after a pod was told to stop, which cost uptime",
+        counted(dials, "dial")
+    );
+    let fix = "keep letting players in until routing has caught up, as a preStop sleep of a few \
+               seconds does";
+    (dials > 0).then(|| finding(FindingKind::RoutingLag, what, fix))
+}

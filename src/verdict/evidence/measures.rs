@@ -1,0 +1,201 @@
+//! Adds up the shards' samples: for the whole run, for each second, and around each step.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::timeline::Timeline;
+use super::totals::Totals;
+use crate::history::{Disconnect, Event, Latencies, Record, Sample, SeatEnd, Stat, Time};
+use crate::verdict::{Second, Summary};
+
+/// A sample covers the second before it, and counts as of the middle of that.
+const HALF_A_SAMPLE: Duration = Duration::from_millis(500);
+
+/// What players met in one stretch of the run.
+#[derive(Clone, Default)]
+pub struct Stretch {
+    pub from: Time,
+    pub to: Time,
+    /// Dropped when the stretch is over, since a histogram is large.
+    open: Option<Box<Sample>>,
+    pub rtt: Summary,
+    pub time_to_match: Summary,
+    pub lag: Summary,
+    /// Players who gave up on a queue or were turned away, apart from routing lag.
+    pub refusals: u64,
+}
+
+impl Stretch {
+    fn new(from: Time, to: Time) -> Self {
+        Self {
+            from,
+            to,
+            ..Self::default()
+        }
+    }
+
+    fn holds(&self, at: Time) -> bool {
+        self.from <= at && at < self.to
+    }
+
+    fn close(&mut self) {
+        if let Some(sum) = self.open.take() {
+            self.rtt = (&sum.rtt).into();
+            self.time_to_match = (&sum.time_to_match).into();
+            self.lag = (&sum.lag).into();
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Measures {
+    pub total: Totals,
+    /// The most that any second's samples counted.
+    pub peak_players: u64,
+    pub peak_seated: u64,
+    /// Dials that failed just after a pod was told to stop.
+    pub misrouted: u64,
+    pub reconnect_gaps: Latencies,
+    /// One for each step.
+    pub during: Vec<Stretch>,
+    /// The stretches in which no step was changing the fleet.
+    pub quiet: Vec<Stretch>,
+    seconds: BTreeMap<u64, Second>,
+    /// The second whose samples are coming in, and their sum.
+    current: Option<(Time, Sample)>,
+    /// When pods were taken out of service, in order, and how long routing may lag.
+    drains: (Vec<Time>, Duration),
+}
+
+impl Measures {
+    pub fn new(timeline: &Timeline, routing_allowance: Duration) -> Self {
+        let (mut quiet, mut from) = (Vec::new(), Time::ZERO);
+        for step in timeline.steps.iter().filter(|step| step.changes_fleet()) {
+            quiet.push(Stretch::new(from, step.started));
+            from = from.max(step.end());
+        }
+        quiet.push(Stretch::new(from, Time::NEVER));
+        let stops = timeline
+            .pods
+            .containers
+            .iter()
+            .filter_map(|container| container.stop);
+        let mut drains: Vec<_> = stops.filter(|s| s.is_drain()).map(|s| s.at).collect();
+        drains.sort_unstable();
+        // Players who are seated by allocation pass through no routing that could lag.
+        if timeline.allocations.count() > 0 {
+            drains.clear();
+        }
+        let steps = timeline.steps.iter();
+        Self {
+            during: steps.map(|s| Stretch::new(s.started, s.end())).collect(),
+            quiet,
+            drains: (drains, routing_allowance),
+            ..Self::default()
+        }
+    }
+
+    /// Records must come in time order.
+    pub fn observe(&mut self, record: &Record) {
+        let at = record.at;
+        self.total.observe(record);
+        match &record.event {
+            Event::Sample(sample) => {
+                let second = Time(at.0 - at.0 % 1_000_000);
+                if self
+                    .current
+                    .as_ref()
+                    .is_some_and(|(open, _)| *open != second)
+                {
+                    self.close_second();
+                }
+                let (_, sum) = (self.current).get_or_insert_with(|| (second, Sample::default()));
+                sum.merge(sample);
+            }
+            Event::SeatEnded {
+                end: SeatEnd::Disconnected(_),
+                ..
+            } => self.second(at).disconnects += 1,
+            Event::Reconnected { from, .. } => {
+                self.second(*from).disconnects += 1;
+                self.reconnect_gaps.record(at.since(*from));
+            }
+            Event::Refused { why, .. } => self.refused(at, why),
+            // It belongs to the sample that it comes with.
+            Event::TurnedAway { players, .. } => {
+                self.second(Time(at.0 - at.0 % 1_000_000)).refusals += players
+            }
+            _ => {}
+        }
+    }
+
+    fn second(&mut self, at: Time) -> &mut Second {
+        let at_s = at.0.div_ceil(1_000_000);
+        self.seconds.entry(at_s).or_insert_with(|| Second {
+            at_s,
+            ..Second::default()
+        })
+    }
+
+    fn refused(&mut self, at: Time, why: &Disconnect) {
+        self.second(at).refusals += 1;
+        let (drains, allowance) = &self.drains;
+        let latest = drains[..drains.partition_point(|told| *told <= at)].last();
+        let while_dialling = !matches!(why, Disconnect::TimedOut(_) | Disconnect::Close { .. });
+        if while_dialling && latest.is_some_and(|told| at <= *told + *allowance) {
+            self.misrouted += 1;
+            return;
+        }
+        for stretch in self.during.iter_mut().chain(&mut self.quiet) {
+            stretch.refusals += u64::from(stretch.holds(at));
+        }
+    }
+
+    fn close_second(&mut self) {
+        let Some((at, sum)) = self.current.take() else {
+            return;
+        };
+        let second = self.second(at);
+        (second.players, second.seated) = (sum.players, sum.seated);
+        (second.rtt_ms, second.lag_p99_ms) = ((&sum.rtt).into(), sum.lag.stat(Stat::P99));
+        let middle = at - HALF_A_SAMPLE;
+        for stretch in self.during.iter_mut().chain(&mut self.quiet) {
+            if stretch.holds(middle) {
+                stretch.open.get_or_insert_default().merge(&sum);
+            } else {
+                stretch.close();
+            }
+        }
+        self.peak_players = self.peak_players.max(sum.players);
+        self.peak_seated = self.peak_seated.max(sum.seated);
+    }
+
+    pub fn finish(&mut self) {
+        self.close_second();
+        let stretches = self.during.iter_mut().chain(&mut self.quiet);
+        stretches.for_each(Stretch::close);
+        self.quiet
+            .retain(|stretch| stretch.lag.count + stretch.rtt.count > 0);
+    }
+
+    /// Our own lag, at p99, in the second that holds `at` and in the one before.
+    pub fn lag_near(&self, at: Time) -> Duration {
+        let second = at.0.div_ceil(1_000_000);
+        let near = self.seconds.range(second.saturating_sub(1)..=second);
+        let lag_ms = near.filter_map(|(_, second)| second.lag_p99_ms);
+        Duration::from_secs_f64(lag_ms.fold(0.0, f64::max) / 1e3)
+    }
+
+    pub fn timeline(&self) -> Vec<Second> {
+        self.seconds.values().copied().collect()
+    }
+
+    /// The quiet stretches before and after a step.
+    pub fn around(&self, step: usize) -> (Stretch, Stretch) {
+        let Stretch { from, to, .. } = self.during[step];
+        let before = self.quiet.iter().rfind(|quiet| quiet.to <= from);
+        let after = self.quiet.iter().find(|quiet| quiet.from >= to);
+        let or_empty = |stretch: Option<&Stretch>| stretch.cloned().unwrap_or_default();
+        (or_empty(before), or_empty(after))
+    }
+}

@@ -1,0 +1,237 @@
+//! The life of each game container, and which of them a match ran in.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::ledger::Match;
+use super::platform::{LINGER, PlatformState};
+use crate::history::{PodEvent, PodExit, PodName, StoppedBy, Time};
+use crate::verdict::Attribution;
+
+/// A cluster dates an exit to the second, and a player sees it a moment later.
+pub const BLUR: Duration = Duration::from_millis(1500);
+/// Things this close were one event.
+pub const INSTANT: Duration = Duration::from_millis(500);
+/// The exit code of a process that SIGKILL ended.
+pub const KILLED: i32 = 137;
+
+/// A position in [`Pods::lives`].
+pub type ContainerId = usize;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    pub at: Time,
+    pub grace: Duration,
+    pub by: StoppedBy,
+}
+
+impl Stop {
+    pub fn deadline(self) -> Time {
+        self.at + self.grace
+    }
+
+    /// Whether the platform takes the pod out of service and waits for it.
+    pub fn is_drain(self) -> bool {
+        matches!(self.by, StoppedBy::Deletion | StoppedBy::Eviction)
+    }
+}
+
+/// One run of a pod's game container. A restart begins another.
+#[derive(Clone, Debug, Default)]
+pub struct ContainerRun {
+    pub name: PodName,
+    pub revision: String,
+    pub node: Option<String>,
+    pub created: Time,
+    /// When the pod was created, which a restart does not change.
+    pub pod_created: Time,
+    pub running: Option<Time>,
+    pub ready: Option<Time>,
+    /// Only if it was told while it still ran.
+    pub stop: Option<Stop>,
+    /// Whether a `kill` step hit it.
+    pub killed: bool,
+    pub hook_started: bool,
+    pub hook_ended: Option<(Time, Option<String>)>,
+    pub signalled: Option<Time>,
+    /// The last answer of its readiness path after it was told to stop, unless an earlier was no.
+    pub answered_ready: Option<bool>,
+    pub exit: Option<PodExit>,
+    pub ended: Option<Time>,
+    pub sidecar_left: Option<(Time, String)>,
+    pub platform: PlatformState,
+    /// In a forecast: its live matches, each time that they were recorded.
+    pub holds: Vec<(Time, u64)>,
+}
+
+impl ContainerRun {
+    pub fn end(&self) -> Time {
+        self.ended.unwrap_or(Time::NEVER)
+    }
+
+    pub fn code(&self) -> Option<i32> {
+        self.exit.as_ref()?.code
+    }
+
+    /// Whether it lasted until its grace period ran out.
+    pub fn met_deadline(&self) -> bool {
+        let blur = match self.code() {
+            Some(KILLED) | None => Duration::from_secs(1),
+            Some(_) => Duration::from_millis(250),
+        };
+        (self.stop.zip(self.ended)).is_some_and(|(stop, end)| end + blur >= stop.deadline())
+    }
+
+    /// Whether `at` is about when it was told to stop, or when the signal reached it.
+    pub fn was_told_near(&self, at: Time, within: Duration) -> bool {
+        let hook_ended = self.hook_ended.as_ref().map(|(at, _)| *at);
+        let told = [self.stop.map(|stop| stop.at), self.signalled, hook_ended];
+        let mut told = told.into_iter().flatten().chain(self.platform.outgoing());
+        told.any(|told| told.distance(at) <= within)
+    }
+
+    /// Whether a server whose set was on its way out left of its own accord, as this match was lost.
+    pub fn left_early(&self, lost: Time) -> bool {
+        (self.platform.outgoing.iter()).any(|(at, _)| *at <= lost + BLUR)
+            && self.code() == Some(0)
+            && self.end() <= lost + LINGER
+            && self.stop.is_none_or(|stop| lost <= stop.at + BLUR)
+            && !self.killed
+    }
+
+    fn observe(&mut self, at: Time, change: &PodEvent) {
+        match change {
+            PodEvent::Running { .. } => self.running = Some(at),
+            PodEvent::Ready(true) => self.ready = self.ready.or(Some(at)),
+            PodEvent::Stopping { grace, by } if self.ended.is_none() => {
+                self.killed |= *by == StoppedBy::Kill;
+                let (grace, by) = (*grace, *by);
+                let stop = self.stop.get_or_insert(Stop { at, grace, by });
+                stop.grace = stop.grace.min((at + grace).since(stop.at));
+            }
+            PodEvent::Holds(matches) => self.holds.push((at, *matches)),
+            PodEvent::HookStarted => self.hook_started = true,
+            PodEvent::HookEnded { error } => self.hook_ended = Some((at, error.clone())),
+            PodEvent::Signalled => self.signalled = self.signalled.or(Some(at)),
+            PodEvent::Asked { ready } if self.ended.is_none() => {
+                self.answered_ready = Some(*ready && self.answered_ready != Some(false));
+            }
+            PodEvent::Exited(exit) if self.exit.is_none() => {
+                (self.exit, self.ended) = (Some(exit.clone()), Some(at));
+                self.stop.take_if(|stop| at + BLUR < stop.at);
+            }
+            PodEvent::SidecarExited { container, .. } if self.sidecar_left.is_none() => {
+                self.sidecar_left = Some((at, container.clone()));
+            }
+            PodEvent::Gone => self.ended = self.ended.or(Some(at)),
+            _ => self.platform.observe(at, change),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Pods {
+    pub containers: Vec<ContainerRun>,
+    by_name: HashMap<PodName, Vec<ContainerId>>,
+    by_address: HashMap<SmolStr, Vec<ContainerId>>,
+}
+
+impl Pods {
+    pub fn observe(&mut self, at: Time, pod: &PodName, change: &PodEvent) {
+        let ids = self.by_name.entry(pod.clone()).or_default();
+        let last = ids.last().map(|&id| &self.containers[id]);
+        let fresh = ContainerRun {
+            name: pod.clone(),
+            created: at,
+            pod_created: at,
+            ..ContainerRun::default()
+        };
+        let next = match (change, last) {
+            (PodEvent::Created { revision, node }, _) => Some(ContainerRun {
+                revision: revision.clone(),
+                node: node.clone(),
+                ..fresh
+            }),
+            (PodEvent::Running { .. }, Some(last)) if last.ended.is_some() => Some(ContainerRun {
+                revision: last.revision.clone(),
+                node: last.node.clone(),
+                pod_created: last.pod_created,
+                ..fresh
+            }),
+            (_, Some(_)) => None,
+            (_, None) => Some(fresh),
+        };
+        if let Some(next) = next {
+            ids.push(self.containers.len());
+            self.containers.push(next);
+        }
+        let id = ids[ids.len() - 1];
+        self.containers[id].observe(at, change);
+        if let PodEvent::Running { addresses } = change {
+            for address in addresses {
+                self.by_address.entry(address.clone()).or_default().push(id);
+            }
+        }
+    }
+
+    /// The latest life of a pod.
+    pub fn latest(&mut self, pod: &PodName) -> Option<&mut ContainerRun> {
+        self.containers.get_mut(*self.by_name.get(pod)?.last()?)
+    }
+
+    /// The life that a match ran in, by what its players knew.
+    pub fn find(&self, game: &Match) -> Option<(ContainerId, Attribution)> {
+        let named = || self.among(self.by_name.get(game.place.pod.as_ref()?)?, game);
+        let dialled = || {
+            let address = game.place.address.as_deref()?;
+            let host = address.rsplit_once(':')?.0.trim_matches(['[', ']']);
+            let ids = self.by_address.get(address).or(self.by_address.get(host))?;
+            self.among(ids, game)
+        };
+        (named().map(|id| (id, Attribution::Named)))
+            .or_else(|| dialled().map(|id| (id, Attribution::Dialled)))
+    }
+
+    /// Names and addresses are used again, so time decides between the lives that had one.
+    fn among(&self, ids: &[ContainerId], game: &Match) -> Option<ContainerId> {
+        let fits = |id: &ContainerId| match &game.failure {
+            Some(failure) => self.containers[*id].end() >= game.formed.min(failure.at - BLUR),
+            None => self.containers[*id].end() >= game.formed,
+        };
+        let id = ids.iter().copied().find(fits);
+        let id = id.filter(|&id| self.containers[id].created <= game.formed + BLUR);
+        let before = |id: &ContainerId| self.containers[*id].created <= game.formed;
+        id.or_else(|| ids.iter().copied().rfind(before))
+    }
+
+    /// For a match whose pod is not known, the life that ended, or was told to, as the match did.
+    pub fn infer(&self, at: Time) -> Option<ContainerId> {
+        let gap = |container: &ContainerRun| {
+            let told = container
+                .stop
+                .map(|stop| stop.at)
+                .into_iter()
+                .chain(container.signalled);
+            // A pod's end is better evidence than an order to stop.
+            let told = told.map(|told| (1, told.distance(at)));
+            let gaps = told.chain([(0, container.end().distance(at))]);
+            gaps.filter(|(_, gap)| *gap <= BLUR).min()
+        };
+        let containers = self.containers.iter().enumerate();
+        let gaps = containers.filter(|(_, container)| container.running.is_some());
+        let nearest = gaps
+            .filter_map(|(id, container)| Some((gap(container)?, id)))
+            .min();
+        nearest.map(|(_, id)| id)
+    }
+
+    /// How many lives could have held matches at `at`.
+    pub fn serving(&self, at: Time) -> usize {
+        let serves = |container: &&ContainerRun| {
+            container.ready.is_some_and(|ready| ready < at) && at <= container.end()
+        };
+        self.containers.iter().filter(serves).count()
+    }
+}

@@ -1,0 +1,151 @@
+//! What the coordinator saw of a run: its plan, steps, pods and workers.
+
+use super::pods::{BLUR, ContainerRun, Pods};
+use crate::history::{
+    Event, Latencies, Outlook, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time,
+};
+use crate::verdict::Decision;
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub id: StepId,
+    pub kind: StepKind,
+    pub label: String,
+    pub started: Time,
+    pub ended: Option<Time>,
+    pub unfinished: Option<String>,
+}
+
+impl Step {
+    pub fn end(&self) -> Time {
+        self.ended.unwrap_or(Time::NEVER)
+    }
+
+    pub fn changes_fleet(&self) -> bool {
+        !matches!(self.kind, StepKind::Hold | StepKind::Load)
+    }
+}
+
+/// The first pass over a history. It ignores the records of shards.
+#[derive(Default)]
+pub struct Timeline {
+    pub plan: Option<Box<Plan>>,
+    pub pods: Pods,
+    pub steps: Vec<Step>,
+    pub decisions: Vec<Decision>,
+    pub outlook: Option<Outlook>,
+    pub end: Option<RunEnd>,
+    pub steps_given_up: bool,
+    /// Whether the run is a search for a ceiling.
+    pub is_search: bool,
+    pub workers: u64,
+    pub shards: Vec<ShardId>,
+    /// From when, how many players, and how many arrivals a second.
+    pub loads: Vec<(Time, u64, f64)>,
+    pub unseen: Vec<(Time, Time)>,
+    /// How long a platform took to answer a request for a server.
+    pub allocations: Latencies,
+}
+
+impl Timeline {
+    pub fn observe(&mut self, record: &Record) {
+        let at = record.at;
+        match &record.event {
+            Event::RunStarted(plan) => self.plan = Some(plan.clone()),
+            Event::RunEnded(end) => self.end = Some(end.clone()),
+            Event::Outlook(outlook) => self.outlook = Some((**outlook).clone()),
+            Event::SearchStarted(_) => self.is_search = true,
+            Event::StepsGivenUp => self.steps_given_up = true,
+            Event::WorkerStarted { shards, .. } => {
+                self.workers += 1;
+                self.shards.extend(shards);
+            }
+            Event::LoadAsked {
+                players,
+                arrivals_per_s,
+            } => self.loads.push((at, *players, *arrivals_per_s)),
+            Event::StepStarted { step, kind, label } => self.steps.push(Step {
+                id: *step,
+                kind: *kind,
+                label: label.clone(),
+                started: at,
+                ended: None,
+                unfinished: None,
+            }),
+            Event::StepEnded { step, unfinished } => {
+                if let Some(step) = self.steps.iter_mut().rfind(|begun| begun.id == *step) {
+                    (step.ended, step.unfinished) = (Some(at), unfinished.clone());
+                }
+            }
+            Event::Pod { pod, change } => self.pods.observe(at, pod, change),
+            Event::Scaled { from, to, reason } => self.decisions.push(Decision {
+                at_s: at.seconds(),
+                from: *from,
+                to: *to,
+                reason: reason.clone(),
+                reaction_s: None,
+            }),
+            Event::Allocation { from, pod, players } => {
+                self.allocations.record(at.since(*from));
+                if let Some(container) = pod.as_ref().and_then(|pod| self.pods.latest(pod)) {
+                    container.platform.grant(*from, players);
+                }
+            }
+            Event::FleetUnseen { from } => self.unseen.push((*from, at)),
+            _ => {}
+        }
+    }
+
+    /// The autoscaler's decisions. The first to follow a change of load, in its direction, has its reaction time.
+    pub fn timed_decisions(&self) -> Vec<Decision> {
+        let mut decisions = self.decisions.clone();
+        let size = |(_, players, arrivals): &(Time, u64, f64)| *players as f64 + arrivals;
+        let mut before = 0.0;
+        for (index, load) in self.loads.iter().enumerate() {
+            let (rose, same) = (size(load) > before, size(load) == before);
+            before = size(load);
+            let next = self.loads.get(index + 1).map_or(Time::NEVER, |next| next.0);
+            let answers = |it: &&mut Decision| {
+                !same
+                    && (load.0.seconds()..next.seconds()).contains(&it.at_s)
+                    && (it.to > it.from) == rose
+            };
+            let Some(decision) = decisions.iter_mut().find(answers) else {
+                continue;
+            };
+            // The pod and the count are seen on separate watches, so the pod may come first.
+            let is_new = |container: &&ContainerRun| {
+                (container.pod_created + BLUR).seconds() >= decision.at_s
+                    && container.pod_created > load.0
+            };
+            let ready = self
+                .pods
+                .containers
+                .iter()
+                .filter(is_new)
+                .filter_map(|container| container.ready)
+                .min();
+            let done = if rose {
+                ready.map(Time::seconds)
+            } else {
+                Some(decision.at_s)
+            };
+            decision.reaction_s = done.map(|done| done - load.0.seconds());
+        }
+        decisions
+    }
+
+    /// Whether the run went to its end, and took every step on the way.
+    pub fn finished(&self) -> bool {
+        self.end == Some(RunEnd::Finished) && !self.steps_given_up
+    }
+
+    /// The step during which something happened. Of several at once, it is the latest to begin of
+    /// those that remove pods.
+    pub fn step_at(&self, at: Time) -> Option<usize> {
+        let steps = self.steps.iter().enumerate();
+        let running = steps.filter(|(_, step)| step.started <= at && at <= step.end());
+        let likeliest = running.max_by_key(|(_, step)| (step.kind.removes_pods(), step.started));
+        likeliest.map(|(index, _)| index)
+    }
+}

@@ -1,0 +1,230 @@
+//! A run as it stands, for the progress display and for deciding when a step may begin.
+//!
+//! It takes records as they arrive, and forgets each match that has ended. Its counts are
+//! provisional: the verdict comes from the stored history alone.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::Summary;
+use super::checks::seated_load::seats_needed;
+use super::evidence::{Ledger, Lengths};
+use crate::history::{Event, Place, Plan, PodEvent, PodName, Record, Sample, ShardId, Stat, Time};
+
+/// With fewer live matches a pod than this, young ones on every pod at once may never come about.
+const CROWD: u64 = 3;
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub phase: String,
+    pub players: u64,
+    pub seated: u64,
+    pub live: u64,
+    pub completed: u64,
+    /// Matches in which the server has failed a seat.
+    pub lost: u64,
+    pub refusals: u64,
+    /// Over the last second or so.
+    pub rtt_ms: Summary,
+    pub lag_p99_ms: Option<f64>,
+    pub pods_starting: u64,
+    pub pods_ready: u64,
+    pub pods_draining: u64,
+}
+
+#[derive(Default)]
+struct LivePod {
+    ready: bool,
+    stopping: bool,
+    addresses: Vec<SmolStr>,
+    /// When its latest match began.
+    newest: Option<Time>,
+}
+
+pub struct LiveView {
+    length: Duration,
+    seats: u32,
+    seated_share: f64,
+    ledger: Ledger,
+    lengths: Lengths,
+    samples: HashMap<ShardId, Box<Sample>>,
+    pods: HashMap<PodName, LivePod>,
+    phase: String,
+    asked: u64,
+    has_demand: bool,
+    completed: u64,
+    refusals: u64,
+    /// When the latest match began.
+    newest: Option<Time>,
+    /// When a player last took a seat or left one.
+    last_seat_change: Time,
+}
+
+impl LiveView {
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            length: plan.length,
+            seats: plan.seats,
+            seated_share: plan.seated_share,
+            ledger: Ledger::new(plan.seats),
+            lengths: Lengths::default(),
+            samples: HashMap::new(),
+            pods: HashMap::new(),
+            phase: "starting".into(),
+            asked: 0,
+            has_demand: false,
+            completed: 0,
+            refusals: 0,
+            newest: None,
+            last_seat_change: Time::ZERO,
+        }
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        let at = record.at;
+        self.ledger.observe(record);
+        match &record.event {
+            Event::Sample(sample) => {
+                (self.samples).insert(record.shard.unwrap_or(ShardId(0)), sample.clone());
+            }
+            Event::Started { place, .. } => self.started(place, at),
+            Event::Assigned { .. } | Event::SeatEnded { .. } => {
+                self.last_seat_change = self.last_seat_change.max(at)
+            }
+            Event::Refused { .. } => self.refusals += 1,
+            Event::Pod { pod, change } => self.pod(pod, change),
+            Event::WorkerLost { shards, .. } => {
+                self.ledger.abandon(shards, at);
+                self.samples.retain(|shard, _| !shards.contains(shard));
+            }
+            Event::LoadAsked {
+                players,
+                arrivals_per_s,
+            } => {
+                self.asked = *players;
+                self.has_demand = *players >= self.seats.into() || *arrivals_per_s > 0.0;
+                if self.phase == "starting" {
+                    self.phase = "ramp".into();
+                }
+            }
+            Event::StepStarted { label, .. } => self.phase = label.clone(),
+            Event::WindDown => self.phase = "winding down".into(),
+            _ => {}
+        }
+        for game in self.ledger.closed().filter(|g| g.results == g.seats) {
+            self.completed += 1;
+            self.lengths.add(&game);
+        }
+    }
+
+    fn started(&mut self, place: &Place, at: Time) {
+        self.last_seat_change = self.last_seat_change.max(at);
+        self.newest = self.newest.max(Some(at));
+        let pod = match (&place.pod, &place.address) {
+            (Some(name), _) if self.pods.contains_key(name) => self.pods.get_mut(name),
+            (_, Some(address)) => {
+                let host = address.rsplit_once(':').map_or("", |(host, _)| host);
+                let is_here = |own: &SmolStr| own == address || own == host;
+                (self.pods.values_mut()).find(|pod| pod.addresses.iter().any(is_here))
+            }
+            _ => None,
+        };
+        if let Some(pod) = pod {
+            pod.newest = pod.newest.max(Some(at));
+        }
+    }
+
+    fn pod(&mut self, name: &PodName, change: &PodEvent) {
+        if let PodEvent::Created { .. } = change {
+            self.pods.insert(name.clone(), LivePod::default());
+        }
+        let Some(pod) = self.pods.get_mut(name) else {
+            return;
+        };
+        match change {
+            PodEvent::Running { addresses } => {
+                pod.addresses.clone_from(addresses);
+                pod.stopping = false;
+            }
+            PodEvent::Ready(ready) => pod.ready = *ready,
+            PodEvent::Stopping { .. } => pod.stopping = true,
+            PodEvent::Exited(_) => pod.ready = false,
+            PodEvent::Gone => _ = self.pods.remove(name),
+            _ => {}
+        }
+    }
+
+    fn serving(&self) -> impl Iterator<Item = &LivePod> + Clone {
+        self.pods.values().filter(|pod| pod.ready && !pod.stopping)
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let mut sum = Sample::default();
+        self.samples.values().for_each(|sample| sum.merge(sample));
+        let draining = self.pods.values().filter(|pod| pod.stopping).count();
+        let ready = self.serving().count();
+        Snapshot {
+            phase: self.phase.clone(),
+            players: sum.players,
+            seated: self.ledger.seated(),
+            live: self.ledger.live,
+            completed: self.completed,
+            lost: self.lost(),
+            refusals: self.refusals,
+            rtt_ms: (&sum.rtt).into(),
+            lag_p99_ms: sum.lag.stat(Stat::P99),
+            pods_starting: (self.pods.len() - ready - draining) as u64,
+            pods_ready: ready as u64,
+            pods_draining: draining as u64,
+        }
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.ledger.failing
+    }
+
+    /// Whether enough of the asked load holds seats.
+    pub fn is_seated(&self) -> bool {
+        self.seats_at_least(self.seated_share)
+    }
+
+    /// Whether everyone who has others to play with holds a seat.
+    pub fn is_full(&self) -> bool {
+        self.seats_at_least(1.0)
+    }
+
+    fn seats_at_least(&self, share: f64) -> bool {
+        let seated = self.ledger.seated();
+        seated > 0 && seated >= seats_needed(self.asked, share, self.seats)
+    }
+
+    /// Whether the server has seated or refused anyone.
+    pub fn has_had_answers(&self) -> bool {
+        self.last_seat_change > Time::ZERO || self.refusals > 0
+    }
+
+    /// Whether stopping a pod now would expose a match that has most of its length to play.
+    pub fn has_young_matches(&self, now: Time) -> bool {
+        let since = now - self.lengths.typical().unwrap_or(self.length).mul_f64(0.3);
+        let young = |newest: Option<Time>| newest.is_some_and(|began| began >= since);
+        let told_apart = self.pods.values().any(|pod| pod.newest.is_some());
+        let crowded = self.ledger.live >= CROWD * self.serving().count() as u64;
+        match (told_apart, crowded) {
+            (true, true) => self.serving().all(|pod| young(pod.newest)),
+            (true, false) => self.serving().any(|pod| young(pod.newest)),
+            (false, _) => young(self.newest),
+        }
+    }
+
+    /// Whether a match that formed after `at` has started, or too few are playing for one to form.
+    pub fn has_match_since(&self, at: Time) -> bool {
+        self.ledger.newest_started > at || !self.has_demand
+    }
+
+    /// Whether no match has been live for `quiet`.
+    pub fn is_idle(&self, now: Time, quiet: Duration) -> bool {
+        self.ledger.live == 0 && self.last_seat_change + quiet <= now
+    }
+}
