@@ -22,6 +22,7 @@ mod fleet;
 mod fuzz;
 pub mod history;
 mod manifest;
+mod net;
 mod os;
 mod protocol;
 mod report;
@@ -31,7 +32,6 @@ mod server;
 mod swarm;
 mod text;
 pub mod verdict;
-mod websocket;
 mod yaml;
 
 pub use cli::main;

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tokio_tungstenite::tungstenite::Message;
 
 use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
+use crate::net::{Dial, Frame};
 use crate::scenario::{Scenario, Script};
 
 /// A bot's own number for one of its sockets.
@@ -57,7 +57,9 @@ impl Spec {
 
     pub fn factory(&self) -> Result<Box<dyn Factory>, Error> {
         Ok(match &self.kind {
-            Kind::Reference { join_delay } => Box::new(reference::Racers::new(self, *join_delay)?),
+            Kind::Reference { join_delay } => {
+                Box::new(reference::RacerFactory::new(self, *join_delay)?)
+            }
             Kind::Script(script) => Box::new(script::Host::new(self, script)?),
         })
     }
@@ -65,7 +67,7 @@ impl Spec {
 
 /// Makes the bots of one shard.
 pub trait Factory {
-    /// A bot for one try at one match, which begins at `url`.
+    /// A new bot, which begins at `url`.
     fn bot(&self, player: PlayerId, url: &str) -> Result<Box<dyn Bot>, Error>;
 
     /// Has `alarm` called from another thread if a bot stops answering for good.
@@ -92,8 +94,8 @@ pub enum Input {
     Begin,
     /// A `Connect` succeeded, with these response headers.
     Opened(SocketId, Box<http::HeaderMap>),
-    /// A text or binary message. Pings are answered without the bot.
-    Message(SocketId, Message),
+    /// Pings are answered without the bot.
+    Message(SocketId, Frame),
     /// A socket ended, or never opened. One that the bot closed itself is not reported.
     Closed(SocketId, Disconnect),
     /// The answer to `Request`, whatever its status.
@@ -108,20 +110,20 @@ pub enum Input {
     Leave,
 }
 
-/// `Result`, `Failed`, `Left` and `Done` end the try: its sockets are closed and the bot dropped.
+/// `Result`, `Failed`, `Left` and `Done` end the attempt at a match.
 #[derive(Debug)]
 pub enum Action {
-    /// Opens a WebSocket. One `Connect` or `Request` is under way at a time.
+    /// Opens a connection. One `Connect` or `Request` is under way at a time.
     Connect(SocketId, Box<Dial>),
     Request(Box<http::Request<Bytes>>),
-    Send(SocketId, Message),
+    Send(SocketId, Frame),
     Close(SocketId),
     /// Sets the bot's one timer; `Time::NEVER` clears it.
     WakeAt(Time),
-    /// Starts `InputDue` at the scenario's rate.
-    Pace,
-    /// The same for a server that acknowledges no input, so that there is no RTT.
-    PaceUnanswered,
+    /// Starts `InputDue` at the scenario's rate. Unless inputs are `acknowledged`, there is no RTT.
+    Pace {
+        acknowledged: bool,
+    },
     /// A line that a script printed.
     Print(String),
     /// The server acknowledged input `seq`.
@@ -149,17 +151,10 @@ pub enum Action {
     Result {
         aborted: bool,
     },
-    /// The try cannot go on: a refusal before a match has formed, a lost seat after.
+    /// The attempt cannot go on: a refusal before a match has formed, a lost seat after.
     Failed(Disconnect),
     /// The server confirmed that the player left its queue with no match.
     Left,
     /// The bot has nothing more to do, and has no result.
     Done,
-}
-
-#[derive(Debug, Default)]
-pub struct Dial {
-    pub url: String,
-    /// Sent with the upgrade. Subprotocols go in `Sec-WebSocket-Protocol`.
-    pub headers: http::HeaderMap,
 }

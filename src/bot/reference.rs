@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use smol_str::{SmolStr, ToSmolStr};
-use tokio_tungstenite::tungstenite::Message;
 
-use super::{Action, Bot, Dial, Error, Factory, Input, SocketId, Spec};
+use super::{Action, Bot, Error, Factory, Input, SocketId, Spec};
 use crate::history::{Disconnect, MatchId, PlayerId, Time};
+use crate::net::{Dial, Frame};
 use crate::protocol::{
     self, ClientFrame, DEFAULT_REGION, FromMatchmaker, Mode, QUEUE_PATH, QueueRequest, ServerFrame,
     ToMatchmaker,
@@ -16,12 +16,12 @@ const QUEUE: SocketId = SocketId(0);
 const GAME: SocketId = SocketId(1);
 
 #[derive(Clone, Copy)]
-pub struct Racers {
+pub struct RacerFactory {
     mode: Mode,
     join_delay: Duration,
 }
 
-impl Racers {
+impl RacerFactory {
     pub fn new(spec: &Spec, join_delay: Duration) -> Result<Self, Error> {
         let mode = Mode::new(spec.seats as usize, spec.length, spec.input_hz);
         let mode = mode.map_err(|error| Error(format!("for the reference bot, {error}")))?;
@@ -29,7 +29,7 @@ impl Racers {
     }
 }
 
-impl Factory for Racers {
+impl Factory for RacerFactory {
     fn bot(&self, player: PlayerId, url: &str) -> Result<Box<dyn Bot>, Error> {
         let has_path = (url.split_once("://")).is_some_and(|(_, rest)| rest.contains('/'));
         let path = if has_path { "" } else { QUEUE_PATH };
@@ -45,7 +45,7 @@ impl Factory for Racers {
 
 struct Racer {
     player: PlayerId,
-    settings: Racers,
+    settings: RacerFactory,
     /// The next URL to dial.
     url: String,
     ticket: SmolStr,
@@ -60,15 +60,14 @@ impl Bot for Racer {
                 let frame = protocol::Input { seq, throttle };
                 let mut text = String::with_capacity(64);
                 let _ = std::fmt::Write::write_fmt(&mut text, format_args!("{frame}"));
-                Action::Send(GAME, Message::text(text))
+                Action::Send(GAME, Frame::Text(text))
             }
-            Input::Message(socket, message) => {
-                let frame = message.into_data();
-                let heard = match socket {
-                    GAME => hear_game(&frame, actions),
-                    _ => self.hear_matchmaker(now, &frame, actions),
+            Input::Message(socket, frame) => {
+                let handled = match socket {
+                    GAME => on_game_frame(frame.bytes(), actions),
+                    _ => self.on_matchmaker_frame(now, frame.bytes(), actions),
                 };
-                match heard {
+                match handled {
                     Ok(()) => return Ok(()),
                     Err(error) => Action::Failed(Disconnect::Protocol(error.to_string())),
                 }
@@ -114,7 +113,7 @@ impl Racer {
         }
     }
 
-    fn hear_matchmaker(
+    fn on_matchmaker_frame(
         &mut self,
         now: Time,
         frame: &[u8],
@@ -136,13 +135,14 @@ impl Racer {
     }
 }
 
-fn hear_game(frame: &[u8], actions: &mut Vec<Action>) -> Result<(), protocol::FrameError> {
+fn on_game_frame(frame: &[u8], actions: &mut Vec<Action>) -> Result<(), protocol::FrameError> {
     match ServerFrame::decode(frame)? {
         ServerFrame::Ack { seq } => actions.push(Action::Acked { seq }),
         ServerFrame::State { .. } => {}
         ServerFrame::Start { match_id, pod, .. } => {
             let (id, pod, socket) = (MatchId(match_id), Some(pod), GAME);
-            actions.extend([Action::Started { id, pod, socket }, Action::Pace]);
+            actions.push(Action::Started { id, pod, socket });
+            actions.push(Action::Pace { acknowledged: true });
         }
         ServerFrame::Result { .. } => actions.push(Action::Result { aborted: false }),
     }
@@ -151,5 +151,5 @@ fn hear_game(frame: &[u8], actions: &mut Vec<Action>) -> Result<(), protocol::Fr
 
 fn send(socket: SocketId, frame: &impl serde::Serialize) -> Action {
     let text = serde_json::to_string(frame).expect("frames are plain data");
-    Action::Send(socket, Message::text(text))
+    Action::Send(socket, Frame::Text(text))
 }

@@ -14,7 +14,7 @@ use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
 use tokio_tungstenite::tungstenite::{Bytes, Error, Message};
 
-use crate::websocket::WebSocket;
+use crate::net::websocket::WebSocket;
 
 pub(super) type Socket = WebSocket<TcpStream>;
 

@@ -1,12 +1,12 @@
-//! The players: workers, sockets, pacing and histograms. The swarm records what players saw, and
+//! The players: workers, pacing and histograms. The swarm records what players saw, and
 //! never judges it.
 //!
 //! The coordinator holds a [`Swarm`], which is linked to each worker by a byte stream. A worker is
 //! a process with one or more shards. A shard is a thread that runs a task for each player.
 
 mod coalesce;
+mod connections;
 mod coordinator;
-mod dial;
 mod dial_limit;
 mod endpoints;
 mod messages;
@@ -20,11 +20,9 @@ mod seat;
 mod shard;
 mod shard_thread;
 mod sizing;
-mod socket;
 mod spawner;
 #[cfg(test)]
 mod tests;
-mod transport;
 pub mod worker;
 mod worker_link;
 

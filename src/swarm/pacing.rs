@@ -16,7 +16,7 @@ pub struct Pacer {
     interval: Duration,
     due: Time,
     /// Whether the server acknowledges inputs. If not, they are sent and forgotten.
-    pub answered: bool,
+    pub acknowledged: bool,
     /// The number of the latest input.
     count: u64,
     /// When it was written, or `Time::NEVER` once it has been acknowledged.
@@ -30,7 +30,7 @@ impl Default for Pacer {
         Self {
             interval: Duration::ZERO,
             due: Time::NEVER,
-            answered: true,
+            acknowledged: true,
             count: 0,
             latest: Time::NEVER,
             earlier: VecDeque::new(),
@@ -68,7 +68,7 @@ impl Pacer {
                 if self.latest != Time::NEVER || !self.earlier.is_empty() {
                     self.earlier.push_back(self.latest);
                 }
-                self.latest = if self.answered { now } else { Time::NEVER };
+                self.latest = if self.acknowledged { now } else { Time::NEVER };
                 self.count += 1;
                 return Some(self.count);
             }

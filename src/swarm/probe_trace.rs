@@ -1,9 +1,8 @@
-//! Tells, for `probe`, all that passes between a bot and the server.
-
-use tokio_tungstenite::tungstenite::Message;
+//! Describes, for `probe`, all that passes between a bot and the server.
 
 use crate::bot::{Action, Bot, Input, SocketId};
 use crate::history::Trace;
+use crate::net::Frame;
 
 /// A player's first socket needs no number.
 fn on(socket: SocketId, text: String) -> String {
@@ -17,10 +16,10 @@ fn payload(bot: &dyn Bot, bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| bot.describe(bytes), String::from)
 }
 
-fn frame(bot: &dyn Bot, socket: SocketId, message: &Message) -> String {
-    let text = match message {
-        Message::Binary(bytes) => bot.describe(bytes),
-        text => text.to_string(),
+fn frame(bot: &dyn Bot, socket: SocketId, frame: &Frame) -> String {
+    let text = match frame {
+        Frame::Binary(bytes) => bot.describe(bytes),
+        Frame::Text(text) => text.clone(),
     };
     on(socket, text)
 }
@@ -51,6 +50,7 @@ pub fn action(bot: &dyn Bot, action: &Action) -> Option<Trace> {
         Action::Close(socket) => Trace::Sent(on(*socket, "close".into())),
         Action::Queued => Trace::Note("queued".into()),
         Action::Print(line) => Trace::Note(format!("print: {line}")),
+        Action::Failed(_) | Action::Done => Trace::Stalled(bot.waiting()?),
         _ => return None,
     })
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::coalesce;
 use crate::bot;
-use crate::scenario::{Scenario, Secrets, Tls};
+use crate::net::Tls;
+use crate::scenario::{Scenario, Secrets};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rules {

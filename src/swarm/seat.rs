@@ -10,7 +10,8 @@ use super::meter::Meter;
 use super::pacing::Pacer;
 use super::redaction::Redaction;
 use super::rules::Rules;
-use crate::history::{Disconnect, Event, MatchId, Place, PlayerId, SeatEnd, Time};
+use crate::history::{Disconnect, Event, MatchId, Place, PlayerId, SeatEnd, Time, Trace};
+use crate::net::Received;
 
 /// How long a server gets to confirm that a player has left its queue.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -108,7 +109,7 @@ impl Seat {
         matches!(self.stage, Stage::Assigned | Stage::Playing)
     }
 
-    pub fn is_playing(&self) -> bool {
+    fn is_playing(&self) -> bool {
         self.stage == Stage::Playing
     }
 
@@ -116,7 +117,19 @@ impl Seat {
         self.heard = now;
     }
 
-    pub fn saw(&mut self, frame: &[u8]) {
+    /// Before play, the wait for the server begins again with each dial.
+    pub fn dialling(&mut self, now: Time) {
+        if !self.is_playing() {
+            self.heard = now;
+        }
+    }
+
+    pub fn received(&mut self, received: &Received, now: Time) {
+        self.heard(now);
+        let Received::Frame(frame) = received else {
+            return;
+        };
+        let frame = frame.bytes();
         let kept = &frame[..frame.len().min(FRAME_BYTES)];
         let (length, bytes) = &mut self.frames[self.next_frame];
         *length = kept.len() as u8;
@@ -285,6 +298,16 @@ impl Seat {
         self.heard = meter.now();
         meter.record(Event::Reconnected { player, why, from });
         meter.record(Event::Outage { player, from });
+    }
+
+    /// Records a line for `probe`, with no secret in it.
+    pub fn trace(&mut self, mut trace: Trace, rules: &Rules, meter: &mut Meter) {
+        let (Trace::Sent(text) | Trace::Received(text) | Trace::Note(text) | Trace::Stalled(text)) =
+            &mut trace;
+        self.redaction.learn(text);
+        *text = self.redaction.scrub(text, &rules.secrets);
+        let player = self.player;
+        meter.record(Event::Trace { player, trace });
     }
 
     pub fn end_outage(&mut self, meter: &mut Meter) {

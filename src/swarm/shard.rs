@@ -10,17 +10,16 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::dial::{Dialler, Failure};
 use super::dial_limit::{DialLimit, Permit};
 use super::endpoints::{Endpoint, Endpoints};
 use super::messages::{Assignment, Orders, Phase};
 use super::meter::Meter;
 use super::rules::Rules;
 use super::seat::End;
-use super::socket::Socket;
 use super::{coalesce, sizing};
 use crate::bot::{self, Action, Factory};
 use crate::history::{Clock, Disconnect, ShardId, Time};
+use crate::net::{Connection, Dialler, Failure, Sources};
 
 /// With this many dials under way in a process, no listen queue overflowed.
 const DIALS: usize = 256;
@@ -54,7 +53,13 @@ impl Shard {
         Ok(Self {
             clock,
             bots: rules.bot.factory()?,
-            dialler: Dialler::new(clock, id, sizing::sources(assignment), rules.tls.clone()),
+            dialler: Dialler::new(
+                Sources {
+                    shard: id,
+                    count: sizing::sources(assignment),
+                },
+                rules.tls.clone(),
+            ),
             rules,
             actions: Cell::default(),
             dial_limit: DialLimit::new(DIALS.div_ceil(assignment.shards.len())),
@@ -135,9 +140,20 @@ impl Shard {
         (timeout(self.rules.silence, dial).await).unwrap_or_else(|_| Err(timed_out()))
     }
 
-    pub fn close(&self, socket: Socket) {
+    pub fn close(&self, connection: Connection) {
         if *self.phase.borrow() < Phase::Aborted {
-            self.closing.borrow_mut().spawn_local(socket.close());
+            self.closing.borrow_mut().spawn_local(connection.close());
+        }
+    }
+
+    /// How the server ended a connection; or if the failure was ours, the end of the attempt.
+    pub fn attribute(&self, failure: Failure) -> Result<Disconnect, End> {
+        match failure {
+            Failure::Theirs(why) => Ok(why),
+            Failure::Ours(what) => {
+                self.meter().short_of(what);
+                Err(End::Ours(failure.to_string()))
+            }
         }
     }
 

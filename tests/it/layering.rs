@@ -15,8 +15,8 @@ const ROWS: &[&[&str]] = &[
     &["bot"],
     &["verdict"],
     &["scaling", "lint"],
-    &["scenario", "manifest", "history", "protocol"],
-    &["os", "text", "websocket", "yaml"],
+    &["scenario", "manifest", "history", "protocol", "net"],
+    &["os", "text", "yaml"],
 ];
 
 type Imports = BTreeMap<&'static str, BTreeSet<&'static str>>;

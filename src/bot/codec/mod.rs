@@ -14,12 +14,13 @@ use std::io::Write;
 
 use prost_reflect::MessageDescriptor;
 use serde::de::DeserializeSeed;
-use tokio_tungstenite::tungstenite::Message;
 
 pub use data::Data;
 use data::Numbered;
 use pattern::Pattern;
 pub use records::Records;
+
+use crate::net::Frame;
 
 /// Values nest no deeper than this, so that neither a script nor a server can exhaust the stack.
 pub const DEEPEST: usize = 100;
@@ -89,15 +90,15 @@ impl Shape {
         Ok(out)
     }
 
-    /// The WebSocket message: text, unless a part is binary.
-    pub fn message(&self, seq: Option<u64>, records: &Records) -> Result<Message, String> {
+    /// The frame to send: text, unless a part is binary.
+    pub fn frame(&self, seq: Option<u64>, records: &Records) -> Result<Frame, String> {
         let bytes = records.wrap(self.encode(seq)?);
         let is_text = |part: &Part| matches!(part, Part::Literal(_) | Part::Seq | Part::Json(_));
         if *records == Records::Varint || !self.0.iter().all(is_text) {
-            return Ok(Message::binary(bytes));
+            return Ok(Frame::Binary(bytes));
         }
         String::from_utf8(bytes)
-            .map(Message::text)
+            .map(Frame::Text)
             .map_err(|_| "this message is not UTF-8 text; write binary(...) to send bytes".into())
     }
 

@@ -152,7 +152,7 @@ impl Context {
         }
         let shape = self.pattern(&value)?;
         shape
-            .message(seq, &state.socket(socket)?.records)
+            .frame(seq, &state.socket(socket)?.records)
             .map_err(Error::runtime)?;
         Ok(Order::Shape(shape))
     }
@@ -360,18 +360,14 @@ fn pace(context: &Context, state: &mut State, (socket, options): (SocketId, Tabl
             "`send` and `ack` must both hold SEQ, by which they are paired",
         ));
     }
-    let action = if ack.is_some() {
-        Action::Pace
-    } else {
-        Action::PaceUnanswered
-    };
+    let acknowledged = ack.is_some();
     let cumulative = options.get("cumulative")?.unwrap_or(false);
     state.pace = Some(Pace {
         send,
         ack,
         cumulative,
     });
-    state.act(action)
+    state.act(Action::Pace { acknowledged })
 }
 
 fn encodings(api: &Api) -> Result<()> {

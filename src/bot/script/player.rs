@@ -105,9 +105,9 @@ impl Player {
                 Some(socket) => socket.end(Status::Ended(why.into())),
                 None => return Ok(Some(Err(why))),
             },
-            Input::Message(id, message) => {
+            Input::Message(id, frame) => {
                 let records = self.state().socket(id)?.records;
-                for record in records.split(&message.into_data()) {
+                for record in records.split(frame.bytes()) {
                     self.receive(id, record)?;
                 }
             }

@@ -12,7 +12,8 @@ use url::Url;
 use super::state::{State, Wait};
 use super::values::{Options, Values};
 use crate::bot::codec::Records;
-use crate::bot::{Action, Dial, SocketId};
+use crate::bot::{Action, SocketId};
+use crate::net::Dial;
 
 const SHARED_OPTIONS: [&str; 4] = ["query", "headers", "bearer", "basic"];
 

@@ -114,7 +114,7 @@ impl State {
 
     pub fn act(&mut self, action: Action) -> Result<()> {
         self.pending_bytes += match &action {
-            Action::Send(_, message) => message.len(),
+            Action::Send(_, frame) => frame.bytes().len(),
             Action::Print(text) => text.len(),
             _ => 0,
         };
@@ -132,11 +132,9 @@ impl State {
     /// A message for a socket that has ended is dropped: the next wait on it says why.
     pub fn send(&mut self, id: SocketId, shape: &Shape, seq: Option<u64>) -> Result<()> {
         let socket = self.socket(id)?;
-        let message = shape
-            .message(seq, &socket.records)
-            .map_err(Error::runtime)?;
+        let frame = shape.frame(seq, &socket.records).map_err(Error::runtime)?;
         if socket.is_open() {
-            self.act(Action::Send(id, message))?;
+            self.act(Action::Send(id, frame))?;
         }
         Ok(())
     }

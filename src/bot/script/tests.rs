@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use tokio_tungstenite::tungstenite::Message;
-
 use super::*;
 use crate::bot::{Action, Input, Kind, SocketId};
 use crate::history::{Disconnect, Time};
+use crate::net::Frame;
 use crate::scenario::{Users, built_in_bot};
 
 const PROTO: &str = "syntax = 'proto3'; package game;
@@ -85,11 +83,10 @@ impl Server {
                     r.headers(),
                     r.body()
                 ),
-                Action::Send(_, Message::Binary(bytes)) => {
+                Action::Send(_, Frame::Binary(bytes)) => {
                     format!("binary {}", bytes.escape_ascii())
                 }
-                Action::Send(_, text) => text.to_string(),
-                Action::Print(text) => text,
+                Action::Send(_, Frame::Text(text)) | Action::Print(text) => text,
                 Action::WakeAt(_) => return None,
                 Action::Started { id, .. } => format!("Started {}", id.0),
                 other => format!("{other:?}"),
@@ -99,8 +96,8 @@ impl Server {
     }
 
     fn says(&mut self, message: impl AsRef<[u8]>) -> String {
-        let bytes = Bytes::copy_from_slice(message.as_ref());
-        self.feed(Input::Message(SocketId(0), Message::Binary(bytes)))
+        let bytes = message.as_ref().to_vec();
+        self.feed(Input::Message(SocketId(0), Frame::Binary(bytes)))
     }
 
     fn answers(&mut self, status: u16, body: &'static str) -> String {
@@ -144,7 +141,7 @@ fn the_json_bot_plays_a_match() {
     );
     assert_eq!(
         server.says(r#"{"type":"start","match":12}"#),
-        "Started 12; Pace"
+        "Started 12; Pace { acknowledged: true }"
     );
     assert_eq!(server.input(3), r#"{"seq":3,"type":"input"}"#);
     assert_eq!(server.says(r#"{"type":"chat","seq":3}"#), "");
@@ -238,7 +235,7 @@ fn inputs_move_to_the_socket_that_a_script_rejoins_on() {
     assert_eq!(server.resets(), back);
     assert_eq!(server.input(4), "in4");
     assert_eq!(
-        server.feed(Input::Message(SocketId(1), "ok4".into())),
+        server.feed(Input::Message(SocketId(1), Frame::Text("ok4".into()))),
         "Acked { seq: 4 }"
     );
 }
@@ -469,7 +466,7 @@ fn players_leave_no_memory_behind() {
                 now: Time::ZERO,
             }
             .feed(Input::Begin);
-            assert!(did.ends_with("Pace"), "{did}");
+            assert!(did.ends_with("Pace { acknowledged: true }"), "{did}");
         }
         let lua = &host.0.sandbox.lua;
         (0..2).for_each(|_| lua.gc_collect().unwrap());

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::time::{self, MissedTickBehavior};
-use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest};
+use tokio_tungstenite::tungstenite;
 
 use super::pod::Pod;
+use crate::net::{Failure, websocket};
 use crate::server::link::{self, FromPod, MatchmakerUrl, Registration, ToPod};
 use crate::server::log::Entry;
 use crate::server::socket::{self, Socket};
-use crate::websocket;
 
 /// Short, because players wait for as long as a restarted matchmaker has no pods.
 const RETRY: Duration = Duration::from_millis(200);
@@ -23,6 +23,10 @@ enum LinkError {
     Dial(#[from] std::io::Error),
     #[error(transparent)]
     Socket(#[from] tungstenite::Error),
+    #[error(transparent)]
+    Url(#[from] http::uri::InvalidUri),
+    #[error(transparent)]
+    Upgrade(#[from] Failure),
     #[error("it is not a matchmaker of this version: {0}")]
     Frame(#[from] serde_json::Error),
     #[error("it does not answer")]
@@ -54,7 +58,12 @@ async fn dial(matchmaker: &MatchmakerUrl) -> Result<Socket, LinkError> {
     let stream = TcpStream::connect(&matchmaker.authority).await?;
     stream.set_nodelay(true)?;
     let url = format!("ws://{}{}", matchmaker.authority, link::PATH);
-    let upgrade = websocket::connect(url.into_client_request()?, stream, link::LONGEST_FRAME);
+    let upgrade = websocket::connect(
+        url.parse()?,
+        http::HeaderMap::new(),
+        stream,
+        link::LONGEST_FRAME,
+    );
     Ok(upgrade.await?.0)
 }
 

@@ -13,40 +13,15 @@ use tokio_util::either::Either;
 use crate::os;
 
 /// TLS is boxed so that a plain socket does not pay for its size.
-pub type Transport = Either<Tcp, Box<TlsStream<Tcp>>>;
+pub type Stream = Either<Tcp, Box<TlsStream<Tcp>>>;
 
 /// How long ago the bytes that were last read reached this machine; zero if that is not known.
-pub fn since_arrival(transport: &Transport) -> Duration {
-    let tcp = match transport {
+pub fn since_arrival(stream: &Stream) -> Duration {
+    let tcp = match stream {
         Either::Left(tcp) => tcp,
         Either::Right(tls) => tls.get_ref().0,
     };
     (tcp.arrived.and_then(|arrived| arrived.elapsed().ok())).unwrap_or_default()
-}
-
-/// What went wrong and what to do, if `error` is a failure of TLS.
-pub fn tls_failure(error: &io::Error) -> Option<String> {
-    use rustls::{AlertDescription as Alert, CertificateError as Certificate, Error};
-    let why = match error.get_ref()?.downcast_ref()? {
-        Error::InvalidCertificate(Certificate::UnknownIssuer) => {
-            "the server's certificate is from an unknown authority; name it in bot.tls.ca".into()
-        }
-        // These hold the time of day, and failures are counted by their text.
-        Error::InvalidCertificate(Certificate::ExpiredContext { .. }) => {
-            "the server's certificate has expired".into()
-        }
-        Error::InvalidCertificate(Certificate::NotValidYetContext { .. }) => {
-            "the server's certificate is not valid yet".into()
-        }
-        Error::AlertReceived(Alert::CertificateRequired) => {
-            "the server needs a client certificate; set bot.tls.cert and bot.tls.key".into()
-        }
-        Error::InvalidMessage(_) => {
-            "the server does not speak it; is the URL meant to be ws://?".into()
-        }
-        other => other.to_string(),
-    };
-    Some(format!("TLS: {why}"))
 }
 
 /// A TCP stream on which writes never fail. A result may lie unread behind a reset, so only
@@ -61,11 +36,10 @@ pub struct Tcp {
 
 impl From<TcpStream> for Tcp {
     fn from(stream: TcpStream) -> Self {
-        let (reset, arrived) = (false, None);
         Self {
             stream,
-            reset,
-            arrived,
+            reset: false,
+            arrived: None,
         }
     }
 }
@@ -82,10 +56,10 @@ impl AsyncRead for Tcp {
             let tried = stream.try_io(Interest::READABLE, || {
                 let (count, _) = *read.insert(os::receive(stream, buffer.initialize_unfilled())?);
                 // A short read has emptied the socket. Saying so spares the read that would find out.
-                match (1..buffer.remaining()).contains(&count) {
-                    true => Err(io::ErrorKind::WouldBlock.into()),
-                    false => Ok(()),
+                if (1..buffer.remaining()).contains(&count) {
+                    return Err(io::ErrorKind::WouldBlock.into());
                 }
+                Ok(())
             });
             match (read, tried) {
                 (Some(read), _) => break read,
@@ -154,7 +128,7 @@ mod tests {
                 }
             }
         };
-        let patience = Duration::from_secs(30);
-        tokio::time::timeout(patience, stamped).await.unwrap();
+        let limit = Duration::from_secs(30);
+        tokio::time::timeout(limit, stamped).await.unwrap();
     }
 }

@@ -4,7 +4,7 @@
 //! sockets of a thread share one codec, which stays in the processor's cache, and a socket keeps
 //! it only while something is in flight.
 
-mod client;
+mod upgrade;
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -13,10 +13,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_tungstenite::tungstenite::error::ProtocolError;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-pub use client::connect;
+pub use upgrade::connect;
+
+use super::{Failure, LONGEST_MESSAGE};
+use crate::history::Disconnect;
 
 /// tungstenite zero-fills this much before every read. A longer frame grows the buffer.
 const READ_BUFFER: usize = 2048;
@@ -164,6 +168,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
     pub async fn finish(&mut self, close: Message) {
         let _ = self.feed(close);
         while self.next().await.is_ok() {}
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => {
+                Self::Theirs(Disconnect::Fin)
+            }
+            Error::Io(error) => (&error).into(),
+            Error::Capacity(_) => {
+                Self::protocol(format!("a message of over {LONGEST_MESSAGE} bytes"))
+            }
+            Error::Protocol(error) => Self::protocol(error),
+            error => Self::protocol(error),
+        }
     }
 }
 

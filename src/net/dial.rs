@@ -1,0 +1,100 @@
+//! Opens a thread's connections, choosing the transport by the URL's scheme.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::USER_AGENT;
+use http::{HeaderMap, HeaderValue, Request, Response, Uri};
+use rustls::pki_types::ServerName;
+use smol_str::{SmolStr, format_smolstr};
+use tokio_rustls::TlsConnector;
+
+use super::connection::{Connection, Transport};
+use super::stream::{Stream, Tcp};
+use super::tcp::{Connector, Sources};
+use super::tls::{self, Tls, TlsError};
+use super::{Failure, LONGEST_MESSAGE, request, websocket};
+
+/// A connection that a bot asks for.
+#[derive(Debug, Default)]
+pub struct Dial {
+    pub url: String,
+    /// Sent with the upgrade. Subprotocols go in `Sec-WebSocket-Protocol`.
+    pub headers: HeaderMap,
+}
+
+pub struct Dialler {
+    tcp: Connector,
+    tls: Tls,
+    tls_connector: OnceCell<Result<TlsConnector, TlsError>>,
+}
+
+impl Dialler {
+    pub fn new(sources: Sources, tls: Tls) -> Self {
+        Self {
+            tcp: Connector::new(sources),
+            tls,
+            tls_connector: OnceCell::new(),
+        }
+    }
+
+    /// A connection, with the headers of the server's answer to the upgrade.
+    pub async fn connect(&self, mut dial: Dial) -> Result<(Connection, HeaderMap), Failure> {
+        let uri = dial.url.parse().map_err(Failure::dial)?;
+        add_default_headers(&mut dial.headers);
+        let (stream, address) = self.open(&uri).await?;
+        let upgrade = websocket::connect(uri, dial.headers, stream, LONGEST_MESSAGE);
+        let (socket, headers) = upgrade.await?;
+        Ok((
+            Connection::new(Transport::WebSocket(socket), address),
+            headers,
+        ))
+    }
+
+    /// The answer to an HTTP request, whatever its status.
+    ///
+    /// Each has a connection of its own. Through a shared one, a load balancer would send every
+    /// player to one pod, and go on doing so while that pod drains.
+    pub async fn request(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+        let (stream, _) = self.open(request.uri()).await?;
+        add_default_headers(request.headers_mut());
+        request::send(request, stream).await
+    }
+
+    /// A stream to the server that `uri` names, and the `host:port` that was dialled.
+    async fn open(&self, uri: &Uri) -> Result<(Stream, SmolStr), Failure> {
+        let (secure, port) = match uri.scheme_str() {
+            Some("ws" | "http") => (false, 80),
+            Some("wss" | "https") => (true, 443),
+            _ => return Err(Failure::dial("the URL must begin with ws:// or wss://")),
+        };
+        let host = uri.host().unwrap_or_default();
+        let address = format_smolstr!("{host}:{}", uri.port_u16().unwrap_or(port));
+        let tcp = Tcp::from(self.tcp.connect(&address).await?);
+        if !secure {
+            return Ok((Stream::Left(tcp), address));
+        }
+        // Boxed, since a handshake's state is several times the size of a plain dial's.
+        Ok((Box::pin(self.handshake(host, tcp)).await?, address))
+    }
+
+    async fn handshake(&self, host: &str, tcp: Tcp) -> Result<Stream, Failure> {
+        let connector = || Ok(Arc::new(self.tls.client_config()?).into());
+        let connector = self.tls_connector.get_or_init(connector);
+        let connector = connector.as_ref().map_err(Failure::dial)?;
+        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+        match connector.connect(name.map_err(Failure::dial)?, tcp).await {
+            Ok(stream) => Ok(Stream::Right(Box::new(stream))),
+            Err(error) => Err(Failure::dial(
+                tls::explain(&error).unwrap_or_else(|| format!("TLS: {}", error.kind())),
+            )),
+        }
+    }
+}
+
+fn add_default_headers(headers: &mut HeaderMap) {
+    // Many firewalls in front of game servers turn away a request that names no client.
+    let name = HeaderValue::from_static(concat!("drainproof/", env!("CARGO_PKG_VERSION")));
+    headers.entry(USER_AGENT).or_insert(name);
+}

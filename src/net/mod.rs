@@ -1,0 +1,86 @@
+//! Connections to a server: dialling, TLS, WebSocket and HTTP requests.
+//!
+//! Bots and the swarm see only a [`Connection`] that carries [`Frame`]s, whatever the transport.
+
+mod connection;
+mod dial;
+mod request;
+mod stream;
+mod tcp;
+mod tls;
+pub mod websocket;
+
+use std::io;
+
+pub use connection::Connection;
+pub use dial::{Dial, Dialler};
+pub use tcp::Sources;
+pub use tls::{Tls, TlsError};
+
+use crate::history::Disconnect;
+
+/// The longest message or HTTP body that a player accepts, in bytes.
+const LONGEST_MESSAGE: usize = 1 << 20;
+
+/// One whole message, however the transport split it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Frame {
+    Text(String),
+    Binary(Vec<u8>),
+}
+
+impl Frame {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Binary(bytes) => bytes,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Received {
+    Frame(Frame),
+    /// A sign of life with nothing in it for a bot, such as a ping.
+    KeepAlive,
+}
+
+/// Why a connection ended, or never opened.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The server or the network is the cause.
+    #[error("{0}")]
+    Theirs(Disconnect),
+    /// We ran out of something, which is no fault of the server's.
+    #[error("we ran out of {0}")]
+    Ours(&'static str),
+}
+
+impl Failure {
+    fn dial(why: impl ToString) -> Self {
+        Self::Theirs(Disconnect::DialFailed(why.to_string()))
+    }
+
+    fn protocol(why: impl ToString) -> Self {
+        Self::Theirs(Disconnect::Protocol(why.to_string()))
+    }
+}
+
+/// For an error on an open stream.
+impl From<&io::Error> for Failure {
+    fn from(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::Theirs(Disconnect::Fin),
+            io::ErrorKind::ConnectionReset => Self::Theirs(Disconnect::Reset),
+            _ => {
+                Self::protocol(tls::explain(error).unwrap_or_else(|| format!("IO error: {error}")))
+            }
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::from(&error)
+    }
+}

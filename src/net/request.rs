@@ -1,0 +1,57 @@
+//! One HTTP/1.1 request on a stream of its own.
+
+use std::error::Error;
+use std::io;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, HOST};
+use http::{HeaderValue, Request, Response, Uri};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+
+use super::stream::Stream;
+use super::{Failure, LONGEST_MESSAGE};
+use crate::history::Disconnect;
+
+pub async fn send(mut request: Request<Bytes>, stream: Stream) -> Result<Response<Bytes>, Failure> {
+    let uri = std::mem::take(request.uri_mut());
+    let host = uri
+        .authority()
+        .and_then(|all| all.as_str().rsplit('@').next());
+    let host = HeaderValue::try_from(host.unwrap_or_default()).map_err(Failure::dial)?;
+    let path = uri.path_and_query().cloned();
+    *request.uri_mut() = path.map_or_else(Uri::default, Uri::from);
+    let headers = request.headers_mut();
+    headers.entry(HOST).or_insert(host);
+    // The side that closes first keeps the port for a minute, and we have the fewer.
+    let close = HeaderValue::from_static("close");
+    headers.entry(CONNECTION).or_insert(close);
+    let exchange = async {
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        let answer = async move {
+            let (head, body) = sender
+                .send_request(request.map(Full::new))
+                .await?
+                .into_parts();
+            let body = Limited::new(body, LONGEST_MESSAGE).collect().await?;
+            Ok(Response::from_parts(head, body.to_bytes()))
+        };
+        tokio::join!(answer, connection).0
+    };
+    exchange.await.map_err(failure)
+}
+
+fn failure(error: Box<dyn Error + Send + Sync>) -> Failure {
+    let Some(error) = error.downcast_ref::<hyper::Error>() else {
+        return Failure::protocol(format!("an HTTP body of over {LONGEST_MESSAGE} bytes"));
+    };
+    let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
+    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+        Some(error) => error.into(),
+        None if error.is_incomplete_message() || error.is_canceled() => {
+            Failure::Theirs(Disconnect::Fin)
+        }
+        None => Failure::protocol(format!("HTTP: {error}")),
+    }
+}

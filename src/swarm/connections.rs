@@ -1,0 +1,92 @@
+//! A player's open connections, and the one dial or request that it may have under way.
+
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use http::{HeaderMap, Request, Response};
+
+use super::dial_limit::Permit;
+use super::shard::Shard;
+use crate::bot::SocketId;
+use crate::history::Time;
+use crate::net::{Connection, Dial, Failure};
+
+pub struct Open {
+    pub id: SocketId,
+    pub dialled: Time,
+    pub connection: Connection,
+}
+
+/// How a dial or a request ended.
+pub enum Dialled {
+    Opened(Open, HeaderMap),
+    NotOpened(SocketId, Failure),
+    Response(Result<Response<Bytes>, Failure>),
+}
+
+#[derive(Default)]
+pub struct Connections {
+    pub open: Vec<Open>,
+    /// Boxed, being far larger than a player in a match.
+    pending: Option<LocalBoxFuture<'static, Dialled>>,
+    /// For the first dial of an attempt.
+    pub permit: Option<Permit>,
+}
+
+impl Connections {
+    pub fn connect(&mut self, shard: &Rc<Shard>, id: SocketId, dial: Dial) {
+        let (shard, permit) = (shard.clone(), self.permit.take());
+        self.pending = Some(Box::pin(async move {
+            let dialled = shard.clock.now();
+            match shard.dial(permit, shard.dialler.connect(dial)).await {
+                Ok((connection, headers)) => Dialled::Opened(
+                    Open {
+                        id,
+                        dialled,
+                        connection,
+                    },
+                    headers,
+                ),
+                Err(failure) => Dialled::NotOpened(id, failure),
+            }
+        }));
+    }
+
+    pub fn request(&mut self, shard: &Rc<Shard>, request: Request<Bytes>) {
+        let (shard, permit) = (shard.clone(), self.permit.take());
+        self.pending = Some(Box::pin(async move {
+            Dialled::Response(shard.dial(permit, shard.dialler.request(request)).await)
+        }));
+    }
+
+    pub fn is_dialling(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    pub fn poll_dial(&mut self, cx: &mut Context<'_>) -> Option<Dialled> {
+        let Poll::Ready(dialled) = self.pending.as_mut()?.poll_unpin(cx) else {
+            return None;
+        };
+        self.pending = None;
+        Some(dialled)
+    }
+
+    pub fn get(&mut self, id: SocketId) -> Option<&mut Open> {
+        self.open.iter_mut().find(|open| open.id == id)
+    }
+
+    pub fn close(&mut self, shard: &Shard, id: SocketId) {
+        for open in self.open.extract_if(.., |open| open.id == id) {
+            shard.close(open.connection);
+        }
+    }
+
+    pub fn close_all(&mut self, shard: &Shard) {
+        for open in std::mem::take(self).open {
+            shard.close(open.connection);
+        }
+    }
+}
