@@ -29,7 +29,7 @@ fn a_known_knee_is_found_and_the_stored_search_gives_the_same_answer() {
     let run = quick(&format!(
         "load: {{players: 3}}\nbot: {{url: '{url}', input_hz: 10}}\nexpect: {{rtt_p95: 400ms}}"
     ))
-    .run_unstarved();
+    .run();
     run.exits(0)
         .says("one pod holds 3 players at 10 Hz")
         .says("broke at 6");
@@ -48,7 +48,7 @@ fn a_known_knee_is_found_and_the_stored_search_gives_the_same_answer() {
 fn reaching_the_maximum_gives_at_least_and_no_ceiling() {
     let run = quick("load: {players: 12}\nfleet: {local: {replicas: 3}}\nsteps: [rollout]\nexpect: {rtt_p50: 2s}")
         .with(|command| command.args(["--max", "12"]))
-        .run_unstarved();
+        .run();
     run.exits(3).says("at least 12 players").says("raise --max");
     let report = run.report();
     assert!(report["ceiling"]["players"].is_null());

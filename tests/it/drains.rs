@@ -34,7 +34,7 @@ fn the_lost_matches_are_exactly_those_that_the_servers_left_unfinished() {
         .set("load.players=200")
         .set("bot.input_hz=1")
         .set("match.length=5s")
-        .run_unstarved();
+        .run();
     let report = run.exits(1).report();
     let key = |lost: &Value| {
         ["pod", "id"]
@@ -80,7 +80,7 @@ fn a_sound_drain_passes_and_a_stored_run_is_judged_the_same() {
         small("liveness: {failures: 60}, recreate: true", "rollout"),
     ];
     side_by_side(cases, |trial| {
-        let run = trial.run_unstarved();
+        let run = trial.run();
         let report = run.loses_nothing().report();
         assert!(report["matches"]["exposed"].as_u64() > Some(0), "{run}");
         assert_eq!(report["matches"]["completed"], matches_in_logs(&run).len());
@@ -99,7 +99,7 @@ fn a_step_that_proves_nothing_is_no_pass() {
         (small("", never_ready), "session-4 is not ready"),
     ];
     side_by_side(cases, |(trial, reason)| {
-        trial.run_unstarved().exits(3).says(reason);
+        trial.run().exits(3).says(reason);
     });
 }
 
@@ -114,9 +114,7 @@ fn pods_are_not_stopped_while_the_players_are_on_another_server() {
 #[test]
 fn a_kill_is_a_crash_and_fail_fast_spares_the_other_pods() {
     let trial = small("", "kill, hold: 5s, rollout");
-    let run = trial
-        .with(|command| command.arg("--fail-fast"))
-        .run_unstarved();
+    let run = trial.with(|command| command.arg("--fail-fast")).run();
     let report = run.exits(1).report();
     for lost in report["lost_matches"].as_array().unwrap() {
         assert_eq!(lost["cause"], "crashed");
@@ -131,7 +129,7 @@ fn arrivals_pass_only_on_a_tier_with_room_for_them() {
         let run = small(&format!("capacity: {capacity}"), "hold: 4s")
             .set("load={arrivals: 18, ramp: 500ms}")
             .set("match.length=2s")
-            .run_unstarved();
+            .run();
         match has_room {
             true => run.loses_nothing(),
             false => run.exits(3).says("never seated: 18 of"),

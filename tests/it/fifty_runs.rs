@@ -1,19 +1,13 @@
-//! Random runs in bulk: no sound one may fail, and no faulty one may pass.
+//! Random runs in bulk: sound ones must pass, and faulty ones must fail. `.ci/long-runs` runs them.
 //!
-//! ```sh
-//! cargo test --release --test it fifty_runs -- --ignored --nocapture
-//! ```
-//!
-//! `SEED` repeats an earlier set of runs.
-
-use std::sync::Mutex;
+//! `SEED` repeats an earlier set of runs, and `RUNS` sets how many there are of each kind.
 
 use rand::prelude::*;
 
 use crate::drains::matches_in_logs;
 use crate::harness::{Run, Trial, side_by_side};
+use crate::tally::{Excuse, Tally};
 
-const RUNS: usize = 50;
 const HOOK: &str = "pre_stop: {exec: [drainproof, drain, --stop-accepting, --wait-for-empty]}";
 const FAULTS: [&str; 11] = [
     "fault: crashes",
@@ -78,44 +72,38 @@ fn scenario(random: &mut StdRng, local: &str) -> String {
     )
 }
 
-/// Makes the runs, each with the next of `variants`, and prints how many ended in each way.
-fn run_all(variants: &[&str], check: impl Fn(&Run) + Sync) {
-    let seed = std::env::var("SEED").map_or_else(|_| rand::random(), |seed| seed.parse().unwrap());
+/// Makes the runs, each with the next of `variants`, and checks those that were decided.
+fn run_all(variants: &[&str], code: i32, check: impl Fn(&Run) + Sync) {
+    let setting = |name| std::env::var(name).ok().map(|text| text.parse().unwrap());
+    let seed: u64 = setting("SEED").unwrap_or_else(rand::random);
     let mut random = StdRng::seed_from_u64(seed);
     println!("SEED={seed}");
-    let cases = variants.iter().cycle().take(RUNS);
-    let cases = cases.map(|variant| (variant, scenario(&mut random, variant)));
-    let codes = Mutex::new([0; 4]);
+    let cases = (0..setting("RUNS").unwrap_or(50)).zip(variants.iter().cycle());
+    let cases = cases.map(|(_, variant)| (variant, scenario(&mut random, variant)));
+    // A scale-in during a rollout may remove only a new and empty pod.
+    let tally = Tally::allowing(&[Excuse::Starved, Excuse::NothingExposed]);
     side_by_side(cases, |(variant, yaml)| {
         let run = Trial::yaml(&yaml).run();
         let report = run.report();
         println!("{} [{variant}] {}", report["verdict"], report["reasons"][0]);
-        codes.lock().unwrap()[run.code.unwrap() as usize] += 1;
-        check(&run);
+        if tally.decided(&run, code) {
+            check(&run);
+        }
     });
-    let [pass, fail, _, inconclusive] = *codes.lock().unwrap();
-    println!("SEED={seed}: {pass} passed, {fail} failed, {inconclusive} inconclusive");
+    tally.finish();
 }
 
 #[test]
 #[ignore = "needs five minutes"]
-fn no_sound_run_fails() {
-    run_all(&["", HOOK], |run| {
-        // A scale-in during a rollout may remove only a new and empty pod, which proves nothing.
-        assert!(matches!(run.code, Some(0 | 3)), "{run}");
-        let report = run.report();
-        assert_eq!(
-            report["matches"]["total"],
-            matches_in_logs(run).len(),
-            "{run}"
-        );
+fn sound_runs_pass() {
+    run_all(&["", HOOK], 0, |run| {
+        let total = &run.report()["matches"]["total"];
+        assert_eq!(*total, matches_in_logs(run).len(), "{run}");
     });
 }
 
 #[test]
 #[ignore = "needs five minutes"]
-fn no_faulty_run_passes() {
-    run_all(&FAULTS, |run| {
-        assert!(matches!(run.code, Some(1 | 3)), "{run}")
-    });
+fn faulty_runs_fail() {
+    run_all(&FAULTS, 1, |_| {});
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::drains::matches_in_logs;
 use crate::harness::{Run, Trial, repository, side_by_side};
+use crate::tally::Tally;
 
 const CAUSES: [&str; 10] = [
     "crashed",
@@ -51,11 +52,21 @@ fn distinct(list: &Value, key: &str) -> BTreeSet<String> {
         .collect()
 }
 
-fn names_its_cause((cause, trial): (&str, Trial)) {
-    let run = trial.run_unstarved();
-    let report = run.exits(1).says(cause).report();
+fn name_their_causes(causes: &[&str]) {
+    let tally = Tally::default();
+    side_by_side(both_sizes(causes), |(cause, trial)| {
+        let run = trial.run();
+        if tally.decided(&run, 1) {
+            names_its_cause(cause, &run);
+        }
+    });
+    tally.finish();
+}
+
+fn names_its_cause(cause: &str, run: &Run) {
+    let report = run.says(cause).report();
     assert_eq!(report["losses"][0]["cause"], cause, "{run}");
-    let logged = matches_in_logs(&run);
+    let logged = matches_in_logs(run);
     let all = report["lost_matches"].as_array().unwrap();
     let is_stray = |lost: &&Value| {
         let [pod, id, named] = ["pod", "id", "cause"].map(|key| lost[key].as_str().unwrap());
@@ -67,9 +78,8 @@ fn names_its_cause((cause, trial): (&str, Trial)) {
         };
         named != cause && !caught
     };
-    // Causes are told apart by timing, which a busy machine blurs for a match or two.
     let strays: Vec<_> = all.iter().filter(is_stray).collect();
-    assert!(strays.len() <= all.len() / 10, "{strays:?} in {run}");
+    assert!(strays.is_empty(), "{strays:?} in {run}");
     assert!(
         !distinct(&report["findings"], "kind").contains("no-new-match"),
         "{run}"
@@ -104,24 +114,24 @@ fn every_scenario_in_the_gallery_is_tested_and_documented() {
 
 #[test]
 fn each_cause_is_named() {
-    side_by_side(both_sizes(&CAUSES), names_its_cause);
+    name_their_causes(&CAUSES);
 }
 
 #[test]
 #[ignore = "needs nginx"]
 fn a_reload_of_nginx_is_a_cut_connection() {
-    side_by_side(both_sizes(&[NEEDS_NGINX]), names_its_cause);
+    name_their_causes(&[NEEDS_NGINX]);
 }
 
 #[test]
 fn each_finding_is_named() {
     let names = [&FAILING_FINDINGS[..], &WARNINGS].concat();
+    let tally = Tally::default();
     side_by_side(both_sizes(&names), |(kind, trial)| {
-        let run = trial.run_unstarved();
-        finds(&run, kind);
-        match FAILING_FINDINGS.contains(&kind) {
-            true => run.exits(1),
-            false => run.loses_nothing(),
-        };
+        let run = trial.run();
+        if tally.decided(&run, FAILING_FINDINGS.contains(&kind).into()) {
+            finds(&run, kind);
+        }
     });
+    tally.finish();
 }

@@ -77,11 +77,6 @@ pub fn processes_in(folder: &Path) -> Vec<(u32, String)> {
     entries.filter_map(process).collect()
 }
 
-fn capture(command: &mut Command, folder: &Path) {
-    command.stdout(File::create(folder.join("stdout")).unwrap());
-    command.stderr(File::create(folder.join("stderr")).unwrap());
-}
-
 /// A command that has not started. It will run in a new temporary folder.
 pub struct Trial {
     command: Command,
@@ -102,7 +97,8 @@ impl Trial {
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).current_dir(&folder);
         command.stdin(Stdio::null());
-        capture(&mut command, folder.path());
+        command.stdout(File::create(folder.path().join("stdout")).unwrap());
+        command.stderr(File::create(folder.path().join("stderr")).unwrap());
         let out = folder.path().join("out");
         Self {
             command,
@@ -159,31 +155,6 @@ impl Trial {
     pub fn run(self) -> Run {
         self.spawn().finish()
     }
-
-    /// Runs to the end, and again if the generator was starved, since such a run proves nothing.
-    #[track_caller]
-    pub fn run_unstarved(mut self) -> Run {
-        const TRIES: usize = 4;
-        let child = self.command.spawn().unwrap();
-        let (folder, out) = (self.folder, self.out);
-        let mut run = Run {
-            child,
-            folder,
-            out,
-            code: None,
-        }
-        .finish();
-        for _ in 1..TRIES {
-            if run.code == Some(2) || !run.was_starved() {
-                break;
-            }
-            fs::remove_dir_all(&run.out).unwrap();
-            capture(&mut self.command, run.folder());
-            run.child = self.command.spawn().unwrap();
-            run = run.finish();
-        }
-        run
-    }
 }
 
 /// A command that has started. Dropping it kills it and removes its folder, which a failing test keeps.
@@ -218,24 +189,13 @@ impl Run {
         self
     }
 
-    /// Whether the machine was so busy that the generator rightly doubted itself.
-    pub fn was_starved(&self) -> bool {
-        let stalled = |record: &Record| matches!(record.event, Event::Stalled { .. });
-        self.history().iter().any(stalled)
-            || self.report()["generator"]["saturated"] == true
-            || self.report()["ceiling"]["levels"]
-                .to_string()
-                .contains("unmeasured")
-    }
-
-    /// Asserts a pass, or for a run that was starved, that the server was not blamed.
+    /// Asserts a pass in which matches were played and all of them completed.
     #[track_caller]
     pub fn loses_nothing(&self) -> &Self {
-        assert!(
-            self.report()["matches"]["completed"].as_u64() > Some(0),
-            "{self}"
-        );
-        self.exits(if self.was_starved() { 3 } else { 0 })
+        let matches = &self.exits(0).report()["matches"];
+        assert!(matches["completed"].as_u64() > Some(0), "{self}");
+        assert_eq!(matches["lost"], 0, "{self}");
+        self
     }
 
     /// Asserts that standard output or standard error holds `text`, however its lines were wrapped.

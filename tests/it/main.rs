@@ -32,5 +32,6 @@ mod secrets;
 #[cfg(feature = "wasm")]
 #[expect(dead_code, reason = "the unit tests of `scaling` use the rest")]
 mod stub;
+mod tally;
 mod targets;
 mod unruly_servers;

@@ -23,7 +23,7 @@ fn played(close_reason: Option<&'static str>) -> Run {
     let scenario = "load: {players: 6, ramp: 0s}\nmatch: {length: 1s}\nsteps: [hold: 1s]";
     Trial::yaml(scenario)
         .set(&format!("bot.url={}", server.url))
-        .run_unstarved()
+        .run()
 }
 
 #[track_caller]

@@ -64,10 +64,7 @@ fn what_init_writes_can_be_probed_and_run_and_is_never_overwritten() {
         .exits(0)
         .says(r#"seat 1 < (socket 2) {"type":"ack","seq":1}"#);
     probe.says("Completed: 3 seats had the result");
-    on_it("run")
-        .set("load.ramp=1s")
-        .run_unstarved()
-        .loses_nothing();
+    on_it("run").set("load.ramp=1s").run().loses_nothing();
 
     fs::write(&scenario, "mine").unwrap();
     fs::remove_file(init.folder().join("bot.lua")).unwrap();
@@ -91,9 +88,7 @@ fn every_bot_that_init_offers_makes_a_valid_scenario() {
 #[test]
 fn a_known_delay_is_the_rtt() {
     let server = Mock::tcp(|stream| echo(stream, Duration::from_millis(400)));
-    let run = trial("run", &server, "")
-        .set("bot.script=echo")
-        .run_unstarved();
+    let run = trial("run", &server, "").set("bot.script=echo").run();
     let median = run.loses_nothing().report()["rtt_ms"]["p50"]
         .as_f64()
         .unwrap();
@@ -145,7 +140,7 @@ fn a_script_that_returns_without_a_result_has_lost_its_match() {
         &server,
         &format!("{STARTED}ws:send 'a'; ws:expect 'a'"),
     )
-    .run_unstarved();
+    .run();
     run.exits(1).says("ended without a result");
     assert_eq!(run.report()["matches"]["completed"], 0);
 }
@@ -292,7 +287,7 @@ fn a_reconnect_is_reported_with_its_gap() {
     let server = Mock::tcp(hang_up);
     let script = "ws:send 'drop'; bot.try(function() ws:expect 'result' end); bot.sleep(0.3)
         ws = bot.connect(bot.url); bot.rejoined(ws); ws:send 'result'; ws:expect 'result'; bot.result()";
-    let run = trial("run", &server, &format!("{STARTED}{script}")).run_unstarved();
+    let run = trial("run", &server, &format!("{STARTED}{script}")).run();
     let report = run.loses_nothing().says("close 4000").report();
     let gaps = &report["reconnects"]["gap_ms"];
     assert_eq!(gaps["count"], report["matches"]["completed"]);
@@ -368,7 +363,7 @@ fn what_a_server_issues_reaches_no_output() {
     side_by_side(cases, |(subcommand, end, code)| {
         let run = trial(subcommand, &server, &format!("{script}{end}")).run();
         leaks_nothing(&run);
-        assert!(run.code == Some(code) || run.was_starved(), "{run}");
+        run.exits(code);
         if (subcommand, code) == ("run", 1) {
             let frame = r#"frames: ["[secret] [secret] s=[secret] /[secret]?t=[secret]"]"#;
             assert!(format!("{:?}", run.history()).contains(frame), "{run}");

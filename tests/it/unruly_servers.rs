@@ -50,7 +50,7 @@ fn five_ways_to_end_a_socket_are_five_rows() {
             _ => seat.sound().await,
         }
     });
-    let run = mock.trial(18).run_unstarved();
+    let run = mock.trial(18).run();
     run.exits(1);
     assert_eq!(run.report()["matches"]["lost"], 5);
     assert_eq!(
@@ -80,7 +80,7 @@ fn one_closed_seat_is_one_lost_match_and_does_not_come_back() {
             close(seat.socket, 1000, "").await
         }
     });
-    let report = mock.trial(10).run_unstarved().exits(1).report();
+    let report = mock.trial(10).run().exits(1).report();
     assert_eq!(report["matches"]["lost"], 1);
     assert_eq!(report["lost_matches"][0]["id"], "1");
     assert_eq!(joins.load(Ordering::SeqCst), 1);
@@ -98,7 +98,7 @@ fn a_result_counts_though_a_reset_follows_or_no_close_ever_does() {
             .set_linger(Some(Duration::ZERO))
             .ok()
     });
-    let run = mock.trial(9).run_unstarved();
+    let run = mock.trial(9).run();
     run.loses_nothing();
 }
 
@@ -139,7 +139,7 @@ fn the_run_ends_with_a_report_whatever_the_server_leaves_undone() {
         let trial = mock.trial(6).set("match.silence=2s");
         let report = trial
             .set("match.queue_timeout=2s")
-            .run_unstarved()
+            .run()
             .exits(*code)
             .report();
         assert_eq!(report["matches"]["completed"], 0);
@@ -170,7 +170,7 @@ fn a_target_that_refuses_is_named_and_never_passes() {
         (unauthorized.trial(6).set(&nowhere), "refused"),
     ];
     side_by_side(cases, |(trial, named): (Trial, _)| {
-        let run = trial.set("match.queue_timeout=2s").run_unstarved();
+        let run = trial.set("match.queue_timeout=2s").run();
         run.exits(3).says(named);
     });
 }
@@ -212,7 +212,7 @@ fn rtt_pairs_each_input_once_however_its_reply_comes() {
             seat.finish().await
         }
     });
-    let run = mock.trial(6).run_unstarved();
+    let run = mock.trial(6).run();
     let report = run.loses_nothing().report();
     assert_eq!(report["rtt_ms"]["count"], answered.load(Ordering::SeqCst));
     // Every other reply waited for the next input, which is 200 ms later.
@@ -231,7 +231,7 @@ fn a_freeze_of_two_seconds_in_twenty_shows_in_the_p99() {
         .trial(3)
         .set("bot.input_hz=20")
         .set("match.length=20s")
-        .run_unstarved();
+        .run();
     // A generator that waited for each reply would see one slow sample in 360, and a p99 near 1 ms.
     let p99 = number(&run.loses_nothing().report(), "/rtt_ms/p99");
     assert!((1500.0..2500.0).contains(&p99), "{run}");
@@ -284,11 +284,7 @@ fn a_flood_exhausts_neither_memory_nor_patience() {
         processes.is_empty().then_some(())
     });
     let run = run.finish();
-    run.exits(if run.was_starved() && run.code == Some(3) {
-        3
-    } else {
-        1
-    });
+    run.exits(1);
     assert!((1..MOST_KIB).contains(&most), "{most} KiB in {run}");
     assert!(
         rows(&run, "disconnects")
@@ -313,8 +309,8 @@ fn a_deploy_with_no_fleet_can_fail_but_not_pass() {
             }
         }
     });
-    let harmless = mock.trial(6).set("steps=[exec: 'true']").run_unstarved();
+    let harmless = mock.trial(6).set("steps=[exec: 'true']").run();
     harmless.exits(3).says("with no `fleet`");
-    let harmful = mock.trial(6).set(&deploy).run_unstarved();
+    let harmful = mock.trial(6).set(&deploy).run();
     assert_eq!(harmful.exits(1).report()["matches"]["lost"], 1);
 }

@@ -104,7 +104,7 @@ fn assert_accepted(platform: &str, file: &str) {
     );
     let search = Trial::subcommand("ceiling", &scenario)
         .with(|command| command.args(["--hold", "2s", "--confirm", "3s"]))
-        .run_unstarved();
+        .run();
     let line = format!(
         "-n {} apply --dry-run=server --validate=strict -f -",
         tier.namespace
