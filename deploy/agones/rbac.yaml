@@ -27,7 +27,7 @@ rules:
     resources: [horizontalpodautoscalers]
     verbs: [list]
   - apiGroups: [agones.dev]
-    resources: [fleets, fleets/scale]
+    resources: [fleets]
     resourceNames: [session-tier]
     verbs: [get, list, watch, patch]
   - apiGroups: [agones.dev]

@@ -21,9 +21,9 @@ rules:
   - apiGroups: [""]
     resources: [pods/log, pods/proxy]
     verbs: [get]
-  # rollout and scale
+  # rollout, scale and drain_node
   - apiGroups: [apps]
-    resources: [deployments, deployments/scale]
+    resources: [deployments]
     resourceNames: [session-tier]
     verbs: [patch]
   # scale and await

@@ -27,7 +27,7 @@ rules:
     resources: [horizontalpodautoscalers]
     verbs: [list]
   - apiGroups: [mps.playfab.com]
-    resources: [gameserverbuilds, gameserverbuilds/scale]
+    resources: [gameserverbuilds]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [mps.playfab.com]
     resources: [gameservers, gameserverdetails]

@@ -13,6 +13,7 @@ mod report;
 mod run;
 mod serve;
 mod supervise;
+mod undo;
 mod worker;
 
 use std::io::{IsTerminal, Write};
@@ -61,6 +62,8 @@ enum Command {
     Run(run::Args),
     /// Play one match, show its frames, and say where it stalled
     Probe(probe::Args),
+    /// Put back what an interrupted run changed on a cluster
+    Undo(undo::Args),
     /// Write a scenario and a bot to start from
     Init(init::Args),
     /// Find how many players one pod holds, and what to put in the autoscaler
@@ -92,6 +95,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args),
             Self::Probe(args) => probe::run(args),
+            Self::Undo(args) => undo::run(args),
             Self::Init(args) => init::run(args),
             Self::Ceiling(args) => ceiling::run(*args),
             Self::Compare(args) => compare::run(args),

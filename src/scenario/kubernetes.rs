@@ -85,6 +85,11 @@ impl Kubernetes {
         is_name(name).then(|| (kind.to_lowercase(), name))
     }
 
+    pub fn workers_namespace(&self) -> &str {
+        let own = self.workers.as_ref().and_then(|it| it.namespace.as_ref());
+        own.unwrap_or(&self.namespace)
+    }
+
     pub(super) fn check(&self) -> Result<(), Invalid> {
         let require = |holds, key: &str, message: &str| {
             require(holds, &format!("fleet.kubernetes.{key}"), message)

@@ -7,8 +7,9 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig, NamedContext};
 use kube::{Client, Config};
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::client;
 use crate::fleet::{Error, root_cause};
 use crate::scenario;
 
@@ -16,6 +17,8 @@ use crate::scenario;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 /// Ends a connection that went dead without a reset. Watches and workers speak far more often.
 const READ_DEADLINE: Duration = Duration::from_secs(30);
+/// How long an API server that is away may hold up the start or the end of a run.
+const PERSIST_DEADLINE: Duration = Duration::from_secs(20);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -40,12 +43,10 @@ impl Connection {
     }
 
     pub fn with(mut config: Config, context: Option<NamedContext>) -> Result<Self, Error> {
-        // The client would wait out a 429 by itself, and so hide a budget that forbids an eviction.
-        config.default_retry = false;
         config.read_timeout = Some(READ_DEADLINE);
         let url = config.cluster_url.to_string();
         let url = url.trim_end_matches('/').to_owned();
-        let client = Client::try_from(config)
+        let client = client::new(config)
             .map_err(|error| format!("cannot make a client for {url}: {error}"))?;
         Ok(Self {
             client,
@@ -62,11 +63,11 @@ impl Connection {
         }
     }
 
-    /// A command line for the user to paste, aimed at this cluster.
-    pub fn kubectl(&self, arguments: &str) -> String {
+    /// The key and value of `fleet.kubernetes` that name this cluster.
+    pub fn setting(&self) -> String {
         match &self.context {
-            Some(context) => format!("kubectl --context {} {arguments}", quoted(&context.name)),
-            None => format!("kubectl {arguments}"),
+            Some(context) => format!("context={}", context.name),
+            None => "in_cluster=true".to_owned(),
         }
     }
 
@@ -150,10 +151,25 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub fn new(status: u16, message: String) -> Self {
+        let status = Some(status);
+        Self { status, message }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.status == Some(404)
+    }
+
     /// Whether the same request may succeed later.
     pub fn may_pass(&self) -> bool {
-        matches!(self.status, None | Some(429 | 500..))
+        matches!(self.status, None | Some(401 | 429 | 500..)) || is_quota_race(&self.message)
     }
+}
+
+/// Whether a refusal says only that a quota was being counted by another request at that moment.
+pub fn is_quota_race(message: &str) -> bool {
+    message.contains("Operation cannot be fulfilled on resourcequotas")
+        || message.contains("status unknown for quota")
 }
 
 impl From<kube::Error> for Failure {
@@ -165,8 +181,7 @@ impl From<kube::Error> for Failure {
                 .fold(status.message.clone(), |all, cause| {
                     format!("{all} {}", cause.message)
                 });
-            let status = Some(status.code);
-            return Self { status, message };
+            return Self::new(status.code, message);
         }
         Self {
             status: None,
@@ -176,23 +191,40 @@ impl From<kube::Error> for Failure {
 }
 
 /// Makes a request once, within a deadline.
-pub async fn once<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+pub async fn once<T, E: Into<Failure>>(
+    request: impl Future<Output = Result<T, E>>,
+) -> Result<T, Failure> {
     let late = |_| Failure {
         status: None,
         message: format!("no answer within {REQUEST_DEADLINE:?}"),
     };
-    Ok(timeout(REQUEST_DEADLINE, request).await.map_err(late)??)
+    let outcome = timeout(REQUEST_DEADLINE, request).await.map_err(late)?;
+    outcome.map_err(Into::into)
 }
 
 /// Makes a request that is safe to repeat until it succeeds or is refused for good, telling
 /// `put_off` of each failure that it outlasts. The caller enforces the deadline.
-pub async fn insist<T, F: Future<Output = kube::Result<T>>>(
+pub async fn insist<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
     request: impl Fn() -> F,
     put_off: impl Fn(&Failure),
 ) -> Result<T, Failure> {
     loop {
         match once(request()).await {
             Err(failure) if failure.may_pass() => put_off(&failure),
+            outcome => return outcome,
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// The same, for a request that has no step to give it a deadline.
+pub async fn persist<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
+    request: impl Fn() -> F,
+) -> Result<T, Failure> {
+    let deadline = Instant::now() + PERSIST_DEADLINE;
+    loop {
+        match once(request()).await {
+            Err(failure) if failure.may_pass() && Instant::now() < deadline => {}
             outcome => return outcome,
         }
         sleep(RETRY_PAUSE).await;

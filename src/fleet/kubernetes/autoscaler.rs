@@ -9,31 +9,32 @@ use std::time::Duration;
 
 use kube::api::{Api, ApiResource, DynamicObject, ListParams};
 use kube::{Client, ResourceExt};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::KubernetesFleet;
 use super::access::Needs;
 use super::api::{Connection, once};
-use super::change::Change;
+use super::change::{Field, Object};
+use super::undo::Edit;
 use super::workload::{Workload, custom, rbac_name};
 use crate::fleet::Error;
 use crate::history::Event;
 use crate::scenario::Disruption;
 
-const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
-
 /// Covers a scrape, a sync period and the matches that are still in play when the load falls.
 const REACTION: Duration = Duration::from_secs(90);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Make {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AutoscalerKind {
     Keda,
     Hpa,
     Agones,
 }
 
-impl Make {
-    fn resource(self) -> ApiResource {
+impl AutoscalerKind {
+    pub fn resource(self) -> ApiResource {
         match self {
             Self::Keda => custom("keda.sh", "v1alpha1", "ScaledObject"),
             Self::Hpa => custom("autoscaling", "v2", "HorizontalPodAutoscaler"),
@@ -62,7 +63,7 @@ impl Make {
 /// An autoscaler as it was found.
 #[derive(Clone, Debug)]
 pub struct Autoscaler {
-    make: Make,
+    pub kind: AutoscalerKind,
     object: DynamicObject,
 }
 
@@ -83,12 +84,12 @@ impl Autoscaler {
                 "no autoscaler owns {workload}, so there is no scale-in to await. Use a `scale` step"
             )
             .into()),
-            Some(found) if found.make == Make::Agones && scales(|to| to == 0) => {
+            Some(found) if found.kind == AutoscalerKind::Agones && scales(|to| to == 0) => {
                 Err(format!("{found} would undo `scale: 0`, and cannot be pinned below 1").into())
             }
             Some(found) if pins => {
                 let mut needs = Needs::default();
-                let (resource, name) = (rbac_name(&found.make.resource()), found.object.name_any());
+                let (resource, name) = (rbac_name(&found.kind.resource()), found.object.name_any());
                 let purpose = "keep it from undoing a scale step";
                 needs.add(&["patch"], &resource, Some(&workload.namespace), Some(&name), purpose);
                 needs.check(connection).await.map(|()| Some(found))
@@ -104,7 +105,7 @@ impl Autoscaler {
         must_know: bool,
     ) -> Result<Option<Self>, Error> {
         let kind = workload.kind.resource().kind;
-        for &make in Make::all(&kind) {
+        for &make in AutoscalerKind::all(&kind) {
             let api = Api::<DynamicObject>::namespaced_with(
                 client.clone(),
                 &workload.namespace,
@@ -114,7 +115,9 @@ impl Autoscaler {
                 Ok(list) => list.items,
                 Err(why) if why.status == Some(404) => continue,
                 // A cluster without KEDA forbids this too. One with it shows it by the HPA.
-                Err(why) if why.status == Some(403) && (make == Make::Keda || !must_know) => {
+                Err(why)
+                    if why.status == Some(403) && (make == AutoscalerKind::Keda || !must_know) =>
+                {
                     continue;
                 }
                 Err(why) => {
@@ -139,50 +142,13 @@ impl Autoscaler {
                 )
                 .into());
             }
-            return Ok(Some(Self { make, object }));
+            return Ok(Some(Self { kind: make, object }));
         }
         Ok(None)
     }
 
-    fn patch(&self, patch: Value) -> Change {
-        let (resource, name) = (self.make.resource(), self.object.name_any());
-        Change::Patch {
-            resource,
-            name,
-            patch,
-        }
-    }
-
-    /// Makes it want `replicas`. An HPA needs no pin at 0, which switches it off.
-    pub fn pin(&self, replicas: u32) -> Option<Change> {
-        Some(self.patch(match self.make {
-            Make::Keda => json!({"metadata": {"annotations": {PAUSED_REPLICAS: replicas.to_string()}}}),
-            Make::Hpa if replicas == 0 => return None,
-            Make::Hpa => json!({"spec": {"minReplicas": replicas, "maxReplicas": replicas}}),
-            Make::Agones => {
-                let buffer = json!({"bufferSize": replicas, "minReplicas": replicas, "maxReplicas": replicas});
-                json!({"spec": {"policy": {"type": "Buffer", "buffer": buffer}}})
-            }
-        }))
-    }
-
-    /// Puts back every field that a pin sets. In a merge patch, null removes one that was not there.
-    pub fn release(&self) -> Change {
-        let spec = &self.object.data["spec"];
-        self.patch(match self.make {
-            Make::Keda => {
-                let was = self.object.annotations().get(PAUSED_REPLICAS);
-                json!({"metadata": {"annotations": {PAUSED_REPLICAS: was}}})
-            }
-            Make::Hpa => json!({"spec": {"minReplicas": spec["minReplicas"], "maxReplicas": spec["maxReplicas"]}}),
-            Make::Agones => {
-                let mut buffer = spec["policy"]["buffer"].clone();
-                if let Some(buffer) = buffer.as_object_mut() {
-                    buffer.entry("minReplicas").or_insert(Value::Null);
-                }
-                json!({"spec": {"policy": {"type": spec["policy"]["type"], "buffer": buffer}}})
-            }
-        })
+    pub fn name(&self) -> String {
+        self.object.name_any()
     }
 
     /// The longest that it should take to answer a fall in load.
@@ -195,32 +161,56 @@ impl Autoscaler {
                 300,
             )
         };
-        REACTION.saturating_add(Duration::from_secs(match self.make {
-            Make::Keda => window(&spec["advanced"]["horizontalPodAutoscalerConfig"]),
-            Make::Hpa => window(spec),
-            Make::Agones => seconds(&spec["sync"]["fixedInterval"]["seconds"], 30),
+        REACTION.saturating_add(Duration::from_secs(match self.kind {
+            AutoscalerKind::Keda => window(&spec["advanced"]["horizontalPodAutoscalerConfig"]),
+            AutoscalerKind::Hpa => window(spec),
+            AutoscalerKind::Agones => seconds(&spec["sync"]["fixedInterval"]["seconds"], 30),
         }))
+    }
+}
+
+impl fmt::Display for AutoscalerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.resource().kind.to_lowercase())
     }
 }
 
 impl fmt::Display for Autoscaler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = self.make.resource().kind.to_lowercase();
-        write!(f, "{kind}/{}", self.object.name_any())
+        write!(f, "{}/{}", self.kind, self.name())
+    }
+}
+
+/// What makes an autoscaler want `replicas`.
+fn pin(kind: AutoscalerKind, replicas: u32) -> Vec<Edit> {
+    let count = |field| Edit::new(field, replicas);
+    match kind {
+        AutoscalerKind::Keda => vec![Edit::new(Field::PausedReplicas, replicas.to_string())],
+        // A count of 0 switches it off.
+        AutoscalerKind::Hpa if replicas == 0 => Vec::new(),
+        AutoscalerKind::Hpa => vec![count(Field::MinReplicas), count(Field::MaxReplicas)],
+        AutoscalerKind::Agones => vec![
+            Edit::new(Field::PolicyType, "Buffer"),
+            count(Field::BufferSize),
+            count(Field::BufferMin),
+            count(Field::BufferMax),
+        ],
     }
 }
 
 impl KubernetesFleet {
     /// Sets the replica count, and keeps an autoscaler from setting another.
     pub(super) async fn scale(&self, replicas: u32) -> Result<(), Error> {
-        self.owe(Change::Replicas(self.target.found.replicas));
+        let count = [Edit::new(Field::Replicas, replicas)];
         if let Some(autoscaler) = &self.target.autoscaler {
+            // Once it is pinned, the autoscaler may set the count before we do.
+            let store = || self.undo.expect(&Object::Workload, &count);
+            let stored = self.request("storing the undo".to_owned(), store).await;
+            stored.map_err(|why| format!("cannot store the undo of a scale step: {why}"))?;
             self.pinned.store(true, Ordering::Relaxed);
-            if let Some(pin) = autoscaler.pin(replicas) {
-                self.owe(autoscaler.release());
-                self.make(&pin).await?;
-            }
-            if autoscaler.make == Make::Keda {
+            let object = Object::Autoscaler(autoscaler.kind, autoscaler.name());
+            self.set(&object, &pin(autoscaler.kind, replicas)).await?;
+            if autoscaler.kind == AutoscalerKind::Keda {
                 // KEDA deletes its HPA and then scales. Scaling before that would race the HPA.
                 let obstacle = self.obstacle(autoscaler.to_string());
                 obstacle.is("it has not acted on paused-replicas");
@@ -228,7 +218,7 @@ impl KubernetesFleet {
                 return Ok(());
             }
         }
-        self.make(&Change::Replicas(replicas)).await
+        self.set(&Object::Workload, &count).await
     }
 
     /// Leaves the autoscaler in charge until it lowers the count.
@@ -237,7 +227,11 @@ impl KubernetesFleet {
             (self.target.autoscaler.as_ref()).ok_or("no autoscaler owns the workload")?;
         let mut most = self.view.borrow().shape.replicas;
         if self.pinned.swap(false, Ordering::Relaxed) {
-            self.make(&autoscaler.release()).await?;
+            let object = Object::Autoscaler(autoscaler.kind, autoscaler.name());
+            let reverted = self
+                .request(autoscaler.to_string(), || self.undo.revert(&object))
+                .await;
+            reverted.map_err(|why| format!("cannot put {autoscaler} back in charge: {why}"))?;
         }
         let obstacle = self.obstacle(autoscaler.to_string());
         obstacle.is("it has not scaled in");

@@ -1,7 +1,7 @@
 //! A workload on a real cluster.
 //!
 //! A [`Target`] is found and checked without changing anything. The fleet made from it acts on
-//! that workload alone, and notes how to undo each change before making it. It needs to reach
+//! that workload alone, and stores how to undo each change before making it. It needs to reach
 //! nothing but the API server.
 
 mod access;
@@ -10,7 +10,9 @@ mod apps;
 mod autoscaler;
 mod calendar;
 mod change;
+mod client;
 mod observer;
+mod patch;
 mod pod;
 mod pool;
 mod steps;
@@ -18,7 +20,9 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod undo;
 mod view;
+mod watches;
 mod workers;
 mod workload;
 
@@ -28,21 +32,23 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Error, Fleet, exec};
-use crate::history::{Event, Recorder};
-use crate::scenario::{Disruption, Scenario};
-use api::{insist, unless_gone};
+use crate::history::Recorder;
+use crate::scenario::{self, Disruption, Scenario};
+use api::Connection;
 use calendar::Calendar;
-use change::Change;
 use observer::Observer;
 use pool::Pool;
 use tracker::Tracker;
+use undo::Undo;
 use view::View;
+use watches::Watches;
+use workload::Workload;
 
 pub use target::Target;
 pub use workers::{Unreachable, WorkerPod};
@@ -52,8 +58,6 @@ pub use workers::{Unreachable, WorkerPod};
 const LAST_REPORTS: Duration = Duration::from_secs(3);
 /// For the last sightings to reach the history.
 const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
-/// How long an API server that is away may hold up the end of a run.
-const UNDO_DEADLINE: Duration = Duration::from_secs(20);
 /// A wait that lasts this long is explained.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
 
@@ -66,8 +70,7 @@ pub struct KubernetesFleet {
     pool: Option<Arc<Pool>>,
     /// Whether a `scale` step has taken the count out of the autoscaler's hands.
     pinned: Arc<AtomicBool>,
-    /// What `stop` has to put back.
-    owed: Mutex<Vec<Change>>,
+    undo: Undo,
     /// Empty, unless players are seated by allocation: otherwise the scenario says where they go.
     endpoints: watch::Sender<Vec<String>>,
     exec: exec::Context,
@@ -85,8 +88,10 @@ impl KubernetesFleet {
         let calendar = Calendar::new(recorder.clock().now(), jiff::Timestamp::now());
         let view = View::new(Tracker::new(&target.game, calendar), target.found.clone());
         let view = Arc::new(watch::Sender::new(view));
+        let watches = Watches::new(recorder.clone());
         Ok(Self {
-            pool: Pool::new(&target, recorder.clone()),
+            undo: Undo::new(target.connection.client.clone(), target.workload.clone()),
+            pool: Pool::new(&target, recorder.clone(), watches.clone()),
             pinned: Arc::default(),
             observer: Observer {
                 client: target.connection.client.clone(),
@@ -94,12 +99,12 @@ impl KubernetesFleet {
                 game: target.game.clone(),
                 view: view.clone(),
                 recorder,
+                watches,
                 secrets: scenario.secrets.clone(),
             },
             target,
             view,
             observing: Mutex::default(),
-            owed: Mutex::default(),
             endpoints: watch::Sender::default(),
             exec: exec::Context::new(scenario, out)?,
             out: out.to_owned(),
@@ -111,15 +116,7 @@ impl KubernetesFleet {
         let Some(crew) = &self.target.crew else {
             return Ok(Vec::new());
         };
-        self.owe(crew.removal());
         crew.start().await
-    }
-
-    fn owe(&self, change: Change) {
-        let mut owed = self.owed.lock().unwrap_or_else(PoisonError::into_inner);
-        if !owed.contains(&change) {
-            owed.push(change);
-        }
     }
 
     async fn until(&self, condition: impl FnMut(&View) -> bool) {
@@ -173,12 +170,9 @@ impl KubernetesFleet {
             view.recording = true;
         });
         self.until(View::is_recorded).await;
-        let commands = target.undo_commands();
-        if !commands.is_empty() {
-            tracing::info!(
-                "if this run is killed, undo its changes with: {}",
-                commands.join("; ")
-            );
+        if target.crew.is_some() || !target.steps.is_empty() {
+            let command = &target.undo_command;
+            tracing::info!("if this run is killed, put the cluster back with: {command}");
         }
         Ok(())
     }
@@ -192,25 +186,32 @@ impl KubernetesFleet {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .clear();
-        if let Some(from) = self.view.borrow().unseen_since {
-            self.observer.recorder.event(Event::FleetUnseen { from });
-        }
-        let owed = std::mem::take(&mut *self.owed.lock().unwrap_or_else(PoisonError::into_inner));
-        let failures = join_all(owed.iter().map(async |change| {
-            let attempt = insist(|| change.make(&self.target), |_| ());
-            let why = match timeout(UNDO_DEADLINE, attempt).await {
-                Ok(outcome) => unless_gone(outcome).err()?.to_string(),
-                Err(_) => format!("no success within {UNDO_DEADLINE:?}"),
-            };
-            Some(format!("\n  {}  # {why}", change.command(&self.target)))
-        }));
-        match failures.await.into_iter().flatten().collect::<String>() {
-            left if left.is_empty() => Ok(()),
-            left => Err(
-                format!("the cluster could not be put back as it was; finish with:{left}").into(),
-            ),
-        }
+        self.observer.watches.finish();
+        let remove_workers = async {
+            match &self.target.crew {
+                Some(crew) => crew.remove().await,
+                None => Ok(()),
+            }
+        };
+        let (removed, reverted) = tokio::join!(remove_workers, self.undo.revert_all());
+        reverted.map_err(Error::from).and(removed).map_err(|why| {
+            let command = &self.target.undo_command;
+            format!("the cluster could not be put back as it was ({why}). Finish with: {command}")
+                .into()
+        })
     }
+}
+
+/// Puts back what an interrupted run changed, removes its workers, and says what it did.
+pub async fn undo(section: &scenario::Kubernetes) -> Result<Vec<String>, Error> {
+    let connection = Connection::open(section).await?;
+    let (workload, client) = (Workload::named(section, &connection)?, connection.client);
+    let removed = workers::remove_strays(&client, &workload, section.workers_namespace()).await;
+    let mut undo = Undo::new(client, workload.clone());
+    undo.adopt(&workload.read().await?)?;
+    let reverted = undo.revert_all().await;
+    let reverted = reverted.map_err(|why| format!("not all could be put back: {why}"))?;
+    Ok([reverted, removed?].concat())
 }
 
 /// Something that a step waits for, which `waiting_for` shows until it is cleared. Dropping it
@@ -255,7 +256,8 @@ impl Fleet for KubernetesFleet {
     }
 
     fn waiting_for(&self) -> String {
-        self.view.borrow().waiting_for()
+        let unseen = self.observer.watches.failure();
+        unseen.unwrap_or_else(|| self.view.borrow().waiting_for())
     }
 
     fn stop(&self) -> BoxFuture<'_, Result<(), Error>> {

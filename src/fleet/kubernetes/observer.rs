@@ -1,31 +1,28 @@
 //! Watches the workload, its pods and their events, and records what the tracker makes of them.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream;
 use k8s_openapi::api::core::v1::{Event as ClusterEvent, Pod};
 use kube::api::{Api, DynamicObject, LogParams};
-use kube::runtime::watcher::{self, Event as Seen, watcher};
-use kube::{Client, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use kube::runtime::watcher::{self, Event as Seen};
+use kube::{Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::api::RETRY_PAUSE;
 use super::pod;
 use super::tracker::Sighting;
 use super::view::View;
+use super::watches::Watches;
 use super::workload::Workload;
 use crate::history::{Event, PodEvent, Recorder, StoppedBy, Time};
 use crate::scenario::Secrets;
 
-/// Each watch is renewed this often, which bounds how long a dead connection goes unnoticed.
-const WATCH_S: u32 = 10;
 /// Not a whole second, so that each `Date` header narrows the clock offset further.
 const HEARTBEAT: Duration = Duration::from_millis(1130);
+const HEARTBEAT_PATH: &str = "/version";
 const HEARTBEAT_DEADLINE: Duration = Duration::from_secs(5);
 const ASK_PAUSE: Duration = Duration::from_millis(400);
 /// Near its deadline a pod may have been killed already, and that is no sign that it drained.
@@ -43,23 +40,8 @@ pub struct Observer {
     pub game: String,
     pub view: Arc<watch::Sender<View>>,
     pub recorder: Recorder,
+    pub watches: Watches,
     pub secrets: Secrets,
-}
-
-/// Follows objects through errors and expiry, for ever.
-pub fn follow<K>(api: Api<K>, config: watcher::Config) -> BoxStream<'static, Seen<K>>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    watcher(api, config.timeout(WATCH_S))
-        .filter_map(|seen| async {
-            if let Err(error) = &seen {
-                tracing::debug!(%error, "a watch failed, and will resume");
-                sleep(RETRY_PAUSE).await;
-            }
-            seen.ok()
-        })
-        .boxed()
 }
 
 impl Observer {
@@ -84,9 +66,8 @@ impl Observer {
 
     async fn watch_pods(&self) {
         let config = watcher::Config::default().labels(&self.view.borrow().shape.selector);
-        let mut watch = follow(self.pods(), config);
         let mut last_heard = Time::ZERO;
-        while let Some(seen) = watch.next().await {
+        let on_change = |seen: Seen<Pod>| {
             let now = self.now();
             self.view.send_modify(|view| match &seen {
                 Seen::Init => view.tracker.handle_list_began(),
@@ -113,7 +94,8 @@ impl Observer {
             if !matches!(seen, Seen::Init | Seen::InitApply(_)) {
                 last_heard = now;
             }
-        }
+        };
+        self.watches.follow(self.pods(), config, on_change).await;
     }
 
     async fn watch_workload(&self) {
@@ -121,29 +103,29 @@ impl Observer {
             api, name, kind, ..
         } = &self.workload;
         let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-        let mut watch = follow::<DynamicObject>(api.clone(), config);
-        while let Some(seen) = watch.next().await {
+        let on_change = |seen: Seen<DynamicObject>| {
             let shape = match seen {
                 Seen::InitApply(object) | Seen::Apply(object) => kind.shape(&object),
                 Seen::Delete(_) => Err("it has been deleted".into()),
-                Seen::Init | Seen::InitDone => continue,
+                Seen::Init | Seen::InitDone => return,
             };
             self.view.send_modify(|view| match shape {
                 Ok(shape) => view.shape = shape,
                 Err(error) => view.shape.unfinished = Some(error.to_string()),
             });
-        }
+        };
+        self.watches.follow(api.clone(), config, on_change).await;
     }
 
     async fn watch_events(&self) {
         let events = Api::<ClusterEvent>::namespaced(self.client.clone(), &self.workload.namespace);
         let config = watcher::Config::default().fields("involvedObject.kind=Pod");
-        let mut watch = follow(events, config);
-        while let Some(seen) = watch.next().await {
+        let on_change = |seen| {
             if let Seen::InitApply(event) | Seen::Apply(event) = seen {
                 (self.view).send_modify(|view| view.tracker.handle_event(&event, self.now()));
             }
-        }
+        };
+        self.watches.follow(events, config, on_change).await;
     }
 
     /// Notices an API server that is away, which a quiet watch cannot, and reads its clock.
@@ -152,7 +134,7 @@ impl Observer {
         loop {
             let sent = self.now();
             let answer = async {
-                let request = http::Request::get("/version")
+                let request = http::Request::get(HEARTBEAT_PATH)
                     .body(Vec::new().into())
                     .ok()?;
                 let response = self.client.send(request).await.ok()?;
@@ -161,27 +143,21 @@ impl Observer {
                 body.collect_bytes().await.ok()?;
                 (!head.status.is_server_error()).then_some((head.headers, received))
             };
-            let answer = timeout(HEARTBEAT_DEADLINE, answer).await.ok().flatten();
-            self.view.send_modify(|view| {
-                let Some((headers, received)) = answer else {
-                    if view.unseen_since.replace(last_answer).is_none() {
-                        tracing::warn!("the API server does not answer; the run goes on");
-                    }
-                    return;
-                };
-                let date = (headers.get(http::header::DATE)).and_then(|date| {
+            if let Ok(Some((headers, received))) = timeout(HEARTBEAT_DEADLINE, answer).await {
+                let date = headers.get(http::header::DATE).and_then(|date| {
                     let parser = jiff::fmt::rfc2822::DateTimeParser::new();
                     parser.parse_timestamp(date.as_bytes()).ok()
                 });
                 if let Some(date) = date {
-                    view.tracker.calendar.learn(sent, date, received);
+                    self.view
+                        .send_modify(|view| view.tracker.calendar.learn(sent, date, received));
                 }
-                if let Some(from) = view.unseen_since.take() {
-                    tracing::info!("the API server is back");
-                    self.recorder.event(Event::FleetUnseen { from });
-                }
+                self.watches.works(HEARTBEAT_PATH, received);
                 last_answer = received;
-            });
+            } else {
+                let why = "the API server does not answer".to_owned();
+                self.watches.fails(HEARTBEAT_PATH, last_answer, why);
+            }
             sleep(HEARTBEAT).await;
         }
     }

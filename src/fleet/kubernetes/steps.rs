@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, DeleteParams, EvictParams, Preconditions};
-use serde_json::json;
 
 use super::api::{Failure, insist, unless_gone};
-use super::change::{Change, patch_template};
+use super::change::{Field, Object};
 use super::tracker::Tracked;
+use super::undo::Edit;
 use super::view::View;
 use super::{KubernetesFleet, Obstacle, pod};
 use crate::fleet::{Error, exec};
@@ -81,7 +81,7 @@ impl KubernetesFleet {
     }
 
     /// Repeats a request through passing failures, which `waiting_for` shows meanwhile.
-    pub(super) async fn request<T, F: Future<Output = kube::Result<T>>>(
+    pub(super) async fn request<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
         &self,
         subject: String,
         request: impl Fn() -> F,
@@ -92,12 +92,12 @@ impl KubernetesFleet {
         outcome
     }
 
-    pub(super) async fn make(&self, change: &Change) -> Result<(), Error> {
-        let command = change.command(&self.target);
-        Ok((self
-            .request(command.clone(), || change.make(&self.target))
-            .await)
-            .map_err(|why| format!("the cluster refused `{command}`: {why}"))?)
+    /// Changes an object, with the undo stored first.
+    pub(super) async fn set(&self, object: &Object, edits: &[Edit]) -> Result<(), Error> {
+        let name = self.undo.name(object);
+        let change = || self.undo.set(object, edits);
+        let outcome = self.request(format!("changing {name}"), change).await;
+        Ok(outcome.map_err(|why| format!("cannot change {name}: {why}"))?)
     }
 
     fn pods(&self) -> Api<Pod> {
@@ -130,24 +130,21 @@ impl KubernetesFleet {
     }
 
     async fn roll(&self, image: Option<&str>) -> Result<Vec<Victim>, Error> {
-        let target = &self.target;
+        let old = self.victims(|_| true);
+        self.restart(image).await?;
+        Ok(old)
+    }
+
+    /// Changes the template, as `kubectl rollout restart` does.
+    pub(super) async fn restart(&self, image: Option<&str>) -> Result<(), Error> {
         // Finer than kubectl's whole seconds, so that two rollouts in a row are two.
         let stamp = jiff::Timestamp::now().to_string();
-        let mut template =
-            json!({"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": stamp}}});
+        let mut edits = vec![Edit::new(Field::RestartedAt, stamp).stays(true)];
         if let Some(image) = image {
-            template["spec"] = json!({"containers": [{"name": target.game, "image": image}]});
-            if let Some(old) = target.image().filter(|_| target.restore_image) {
-                self.owe(Change::Image(old));
-            }
+            let field = Field::Image(self.target.game.clone());
+            edits.push(Edit::new(field, image).stays(!self.target.restore_image));
         }
-        let old = self.victims(|_| true);
-        let subject = format!("rolling {}", target.workload);
-        (self
-            .request(subject, || patch_template(target, &template))
-            .await)
-            .map_err(|why| format!("cannot roll {}: {why}", target.workload))?;
-        Ok(old)
+        self.set(&Object::Workload, &edits).await
     }
 
     async fn kill(&self, victims: Vec<Victim>) -> Result<Vec<Victim>, Error> {
@@ -202,25 +199,10 @@ impl KubernetesFleet {
             Nodes::Named(node) => vec![node.clone()],
             Nodes::Count(count) => busiest(&self.view.borrow(), *count as usize)?,
         };
-        let nodes = Api::<Node>::all(self.target.connection.client.clone());
         for node in &names {
-            let found = (self
-                .request(format!("reading node {node}"), || nodes.get(node))
-                .await)
-                .map_err(|why| format!("cannot drain node {node}: {why}"))?;
-            // A cordon that someone else put there is theirs to lift.
-            if found.spec.and_then(|spec| spec.unschedulable) != Some(true) {
-                let cordon = |on| Change::Cordon {
-                    node: node.clone(),
-                    on,
-                };
-                tracing::info!(
-                    "cordoning {node}; to undo: {}",
-                    cordon(false).command(&self.target)
-                );
-                self.owe(cordon(false));
-                self.make(&cordon(true)).await?;
-            }
+            tracing::info!("cordoning {node}");
+            let cordon = Edit::new(Field::Unschedulable, true);
+            self.set(&Object::Node(node.clone()), &[cordon]).await?;
         }
         let is_there = |pod: &Tracked| {
             names

@@ -7,12 +7,11 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::{Api, DynamicObject};
 
 use super::access::Needs;
-use super::api::{Connection, once};
+use super::api::{Connection, once, quoted};
 use super::autoscaler::Autoscaler;
-use super::change::Change;
-use super::pool;
-use super::workers::{Crew, refuse_strays};
+use super::workers::{Crew, has_strays};
 use super::workload::{Shape, Workload};
+use super::{pool, undo};
 use crate::fleet::{Error, exec};
 use crate::scenario::{self, Action, Allocation, Disruption, Nodes, Scenario};
 
@@ -39,6 +38,8 @@ pub struct Target {
     pub(super) crew: Option<Crew>,
     pub(super) restore_image: bool,
     pub(super) steps: Vec<Disruption>,
+    /// The command that puts back what the run changes.
+    pub(super) undo_command: String,
 }
 
 impl Target {
@@ -71,6 +72,16 @@ impl Target {
         pool::add_needs(&mut needs, &workload, &steps, allocation.is_some());
         needs.check(&connection).await?;
         let object = workload.read().await?;
+        let undo_command = undo_command(&connection, section);
+        // Runs that only add players may share a workload with one that changes it.
+        let only_joins = scenario.rules.shared && steps.is_empty();
+        if undo::is_pending(&object) && !only_joins {
+            return Err(format!(
+                "another run has changed {workload} and has not put it back. Let that run end \
+                 or, if it was killed, run: {undo_command}"
+            )
+            .into());
+        }
         let found = workload.kind.shape(&object)?;
         let autoscaler = Autoscaler::inspect(&connection, &workload, &steps).await?;
         let mut target = Self {
@@ -85,6 +96,7 @@ impl Target {
             match_length: scenario.rules.length.0,
             crew,
             steps,
+            undo_command,
         };
         pool::check(&target)?;
         for step in &target.steps {
@@ -97,8 +109,16 @@ impl Target {
             }
         });
         let longest = held.fold(scenario.load.ramp.0, Duration::saturating_add);
-        if !scenario.rules.shared {
-            refuse_strays(&target.connection, &target.workload, target.crew.as_ref()).await?;
+        let (client, workload) = (&target.connection.client, &target.workload);
+        if !scenario.rules.shared
+            && has_strays(client, workload, section.workers_namespace()).await?
+        {
+            return Err(format!(
+                "the workers of another run are playing on {workload}, and would take seats in \
+                 this run's matches. Let that run end or, if it was killed, run: {}",
+                target.undo_command
+            )
+            .into());
         }
         if let Some(crew) = &mut target.crew {
             crew.lifetime = longest;
@@ -165,37 +185,6 @@ impl Target {
 
     pub(super) fn image(&self) -> Option<String> {
         self.found.container(&self.game)?.image.clone()
-    }
-
-    /// The commands that undo what the run may change, as far as that is known before it begins.
-    pub(super) fn undo_commands(&self) -> Vec<String> {
-        let mut changes = Vec::from_iter(self.crew.as_ref().map(Crew::removal));
-        let mut rollouts = 0;
-        for step in &self.steps {
-            let undo = match step {
-                Disruption::Scale(_) => {
-                    let release = self.autoscaler.as_ref().map(Autoscaler::release);
-                    release
-                        .into_iter()
-                        .chain([Change::Replicas(self.found.replicas)])
-                        .collect()
-                }
-                Disruption::Rollout(rollout) if self.found.is_pool => {
-                    rollouts += 1;
-                    self.undo_pool_rollout(rollouts, rollout.image.is_some())
-                }
-                Disruption::Rollout(rollout) if rollout.image.is_some() => {
-                    Vec::from_iter(self.image().map(Change::Image))
-                }
-                _ => Vec::new(),
-            };
-            for change in undo {
-                if !changes.contains(&change) {
-                    changes.push(change);
-                }
-            }
-        }
-        changes.iter().map(|change| change.command(self)).collect()
     }
 
     /// What is about to be disrupted, in one line.
@@ -316,6 +305,20 @@ impl Target {
     }
 }
 
+/// It names the built-in scenario, so that it works on a machine that has none of the run's files.
+fn undo_command(connection: &Connection, section: &scenario::Kubernetes) -> String {
+    let mut settings = vec![
+        connection.setting(),
+        format!("namespace={}", section.namespace),
+        format!("workload={}", section.workload),
+    ];
+    if section.workers_namespace() != section.namespace {
+        settings.push(format!("workers.namespace={}", section.workers_namespace()));
+    }
+    let set = |setting| format!(" --set {}", quoted(&format!("fleet.kubernetes.{setting}")));
+    String::from("drainproof undo kubernetes") + &settings.iter().map(set).collect::<String>()
+}
+
 fn needs(workload: &Workload, steps: &[Disruption], crew: Option<&Crew>) -> Needs {
     let mut needs = Needs::default();
     let (here, name) = (
@@ -365,15 +368,7 @@ fn needs(workload: &Workload, steps: &[Disruption], crew: Option<&Crew>) -> Need
         }
         match step {
             Disruption::Rollout(_) => needs.add(&["patch"], &resource, here, name, "roll it"),
-            Disruption::Scale(_) => {
-                needs.add(
-                    &["patch"],
-                    &format!("{resource}/scale"),
-                    here,
-                    name,
-                    "scale it",
-                );
-            }
+            Disruption::Scale(_) => needs.add(&["patch"], &resource, here, name, "scale it"),
             Disruption::Kill(_) => needs.add(&["delete"], "pods", here, None, "kill pods"),
             Disruption::Evict(_) | Disruption::DrainNode(_) => {
                 needs.add(&["create"], "pods/eviction", here, None, "evict pods");
@@ -386,6 +381,13 @@ fn needs(workload: &Workload, steps: &[Disruption], crew: Option<&Crew>) -> Need
                 Nodes::Count(_) => None,
             };
             needs.add(&["get", "patch"], "nodes", None, node, "cordon a node");
+            needs.add(
+                &["patch"],
+                &resource,
+                here,
+                name,
+                "store the undo of a cordon",
+            );
         }
     }
     if let Some(crew) = crew {

@@ -6,7 +6,6 @@ use super::pod;
 use super::tracker::{Tracked, Tracker};
 use super::workload::Shape;
 use crate::fleet::first_few;
-use crate::history::Time;
 
 pub struct View {
     pub tracker: Tracker,
@@ -18,8 +17,6 @@ pub struct View {
     pub recording: bool,
     /// Sightings that have left the tracker and are not in the history yet.
     pub unrecorded: usize,
-    /// The API server's last answer, while it gives none.
-    pub unseen_since: Option<Time>,
     /// What steps are waiting for besides pods, by subject.
     pub obstacles: BTreeMap<String, String>,
 }
@@ -32,7 +29,6 @@ impl View {
             listed: false,
             recording: false,
             unrecorded: 0,
-            unseen_since: None,
             obstacles: BTreeMap::new(),
         }
     }
@@ -99,9 +95,6 @@ impl View {
     }
 
     pub fn waiting_for(&self) -> String {
-        if self.unseen_since.is_some() {
-            return "the API server does not answer".to_owned();
-        }
         let obstacles = (self.obstacles.iter()).map(|(subject, why)| format!("{subject}: {why}"));
         let mut reasons = obstacles.chain(self.unsettled()).collect::<Vec<_>>();
         if reasons.is_empty() {

@@ -3,20 +3,21 @@
 //! A worker listens on its pod's loopback, so only someone who may forward ports can give it
 //! orders. The link carries orders and events; the players' own traffic stays in the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::api::{Api, ListParams, PostParams};
+use kube::api::{Api, DeleteParams, ListParams, PostParams};
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::io::DuplexStream;
 use tokio::time::{Instant, sleep};
 
 use super::access::Needs;
-use super::api::{Connection, RETRY_PAUSE, once};
-use super::change::Change;
+use super::api::{Connection, RETRY_PAUSE, is_quota_race, once, persist, unless_gone};
+use super::change::MANAGER;
+use super::patch::merge;
 use super::pod;
 use super::workload::Workload;
 use crate::fleet::Error;
@@ -88,11 +89,8 @@ impl Crew {
         );
     }
 
-    pub fn removal(&self) -> Change {
-        Change::NoJob {
-            namespace: self.namespace.clone(),
-            name: self.name.clone(),
-        }
+    pub async fn remove(&self) -> Result<(), Error> {
+        remove_job(self.client.clone(), &self.namespace, &self.name).await
     }
 
     pub fn describe(&self) -> String {
@@ -186,11 +184,15 @@ impl Crew {
         let jobs = Api::<Job>::namespaced(self.client.clone(), &self.namespace);
         let how = PostParams {
             dry_run,
-            field_manager: Some("drainproof".to_owned()),
+            field_manager: Some(MANAGER.to_owned()),
         };
-        (once(jobs.create(&how, &self.job()?)).await)
-            .map_err(|why| format!("cannot create the workers' Job: {why}"))?;
-        Ok(())
+        let job = self.job()?;
+        match persist(|| jobs.create(&how, &job)).await {
+            // It exists: an earlier try went through, and its answer was lost.
+            Err(why) if why.status == Some(409) && !why.may_pass() => Ok(()),
+            Err(why) => Err(format!("cannot create the workers' Job: {why}").into()),
+            Ok(_) => Ok(()),
+        }
     }
 
     /// Has the API server validate the Job without storing it.
@@ -267,8 +269,11 @@ impl Crew {
             let events = Api::<Event>::namespaced(self.client.clone(), &self.namespace);
             let refusals = format!("involvedObject.name={},reason=FailedCreate", self.name);
             let refusals = once(events.list(&ListParams::default().fields(&refusals))).await;
-            if let Some(why) = refusals.ok().and_then(|mut list| list.items.pop()?.message) {
-                return Err(format!("the cluster refuses the workers' pods: {why}").into());
+            for why in refusals.into_iter().flatten().filter_map(|it| it.message) {
+                if !is_quota_race(&why) {
+                    return Err(format!("the cluster refuses the workers' pods: {why}").into());
+                }
+                holdup = Some(why);
             }
             holdup.get_or_insert(format!(
                 "{} of {} pods exist",
@@ -284,36 +289,65 @@ fn plays_on(workload: &Workload) -> String {
     format!("{}/{workload}", workload.namespace)
 }
 
-/// Fails if another run's workers play on `workload`, as those of a killed run do until they
-/// expire. They would take seats in our matches, which would then count as lost.
-pub async fn refuse_strays(
-    connection: &Connection,
+async fn remove_job(client: Client, namespace: &str, name: &str) -> Result<(), Error> {
+    let (jobs, how) = (
+        Api::<Job>::namespaced(client, namespace),
+        DeleteParams::background(),
+    );
+    let outcome = unless_gone(persist(|| jobs.delete(name, &how)).await);
+    Ok(outcome.map_err(|why| format!("cannot delete job/{name}: {why}"))?)
+}
+
+/// The Jobs in `namespace` whose workers play on `workload`, as those of a killed run do until
+/// they expire.
+async fn strays(
+    client: &Client,
     workload: &Workload,
-    crew: Option<&Crew>,
-) -> Result<(), Error> {
-    let namespace = crew.map_or(&workload.namespace, |crew| &crew.namespace);
-    let pods = Api::<Pod>::namespaced(connection.client.clone(), namespace);
+    namespace: &str,
+) -> Result<BTreeSet<String>, Error> {
+    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
     let workers = ListParams::default().labels("app.kubernetes.io/name=drainproof");
-    let (ours, deadline) = (plays_on(workload), Instant::now() + CLEARING);
-    loop {
-        let list = (once(pods.list(&workers)).await)
-            .map_err(|why| format!("cannot list the pods in namespace {namespace}: {why}"))?;
-        let stray = (list.items.iter())
-            .filter(|pod| pod.annotations().get(PLAYS_ON) == Some(&ours) && ending(pod).is_none())
-            .find_map(|pod| pod.labels().get(JOB_NAME));
-        let Some(job) = stray else {
-            return Ok(());
-        };
+    let listed = once(pods.list(&workers)).await;
+    let list =
+        listed.map_err(|why| format!("cannot list the pods in namespace {namespace}: {why}"))?;
+    let ours = plays_on(workload);
+    let plays =
+        |pod: &&Pod| pod.annotations().get(PLAYS_ON) == Some(&ours) && ending(pod).is_none();
+    let jobs = list
+        .iter()
+        .filter(plays)
+        .filter_map(|pod| pod.labels().get(JOB_NAME));
+    Ok(jobs.cloned().collect())
+}
+
+/// Whether another run's workers would take seats in our matches, which would then count as lost.
+pub async fn has_strays(
+    client: &Client,
+    workload: &Workload,
+    namespace: &str,
+) -> Result<bool, Error> {
+    let deadline = Instant::now() + CLEARING;
+    while !strays(client, workload, namespace).await?.is_empty() {
         if Instant::now() > deadline {
-            let command = connection.kubectl(&format!("-n {namespace} delete job {job}"));
-            return Err(format!(
-                "the workers of another run are playing on {workload}, and would take seats in \
-                 this run's matches. Let that run end or, if it was killed, remove them with: {command}"
-            )
-            .into());
+            return Ok(true);
         }
         sleep(RETRY_PAUSE).await;
     }
+    Ok(false)
+}
+
+/// Deletes them, and says what it deleted.
+pub async fn remove_strays(
+    client: &Client,
+    workload: &Workload,
+    namespace: &str,
+) -> Result<Vec<String>, Error> {
+    let mut done = Vec::new();
+    for job in strays(client, workload, namespace).await? {
+        remove_job(client.clone(), namespace, &job).await?;
+        done.push(format!("job/{job}: deleted"));
+    }
+    Ok(done)
 }
 
 /// How a worker's pod ended, if it has.
@@ -333,32 +367,6 @@ fn ending(pod: &Pod) -> Option<String> {
         end.exit_code,
         words.unwrap_or_default()
     ))
-}
-
-/// Merges as kubectl's strategic merge does, with the items of a list known by their names.
-fn merge(base: &mut Value, patch: &Value) {
-    match (base, patch) {
-        (Value::Object(base), Value::Object(patch)) => {
-            for (key, value) in patch {
-                if value.is_null() {
-                    base.remove(key);
-                } else {
-                    merge(base.entry(key).or_insert(Value::Null), value);
-                }
-            }
-        }
-        (Value::Array(base), Value::Array(patch))
-            if patch.iter().all(|item| item["name"].is_string()) =>
-        {
-            for item in patch {
-                match base.iter_mut().find(|old| old["name"] == item["name"]) {
-                    Some(old) => merge(old, item),
-                    None => base.push(item.clone()),
-                }
-            }
-        }
-        (base, patch) => *base = patch.clone(),
-    }
 }
 
 /// One running worker.
@@ -393,33 +401,5 @@ impl WorkerPod {
         // The forwarding task ends when either side closes the stream.
         (forward.take_stream(PORT))
             .ok_or_else(|| Unreachable::ForNow("no port was forwarded".to_owned()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_template_adds_to_the_worker_container_and_replaces_other_lists() {
-        let mut pod = json!({
-            "containers": [{"name": "worker", "image": "a", "args": ["x"]}],
-            "spread": [{"maxSkew": 1}],
-            "runAsUser": 65532,
-        });
-        let template = json!({
-            "containers": [{"name": "worker", "imagePullPolicy": "Always"}, {"name": "proxy"}],
-            "spread": [{"maxSkew": 2}],
-            "runAsUser": null,
-        });
-        merge(&mut pod, &template);
-        let expected = json!({
-            "containers": [
-                {"name": "worker", "image": "a", "args": ["x"], "imagePullPolicy": "Always"},
-                {"name": "proxy"},
-            ],
-            "spread": [{"maxSkew": 2}],
-        });
-        assert_eq!(pod, expected);
     }
 }

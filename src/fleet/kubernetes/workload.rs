@@ -23,11 +23,24 @@ pub trait Kind: Send + Sync {
     /// Whether a pod is replaced only after the one before it has gone.
     fn drains_in_turn(&self) -> bool;
 
+    /// The key of its `spec` that a `scale` step sets.
+    fn replicas_key(&self) -> &'static str {
+        "replicas"
+    }
+
+    /// The keys that lead to its pods' spec.
+    fn pod_path(&self) -> &'static [&'static str] {
+        &["spec", "template", "spec"]
+    }
+
     /// The platform that allocates its pods, if one does.
     fn platform(&self) -> Option<&'static dyn Platform> {
         None
     }
 }
+
+/// A build that a rollout makes is named after the workload, with this and a number.
+pub const OUR_BUILD: &str = "-drainproof-";
 
 /// A resource of which we read only a few fields.
 pub fn custom(group: &str, version: &str, kind: &str) -> ApiResource {
@@ -137,6 +150,11 @@ impl Workload {
 
     pub fn resource(&self) -> String {
         rbac_name(&self.kind.resource())
+    }
+
+    /// The name of the build that the run's `nth` rollout makes, counting from 1.
+    pub fn build_name(&self, nth: usize) -> String {
+        format!("{}{OUR_BUILD}{nth}", self.name)
     }
 
     pub async fn read(&self) -> Result<DynamicObject, Error> {

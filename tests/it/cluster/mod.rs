@@ -8,15 +8,23 @@ mod outages;
 mod platforms;
 mod safety;
 mod steps;
+mod undo;
 
 use std::fs;
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use drainproof::history::{Event, PodEvent, StoppedBy};
 use serde_json::{Value, json};
 
 use crate::harness::{Run, Trial, repository, wait_for};
+
+/// On the server side, as Helm 4 does. It fails if a field that it changes has another owner.
+const APPLY: [&str; 4] = ["apply", "--server-side", "-f", "-"];
+
+/// Held by a test that cordons a node, as two at once could leave none.
+static CORDONS: Mutex<()> = Mutex::new(());
 
 fn context() -> String {
     std::env::var("CLUSTER_CONTEXT").expect("CLUSTER_CONTEXT must name a throwaway cluster")
@@ -57,14 +65,23 @@ fn small_load(steps: &str) -> Trial {
 /// The reference tier in a namespace, which is deleted with it.
 struct Tier {
     namespace: String,
+    /// The Deployment that `new` applied.
+    manifest: Value,
 }
 
 impl Tier {
+    fn within(namespace: String) -> Self {
+        let manifest = Value::Null;
+        Self {
+            namespace,
+            manifest,
+        }
+    }
+
     /// Applies a kustomization of the repository, which uses `namespace`.
     fn shipped(path: &str, namespace: &str) -> Self {
         kubectl(&["apply", "-k", repository(path).to_str().unwrap()], "");
-        let namespace = namespace.to_owned();
-        Self { namespace }.ready()
+        Self::within(namespace.to_owned()).ready()
     }
 
     /// Applies `deploy/` with two replicas, after `change` has had the session tier's Deployment.
@@ -84,8 +101,14 @@ impl Tier {
             .unwrap();
         tier["spec"]["replicas"] = json!(2);
         change(tier);
-        kubectl(&["apply", "-f", "-"], &list.to_string());
-        Self { namespace }.ready()
+        tier["metadata"]["annotations"] = json!({});
+        let manifest = tier.clone();
+        kubectl(&APPLY, &list.to_string());
+        Self {
+            namespace,
+            manifest,
+        }
+        .ready()
     }
 
     fn ready(self) -> Self {
@@ -164,6 +187,16 @@ impl Drop for Tier {
 
 fn with_kubeconfig(trial: Trial, text: &str) -> Trial {
     (trial.write("kubeconfig", text)).with(|command| command.env("KUBECONFIG", "kubeconfig"))
+}
+
+/// Runs the command that a refused run named.
+#[track_caller]
+fn undo_as_told(refused: &Run) -> Run {
+    let refusal = refused.stderr();
+    let (_, command) = refusal.trim().split_once("run: drainproof ").unwrap();
+    let undo = Trial::command(&Vec::from_iter(command.split(' '))).run();
+    undo.exits(0);
+    undo
 }
 
 fn pod_spec(workload: &mut Value) -> &mut Value {

@@ -33,7 +33,7 @@ fn overlay(platform: &str, name: &str, fault: Option<&str>) -> Tier {
         &["apply", "-f", "-"],
         &text.replace(&format!("drainproof-{platform}"), &namespace),
     );
-    Tier { namespace }
+    Tier::within(namespace)
 }
 
 /// The platform's shipped scenario, with only the permissions that its overlay gives.

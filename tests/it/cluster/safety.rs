@@ -47,7 +47,7 @@ fn a_dry_run_and_a_run_that_lacks_permissions_change_nothing() {
     let here = format!("named session-tier in namespace {}", tier.namespace);
     (run.exits(2)
         .says(&format!("patch deployments.apps {here}, to roll it")))
-    .says(&format!("patch deployments.apps/scale {here}, to scale it"))
+    .says(&format!("patch deployments.apps {here}, to scale it"))
     .says("patch nodes, to cordon a node");
     assert!(!run.stderr().contains("eviction"), "{run}");
 
@@ -85,10 +85,7 @@ fn ctrl_c_puts_the_replicas_back_and_removes_the_workers() {
     let tier = Tier::new("ctrl-c", |_| ());
     let mut run = tier.trial("[scale: 1, hold: 10m]").spawn();
     run.wait_for_event(is_stopping);
-    run.says(&format!(
-        "-n {} scale deployment/session-tier --replicas=2",
-        tier.namespace
-    ));
+    run.says("put the cluster back with: drainproof undo");
     signal(run.pid(), Signal::INT);
     let run = run.finish();
     assert_eq!(run.exits(3).report()["matches"]["lost"], 0);
@@ -141,7 +138,6 @@ fn the_workers_of_a_killed_run_hold_off_the_next_until_they_are_removed() {
             .run()
     };
     let job = tier.kubectl("get jobs -o jsonpath={.items[0].metadata.name}");
-    next().exits(2).says(&format!("delete job {job}"));
-    tier.kubectl(&format!("delete job {job} --cascade=foreground"));
+    undo_as_told(next().exits(2)).says(&format!("job/{job}: deleted"));
     next().exits(0);
 }

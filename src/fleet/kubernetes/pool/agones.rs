@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::roster::{Server, Set, State};
-use super::{Granted, Order, Platform, Watched, set_image};
+use super::{Granted, Order, Platform, Watched};
 use crate::fleet::Error;
 use crate::fleet::kubernetes::access::Needs;
 use crate::fleet::kubernetes::workload::{Kind, Shape, custom};
@@ -63,23 +63,6 @@ fn writer<'a>(object: &'a DynamicObject, field: &str, key: &str) -> Option<&'a s
     entry?.manager.as_deref()
 }
 
-/// Sets the Fleet's containers to those that it was found with, and the game's image if one is given. A merge
-/// patch replaces a list whole, and a custom resource takes no strategic one.
-pub fn containers_patch(fleet: &DynamicObject, game: &str, image: Option<&str>) -> Value {
-    let mut containers = server_spec(fleet)["template"]["spec"]["containers"].clone();
-    set_image(&mut containers, game, image);
-    json!({"spec": {"template": {"spec": {"template": {"spec": {"containers": containers}}}}}})
-}
-
-/// Any change to the template starts a new GameServerSet.
-pub fn rollout_patch(fleet: &DynamicObject, game: &str, image: Option<&str>) -> Value {
-    let mut patch = image.map_or(Value::Null, |_| containers_patch(fleet, game, image));
-    let now = jiff::Timestamp::now().to_string();
-    patch["spec"]["template"]["metadata"] =
-        json!({"annotations": {"kubectl.kubernetes.io/restartedAt": now}});
-    patch
-}
-
 impl Kind for Fleets {
     fn resource(&self) -> ApiResource {
         custom("agones.dev", "v1", "Fleet")
@@ -127,6 +110,10 @@ impl Kind for Fleets {
 
     fn drains_in_turn(&self) -> bool {
         false
+    }
+
+    fn pod_path(&self) -> &'static [&'static str] {
+        &["spec", "template", "spec", "template", "spec"]
     }
 
     fn platform(&self) -> Option<&'static dyn Platform> {

@@ -218,7 +218,7 @@ impl Pool {
                 .send(request.map(Into::into))
                 .await?
                 .into_parts();
-            Ok((head.status, body.collect_bytes().await?))
+            Ok::<_, kube::Error>((head.status, body.collect_bytes().await?))
         });
         let (status, body) = exchange
             .await

@@ -10,20 +10,17 @@ mod steps;
 mod thundernetes;
 
 use std::collections::BTreeSet;
-use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::StreamExt;
 use http::{Request, StatusCode};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event as Seen};
 use kube::{Client, ResourceExt};
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::access::Needs;
-use super::observer::follow;
 use super::target::Target;
+use super::watches::Watches;
 use super::workload::{Kind, Workload, rbac_name};
 use crate::fleet::Error;
 use crate::history::{PodEvent, PodName, Recorder};
@@ -95,6 +92,7 @@ pub struct Pool {
     how: Allocation,
     roster: watch::Sender<Roster>,
     recorder: Recorder,
+    watches: Watches,
 }
 
 /// How the run itself is to seat players, if it is: on a platform, when the scenario sends them nowhere else.
@@ -118,14 +116,6 @@ pub fn allocation(
         return Ok(None);
     }
     .into())
-}
-
-/// Gives the container named `game` a new image, if there is one.
-fn set_image(containers: &mut Value, game: &str, image: Option<&str>) {
-    let mut containers = containers.as_array_mut().into_iter().flatten();
-    if let (Some(container), Some(image)) = (containers.find(|it| it["name"] == game), image) {
-        container["image"] = json!(image);
-    }
 }
 
 /// A random UUID of version 4, which is the only kind of id that Thundernetes takes.
@@ -186,7 +176,7 @@ pub fn add_needs(needs: &mut Needs, workload: &Workload, steps: &[Disruption], a
 }
 
 impl Pool {
-    pub(super) fn new(target: &Target, recorder: Recorder) -> Option<Arc<Self>> {
+    pub(super) fn new(target: &Target, recorder: Recorder, watches: Watches) -> Option<Arc<Self>> {
         Some(Arc::new(Self {
             platform: target.workload.kind.platform()?,
             client: target.connection.client.clone(),
@@ -194,6 +184,7 @@ impl Pool {
             how: target.allocation.clone().unwrap_or_default(),
             roster: watch::Sender::new(Roster::new(&target.workload.name)),
             recorder,
+            watches,
         }))
     }
 
@@ -228,9 +219,9 @@ impl Pool {
     ) {
         let namespace = self.workload.namespace().unwrap_or_default();
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &namespace, &resource);
-        let mut watch = pin!(follow(api, watcher::Config::default().labels(&labels)));
+        let config = watcher::Config::default().labels(&labels);
         let (mut known, mut unlisted) = (BTreeSet::new(), BTreeSet::<String>::new());
-        while let Some(seen) = watch.next().await {
+        let on_change = |seen: Seen<DynamicObject>| {
             self.roster.send_modify(|roster| {
                 // Before any step can see the change, so that a step's events lie within it.
                 let mut tell = |name: &str, object| {
@@ -253,7 +244,8 @@ impl Pool {
                     }
                 }
             });
-        }
+        };
+        self.watches.follow(api, config, on_change).await;
     }
 
     async fn until(&self, condition: impl FnMut(&Roster) -> bool) {

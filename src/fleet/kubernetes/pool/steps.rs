@@ -3,54 +3,23 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kube::api::PostParams;
-use serde_json::{Value, json};
+use kube::api::{Patch, PatchParams, PostParams};
+use serde_json::json;
 use tokio::time::timeout;
 
 use super::roster::{Roster, Server, State};
-use super::{Pool, agones, gateway, thundernetes};
-use crate::fleet::Error;
+use super::{Pool, gateway, thundernetes};
 use crate::fleet::kubernetes::KubernetesFleet;
-use crate::fleet::kubernetes::change::Change;
-use crate::fleet::kubernetes::target::{START_UP, Target};
+use crate::fleet::kubernetes::change::{Field, Object};
+use crate::fleet::kubernetes::target::START_UP;
+use crate::fleet::kubernetes::undo::Edit;
 use crate::fleet::kubernetes::view::View;
+use crate::fleet::kubernetes::workload::OUR_BUILD;
+use crate::fleet::{Error, Fleet};
 use crate::history::PodName;
 use crate::scenario::Disruption;
 
 const UNSHRUNK: &str = "the platform has not acted on the lower count";
-
-impl Target {
-    /// The name of the build that the run's `nth` rollout makes, counting from 1.
-    fn build_name(&self, nth: usize) -> String {
-        format!("{}{}{nth}", self.workload.name, thundernetes::OURS)
-    }
-
-    fn patch(&self, name: &str, patch: Value) -> Change {
-        let (resource, name) = (self.workload.kind.resource(), name.to_owned());
-        Change::Patch {
-            resource,
-            name,
-            patch,
-        }
-    }
-
-    /// What undoes the run's `nth` rollout of a pool.
-    pub(in crate::fleet::kubernetes) fn undo_pool_rollout(
-        &self,
-        nth: usize,
-        new_image: bool,
-    ) -> Vec<Change> {
-        if self.has_builds() {
-            let (resource, name) = (self.workload.kind.resource(), self.build_name(nth));
-            return vec![
-                Change::Replicas(self.found.replicas),
-                Change::Absent { resource, name },
-            ];
-        }
-        let back = agones::containers_patch(&self.object, &self.game, None);
-        Vec::from_iter(new_image.then(|| self.patch(&self.workload.name, back)))
-    }
-}
 
 impl KubernetesFleet {
     /// Waits until the roster gives no more reason to, and shows that reason meanwhile.
@@ -78,7 +47,7 @@ impl KubernetesFleet {
         });
         let mut filled = std::pin::pin!(filled);
         if timeout(START_UP, &mut filled).await.is_err() {
-            let why = self.view.borrow().waiting_for();
+            let why = self.waiting_for();
             return Err(format!("not ready within {START_UP:?}: {why}").into());
         }
         if self.target.allocation.is_some() {
@@ -124,14 +93,28 @@ impl KubernetesFleet {
         if build == self.target.workload.name {
             self.scale(size).await?;
         } else {
-            self.make(
-                &self
-                    .target
-                    .patch(&build, json!({"spec": {"standingBy": size}})),
-            )
-            .await?;
+            self.resize_build(&build, size).await?;
         }
         self.resized(pool, size).await;
+        Ok(())
+    }
+
+    async fn resize_build(&self, build: &str, size: u32) -> Result<(), Error> {
+        let workload = &self.target.workload;
+        if build == workload.name {
+            let edit = Edit::new(Field::Replicas, size);
+            return self.set(&Object::Workload, &[edit]).await;
+        }
+        // It is one of our own, which the end of the run deletes.
+        let (how, patch) = (
+            PatchParams::default(),
+            Patch::Merge(json!({"spec": {"standingBy": size}})),
+        );
+        let request = || workload.api.patch(build, &how, &patch);
+        let outcome = self
+            .request(format!("resizing build {build}"), request)
+            .await;
+        outcome.map_err(|why| format!("cannot resize build {build}: {why}"))?;
         Ok(())
     }
 
@@ -197,18 +180,11 @@ impl KubernetesFleet {
     }
 
     async fn roll_pool(&self, pool: &Pool, image: Option<&str>) -> Result<(), Error> {
-        let (target, before) = (
-            &self.target,
-            pool.roster.borrow().rollouts(pool.platform.has_builds()),
-        );
+        let before = pool.roster.borrow().rollouts(pool.platform.has_builds());
         if pool.platform.has_builds() {
             self.upgrade(pool, image).await?;
         } else {
-            let undo = target.undo_pool_rollout(1, image.is_some() && target.restore_image);
-            undo.into_iter().for_each(|change| self.owe(change));
-            let patch = agones::rollout_patch(&target.object, &target.game, image);
-            self.make(&target.patch(&target.workload.name, patch))
-                .await?;
+            self.restart(image).await?;
         }
         self.replaced(pool, before).await;
         Ok(())
@@ -237,21 +213,22 @@ impl KubernetesFleet {
         let (target, api) = (&self.target, &self.target.workload.api);
         let old = pool.roster.borrow().build.clone();
         let nth = old
-            .rsplit_once(thundernetes::OURS)
+            .rsplit_once(OUR_BUILD)
             .and_then(|(_, nth)| nth.parse().ok())
             .unwrap_or(0)
             + 1;
-        let new = target.build_name(nth);
+        let new = target.workload.build_name(nth);
         let failed = |why| format!("cannot upgrade build {old} to {new}: {why}");
         let model = self
             .request(format!("reading build {old}"), || api.get(&old))
             .await
             .map_err(failed)?;
         let build = thundernetes::successor(&model, &new, &target.game, image);
-        target
-            .undo_pool_rollout(nth, false)
-            .into_iter()
-            .for_each(|change| self.owe(change));
+        self.request(format!("storing the undo of {new}"), || {
+            self.undo.expect_build(nth)
+        })
+        .await
+        .map_err(failed)?;
         let how = PostParams::default();
         self.request(format!("creating build {new}"), || api.create(&how, &build))
             .await
@@ -266,7 +243,6 @@ impl KubernetesFleet {
         })
         .await;
         pool.roster.send_modify(|roster| roster.build = new);
-        self.make(&target.patch(&old, json!({"spec": {"standingBy": 0}})))
-            .await
+        self.resize_build(&old, 0).await
     }
 }

@@ -8,18 +8,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::roster::{Server, Set, State};
-use super::{Granted, Order, Platform, Watched, set_image, uuid};
+use super::{Granted, Order, Platform, Watched, uuid};
 use crate::fleet::Error;
 use crate::fleet::kubernetes::access::Needs;
-use crate::fleet::kubernetes::workload::{Kind, Shape, custom};
+use crate::fleet::kubernetes::change::put;
+use crate::fleet::kubernetes::workload::{Kind, OUR_BUILD, Shape, custom};
 use crate::history::PodEvent;
 use crate::protocol::Session;
 use crate::scenario::Allocation;
 
 pub struct Builds;
-
-/// A build that a rollout makes is named after the workload, with this and a number.
-pub const OURS: &str = "-drainproof-";
 
 const BUILD_LABEL: &str = "BuildName";
 
@@ -32,7 +30,8 @@ fn resource(kind: &str) -> ApiResource {
 }
 
 fn is_of(workload: &str, build: &str) -> bool {
-    (build.strip_prefix(workload)).is_some_and(|rest| rest.is_empty() || rest.starts_with(OURS))
+    (build.strip_prefix(workload))
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(OUR_BUILD))
 }
 
 /// A copy of `build` under a new name and id.
@@ -44,7 +43,10 @@ pub fn successor(
 ) -> DynamicObject {
     let mut spec = build.data["spec"].clone();
     spec["buildID"] = json!(uuid());
-    set_image(&mut spec["template"]["spec"]["containers"], game, image);
+    if let Some(image) = image {
+        let path = ["template", "spec", "containers", game, "image"];
+        put(&mut spec, &path, &json!(image));
+    }
     DynamicObject::new(name, &Builds.resource()).data(json!({"spec": spec}))
 }
 
@@ -86,6 +88,10 @@ impl Kind for Builds {
 
     fn drains_in_turn(&self) -> bool {
         false
+    }
+
+    fn replicas_key(&self) -> &'static str {
+        "standingBy"
     }
 
     fn platform(&self) -> Option<&'static dyn Platform> {

@@ -1,5 +1,6 @@
 //! The fleet, against what real control planes said in recorded runs.
 
+mod outages;
 mod server;
 
 use std::sync::{Arc, Mutex};

@@ -16,6 +16,8 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::fleet::kubernetes::api::Connection;
+use crate::fleet::kubernetes::change::put;
+use crate::fleet::kubernetes::patch::merge;
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(Duration::from_secs(60), future).await;
@@ -34,6 +36,8 @@ struct Tape {
     lines: Vec<Value>,
     /// How many lines have been played. It serves as the resource version.
     played: usize,
+    /// The fleet's patches so far, by path. A recorded object holds only the fields that are watched.
+    patches: Vec<(String, Value)>,
 }
 
 impl Tape {
@@ -53,6 +57,13 @@ impl Tape {
                 false => objects.insert(name.to_owned(), line["object"].clone()),
             };
         }
+        for (name, object) in &mut objects {
+            let is_its =
+                |(path, _): &&(String, Value)| path.ends_with(&format!("/{plural}/{name}"));
+            for (_, patch) in self.patches.iter().filter(is_its) {
+                merge(object, patch);
+            }
+        }
         objects
     }
 }
@@ -70,7 +81,11 @@ impl Replay {
             .iter()
             .position(|line| line["steps"] == "begin")
             .unwrap();
-        let tape = watch::Sender::new(Tape { lines, played });
+        let tape = watch::Sender::new(Tape {
+            lines,
+            played,
+            patches: Vec::new(),
+        });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = Router::new().fallback(answer).with_state(tape.clone());
@@ -128,6 +143,7 @@ fn steady(mut body: Value) -> Value {
     ] {
         body.pointer_mut(volatile).map(Value::take);
     }
+    put(&mut body, &["metadata", "resourceVersion"], &Value::Null);
     body
 }
 
@@ -137,7 +153,7 @@ async fn answer(
     uri: Uri,
     body: Bytes,
 ) -> Response {
-    let (path, body) = (
+    let (path, body): (_, Value) = (
         uri.path(),
         serde_json::from_slice(&body).unwrap_or_default(),
     );
@@ -146,6 +162,20 @@ async fn answer(
     }
     if path.ends_with("/selfsubjectaccessreviews") {
         return Json(json!({"spec": {}, "status": {"allowed": true}})).into_response();
+    }
+    if method == Method::PATCH {
+        // No recording has the undo, which only sets and removes an annotation of the workload.
+        let is_undo = !path.contains("/scaledobjects/") && body["spec"].is_null();
+        let was_stored = tape
+            .borrow()
+            .patches
+            .iter()
+            .any(|(_, it)| it.to_string().contains("drainproof/undo"));
+        assert!(is_undo || was_stored, "a change came before its undo");
+        tape.send_modify(|tape| tape.patches.push((path.to_owned(), body.clone())));
+        if is_undo {
+            return Json(json!({"metadata": {}})).into_response();
+        }
     }
     let (request, body) = (format!("{method} {path}"), steady(body));
     let is_it = |line: &&mut Value| {
