@@ -46,11 +46,13 @@ pub mod internal {
     pub use crate::protocol::ClientFrame;
     pub use crate::report::write_all as write_reports;
     pub use crate::run::Journal;
+    pub use crate::run::sequencer::{Condition, Driver, Next, Sequencer, Timing};
     pub use crate::scenario::{
         Disruption, Fleet as FleetSpec, Hook, Local, Probe, Rollout, Span, Text,
         built_in as built_in_scenarios, load as load_scenario, parse as parse_scenario,
     };
     pub use crate::swarm::{Demand, DialError, Remote, Rules, Stream, Swarm};
+    pub use crate::verdict::LiveView;
 }
 
 /// A path in this repository.

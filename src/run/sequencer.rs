@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use crate::history::{Event, StepId, Time};
 use crate::scenario::{Action, Disruption, Scenario, Step};
+use crate::verdict::LiveView;
 
 /// How long the last players of a ramp get to sit down, once enough others have.
 const STRAGGLERS: Duration = Duration::from_secs(1);
@@ -33,6 +34,20 @@ pub enum Condition {
     MatchSince(Time),
     /// More matches are lost than the scenario allows.
     Failed,
+}
+
+impl Condition {
+    /// Whether the records so far show it.
+    pub fn holds(self, live: &LiveView, now: Time, allowed_losses: u64) -> bool {
+        match self {
+            Self::AllSeated => live.is_full(),
+            Self::EnoughSeated => live.is_seated(),
+            Self::Answered => live.has_had_answers(),
+            Self::YoungMatches => live.has_young_matches(now),
+            Self::MatchSince(at) => live.has_match_since(at),
+            Self::Failed => live.lost() > allowed_losses,
+        }
+    }
 }
 
 /// The players, the fleet and the history, real or simulated.

@@ -67,14 +67,8 @@ impl Session<'_> {
     }
 
     pub(super) fn holds(&self, condition: Condition) -> bool {
-        self.look(|watch| match condition {
-            Condition::AllSeated => watch.is_full(),
-            Condition::EnoughSeated => watch.is_seated(),
-            Condition::Answered => watch.has_had_answers(),
-            Condition::YoungMatches => watch.has_young_matches(self.now()),
-            Condition::MatchSince(at) => watch.has_match_since(at),
-            Condition::Failed => watch.lost() > self.scenario.expect.lost_matches,
-        })
+        let allowed_losses = self.scenario.expect.lost_matches;
+        self.look(|live| condition.holds(live, self.now(), allowed_losses))
     }
 
     /// Moves the load, and returns when the ramp is over and the players have had time to sit down.

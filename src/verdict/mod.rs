@@ -20,7 +20,9 @@ pub(crate) use ceiling::{Bracket, LevelTracker};
 pub(crate) use evidence::SATURATED_MS;
 use evidence::{Collector, Timeline};
 pub use judgement::*;
-pub(crate) use live::{LiveView, Snapshot};
+#[doc(hidden)]
+pub use live::LiveView;
+pub(crate) use live::Snapshot;
 
 /// Judges a history that is in memory. There is no judgement of one that lacks its first record.
 pub fn judge(history: &[Record]) -> Option<Judgement> {
