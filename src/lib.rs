@@ -48,7 +48,7 @@ pub mod internal {
     pub use crate::run::Journal;
     pub use crate::run::sequencer::{Condition, Driver, Next, Sequencer, Timing};
     pub use crate::scenario::{
-        Disruption, Fleet as FleetSpec, Hook, Local, Probe, Rollout, Span, Text,
+        Disruption, Fleet as FleetSpec, Hook, HttpGet, Local, Probe, Rollout, Span, Text,
         built_in as built_in_scenarios, load as load_scenario, parse as parse_scenario,
     };
     pub use crate::swarm::{Demand, DialError, Remote, Rules, Stream, Swarm};

@@ -1,7 +1,9 @@
 //! The pods that a Deployment, a StatefulSet, a Fleet or a GameServerBuild makes.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use regex::Regex;
 use serde::Deserialize;
 
 use super::{Document, Kind, Quantity};
@@ -14,6 +16,33 @@ pub const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// The grace period to ask for when a drain may take `needed`: a quarter more, in whole seconds.
 pub fn enough_grace(needed: Duration) -> u64 {
     (needed.as_secs_f64() * 1.25).ceil() as u64
+}
+
+/// How long a command takes, if all that it does is sleep.
+pub fn plain_sleep(command: &[impl AsRef<str>]) -> Option<Duration> {
+    static SLEEP: LazyLock<Regex> = LazyLock::new(|| {
+        let shell = r"(?:[\w/]*/)?(?:ba|da|a)?sh -e?c +(?:exec +)?";
+        let sleep = r"(?:[\w/]*/)?sleep +(?<number>[\d.]+)(?<unit>[sm]?)";
+        Regex::new(&format!(r"^(?:{shell})?{sleep};?\s*$")).expect("the pattern is fixed")
+    });
+    let line = command
+        .iter()
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(" ");
+    let found = SLEEP.captures(&line)?;
+    let unit = if &found["unit"] == "m" { 60.0 } else { 1.0 };
+    Duration::try_from_secs_f64(found["number"].parse::<f64>().ok()? * unit).ok()
+}
+
+/// A command as it would be typed into a shell, on one line.
+pub fn command_line(command: &[impl AsRef<str>]) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,@%+".contains(c);
+    let words = command.iter().map(|word| match word.as_ref() {
+        word if !word.is_empty() && word.chars().all(is_plain) => word.to_owned(),
+        word => format!("'{}'", word.replace('\'', r"'\''")),
+    });
+    crate::text::spelled_out(&words.collect::<Vec<_>>().join(" "))
 }
 
 /// Parts of the image names of programs that are often deployed beside a game, and hold no match.
@@ -48,6 +77,7 @@ const INFRASTRUCTURE: [&str; 24] = [
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub termination_grace_period_seconds: Option<u64>,
+    pub host_network: bool,
     pub containers: Vec<Container>,
 }
 
@@ -58,6 +88,7 @@ pub struct Container {
     pub image: Option<String>,
     pub command: Vec<String>,
     pub args: Vec<String>,
+    pub env: Vec<NamedValue>,
     pub ports: Vec<Port>,
     pub lifecycle: Lifecycle,
     pub readiness_probe: Option<Action>,
@@ -96,11 +127,22 @@ pub struct Exec {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Request {
     pub path: Option<String>,
     /// A number or a name.
     pub port: String,
+    pub host: Option<String>,
+    pub scheme: Option<String>,
+    pub http_headers: Vec<NamedValue>,
+}
+
+/// A variable or a header.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NamedValue {
+    pub name: String,
+    pub value: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -205,5 +247,27 @@ impl Document {
         let containers = containers.map_or(&[][..], Node::items);
         self.node.get("spec.selector").is_none()
             && containers.iter().all(|c| c.get("image").is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_command_that_does_nothing_but_sleep_has_a_known_length() {
+        let seconds = |command: &[&str]| plain_sleep(command).map(|span| span.as_secs_f64());
+        assert_eq!(seconds(&["/bin/sleep", "5"]), Some(5.0));
+        assert_eq!(seconds(&["/bin/sh", "-c", "sleep 2.5s\n"]), Some(2.5));
+        assert_eq!(seconds(&["bash", "-c", "exec sleep 2m"]), Some(120.0));
+        assert_eq!(seconds(&["sh", "-c", "sleep 5 && drain"]), None);
+        assert_eq!(seconds(&["sh", "-c", "drain;/bin/sleep 5"]), None);
+        assert_eq!(seconds(&["sleep", "infinity"]), None);
+    }
+
+    #[test]
+    fn a_command_line_keeps_its_words_apart_and_steers_no_terminal() {
+        let line = command_line(&["sh", "-c", "echo 'a' \x1b", ""]);
+        assert_eq!(line, r"sh -c 'echo '\''a'\'' \u{1b}' ''");
     }
 }

@@ -3,13 +3,12 @@
 use std::path::Path;
 
 use super::Error;
-use crate::capacity::scaling::autoscaler::Autoscaler;
 use crate::fleet::Fleet;
 #[cfg(feature = "kubernetes")]
 use crate::fleet::kubernetes::{KubernetesFleet, Target, Unreachable, WorkerPod};
-use crate::fleet::local::LocalFleet;
+use crate::fleet::local::{LocalFleet, preflight};
 use crate::history::Recorder;
-use crate::scenario::{self, Local, Scenario};
+use crate::scenario::{self, Scenario};
 use crate::swarm::{Demand, Remote, Swarm};
 
 pub enum Tier {
@@ -31,15 +30,9 @@ impl Site {
     /// Refuses a load that is known not to fit, and a cluster that the steps could not work on.
     pub async fn check(scenario: &Scenario, demand: &Demand) -> Result<Self, Error> {
         let Some(scenario::Fleet::Kubernetes(section)) = &scenario.fleet else {
-            if let Some(scenario::Fleet::Local(local)) = &scenario.fleet
-                && local.most_replicas(&scenario.steps) > Local::MAX_REPLICAS
-            {
-                return Err(format!(
-                    "the local fleet runs {} pods at most; lower `fleet.local.replicas` and any `scale` step, or use `forecast`",
-                    Local::MAX_REPLICAS
-                ).into());
+            if let Some(local) = scenario.local() {
+                preflight::check(scenario, local)?;
             }
-            Autoscaler::new(scenario, jiff::Timestamp::now())?;
             Swarm::check(demand)?;
             return Ok(Self::Here);
         };
@@ -59,16 +52,11 @@ impl Site {
     pub fn describe(&self, scenario: &Scenario) -> String {
         let text = match self {
             Self::Here => {
-                let against = match &scenario.fleet {
-                    Some(scenario::Fleet::Local(local)) => {
-                        format!("{} server process(es) that it starts", local.replicas)
-                    }
-                    _ => "a server that is already running".to_owned(),
-                };
-                let steps = scenario.steps.iter();
-                let steps = steps.map(|step| format!("  - {}\n", step.action));
-                format!("On this machine, a run would:\n  - play against {against}\n")
-                    + &steps.collect::<String>()
+                let lines = preflight::describe(scenario, scenario.local());
+                format!(
+                    "On this machine, a run would:\n  - {}\n",
+                    lines.join("\n  - ")
+                )
             }
             #[cfg(feature = "kubernetes")]
             Self::Cluster(target) => target.describe(),

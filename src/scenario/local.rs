@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::check::{Invalid, require};
+use super::hook::{BAD_HEADER, Hook, Probe};
 use super::{Action, Disruption, Pods, Span, Step, Text};
 use crate::protocol::Fault;
 
@@ -81,56 +82,6 @@ impl Default for Local {
     }
 }
 
-/// What runs before SIGTERM.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Hook {
-    /// A command, run with the pod's variables. It fails unless it exits with 0.
-    Exec(Vec<Text>),
-    /// A path to GET. As in Kubernetes, any status counts as success.
-    HttpGet(String),
-    /// A wait.
-    Sleep(Span),
-}
-
-/// A periodic check of a pod. Give at most one of `path`, `tcp` and `exec`.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Probe {
-    /// A path to GET. A status from 200 to 399 is a success.
-    pub path: Option<String>,
-    /// Whether it is enough that the port accepts a connection.
-    pub tcp: bool,
-    /// A command that succeeds by exiting with 0.
-    pub exec: Option<Vec<Text>>,
-    /// As `initialDelaySeconds`.
-    pub initial_delay: Span,
-    /// As `periodSeconds`.
-    pub period: Span,
-    /// As `timeoutSeconds`.
-    pub timeout: Span,
-    /// As `failureThreshold`.
-    pub failures: u32,
-    /// As `successThreshold`.
-    pub successes: u32,
-}
-
-impl Default for Probe {
-    fn default() -> Self {
-        Self {
-            path: None,
-            tcp: false,
-            exec: None,
-            initial_delay: Span::default(),
-            // The least that Kubernetes allows. It makes a rollout stop old pods soonest.
-            period: Span::seconds(1),
-            timeout: Span::seconds(1),
-            failures: 3,
-            successes: 1,
-        }
-    }
-}
-
 impl Local {
     /// The most pods that a run starts. Each is at least two processes on this machine.
     pub const MAX_REPLICAS: u32 = 1000;
@@ -175,7 +126,8 @@ impl Local {
                 let message = "the sleep is longer than `grace`, which Kubernetes refuses";
                 refuse(*sleep > self.grace, "pre_stop", message)?;
             }
-            _ => {}
+            Some(Hook::HttpGet(get)) => refuse(get.header_map().is_none(), "pre_stop", BAD_HEADER)?,
+            None => {}
         }
         for (key, probe) in [
             ("readiness", Some(&self.readiness)),
@@ -203,23 +155,6 @@ impl Local {
     }
 }
 
-impl Probe {
-    fn problem(&self) -> Option<&'static str> {
-        let kinds = [self.path.is_some(), self.tcp, self.exec.is_some()];
-        if kinds.into_iter().filter(|&given| given).count() > 1 {
-            Some("takes only one of `path`, `tcp` and `exec`")
-        } else if self.exec.as_ref().is_some_and(Vec::is_empty) {
-            Some("has an empty `exec`: give the program and its arguments")
-        } else if self.period.0.is_zero() || self.timeout.0.is_zero() {
-            Some("needs a `period` and a `timeout` above 0")
-        } else if self.failures == 0 || self.successes == 0 {
-            Some("needs `failures` and `successes` of at least 1")
-        } else {
-            None
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use crate::scenario::parse;
@@ -243,6 +178,14 @@ mod tests {
             ("max_surge: 0, max_unavailable: 0%", "[]", "may not be 0"),
             ("pre_stop: {exec: []}", "[]", "give the program"),
             ("pre_stop: {sleep: 31s}", "[]", "longer than `grace`"),
+            (
+                "pre_stop: {http_get: {headers: {a b: 1}}}",
+                "[]",
+                "has a header",
+            ),
+            ("pre_stop: {http_get: {pth: /}}", "[]", "`path`"),
+            ("readiness: {headers: {'a:': 1}}", "[]", "has a header"),
+            ("readiness: {tcp: true, https: true}", "[]", "only one of"),
             ("readiness: {period: 0s}", "[]", "above 0"),
             ("readiness: {failures: 0}", "[]", "at least 1"),
             ("liveness: {tcp: true, path: /}", "[]", "only one of"),

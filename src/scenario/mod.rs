@@ -7,6 +7,7 @@ mod credentials;
 mod expect;
 #[cfg(test)]
 mod format_tests;
+mod hook;
 mod kubernetes;
 mod load;
 mod local;
@@ -32,6 +33,7 @@ pub use autoscaler::*;
 pub use bot::*;
 pub use credentials::{NamedValues, random_words};
 pub use expect::Expect;
+pub use hook::{Hook, HttpGet, Probe};
 pub use kubernetes::*;
 pub use load::{Error, built_in, load, parse, schema};
 pub use local::*;

@@ -1,6 +1,6 @@
 //! What a history keeps of its scenario.
 
-use super::{Action, Disruption, Scenario};
+use super::{Action, Disruption, Fleet, Local, Scenario};
 use crate::history::{Intent, Plan, StepKind};
 
 impl Scenario {
@@ -23,6 +23,14 @@ impl Scenario {
             expectations: self.expect.bounds.clone(),
             intents: self.steps.iter().map(|step| step.action.intent()).collect(),
             assume: self.assume.clone(),
+        }
+    }
+
+    /// The local fleet, if that is what the scenario plays against.
+    pub fn local(&self) -> Option<&Local> {
+        match &self.fleet {
+            Some(Fleet::Local(local)) => Some(local),
+            _ => None,
         }
     }
 

@@ -2,16 +2,20 @@
 //!
 //! A manifest's settings become defaults for the keys of `fleet.local`, so a key that the scenario
 //! or `--set` gives still wins, and the stored scenario shows what was in force.
+//!
+//! A command in a manifest is written for a container, where `kill 1` or `rm -r /data` is harmless.
+//! So none ever becomes a setting.
 
 use std::io;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::load::LIMITS;
 use super::{Autoscaling, Match, overrides};
 use crate::manifest::agones::FleetSpec;
-use crate::manifest::workload::{self, Container, DEFAULT_GRACE_SECONDS};
+use crate::manifest::workload::{
+    self, Container, DEFAULT_GRACE_SECONDS, PodSpec, Request, command_line, plain_sleep,
+};
 use crate::manifest::{self, Document, Kind};
 use crate::yaml::{self, Error, Node};
 
@@ -23,6 +27,8 @@ pub struct Tier {
     pub autoscaler: Option<Document>,
     /// Where busy servers are spared: the players that the platform gives to one server.
     pub places: Option<u32>,
+    /// The hook and probes that the local fleet cannot take from the workload. A forecast needs none.
+    pub refused: Vec<manifest::Error>,
 }
 
 impl Tier {
@@ -137,7 +143,7 @@ impl Tier {
         Ok(Self {
             workload: workload.cloned(),
             autoscaler: autoscalers.pop().cloned(),
-            places: None,
+            ..Self::default()
         })
     }
 
@@ -169,7 +175,7 @@ impl Tier {
     }
 
     /// The keys of `fleet.local` that the manifests decide.
-    fn settings(&self, given: &dyn Fn(&str) -> bool) -> Result<Value, manifest::Error> {
+    fn settings(&mut self, given: &dyn Fn(&str) -> bool) -> Result<Value, manifest::Error> {
         let floor = ["spec.minReplicas", "spec.minReplicaCount"]
             .into_iter()
             .find_map(|path| self.autoscaler.as_ref()?.text(path));
@@ -200,31 +206,62 @@ impl Tier {
             let position = workload.game_container(&pod);
             if let Some(game) = pod.containers.get(position) {
                 let path = format!("{}.containers.{position}", workload.pod_path());
-                // With no probe, Kubernetes calls a pod ready at once. An open port is the nearest.
-                let at_once = json!({"tcp": true, "period": "100ms"});
+                let source = Source {
+                    pod: &pod,
+                    game,
+                    own_server: given("command"),
+                };
+                let mut or_refuse = |field: &str, key: &str, setting: Result<Value, Refusal>| {
+                    setting.unwrap_or_else(|why| {
+                        let example = match key {
+                            "pre_stop" => "{exec: [./drain.sh]}, {http_get: /drain} or {sleep: 5s}",
+                            _ => "{exec: [./check.sh]}, {path: /ready} or {tcp: true}",
+                        };
+                        let message = format!(
+                            "{why}. Set `fleet.local.{key}` to what does the same on this machine, as in {example}"
+                        );
+                        self.refused.push(workload.error(&format!("{path}.{field}"), message));
+                        Value::Null
+                    })
+                };
                 // Agones and Thundernetes hear of readiness from the server itself.
-                let probed = !self.spares_busy_servers();
-                for (key, action, absent) in [
-                    (
-                        "readiness",
-                        game.readiness_probe.as_ref().filter(|_| probed),
-                        at_once,
-                    ),
-                    ("liveness", game.liveness_probe.as_ref(), Value::Null),
+                let probed = !workload.kind.spares_busy_servers();
+                let readiness = game.readiness_probe.as_ref().filter(|_| probed);
+                for (key, action) in [
+                    ("readiness", readiness),
+                    ("liveness", game.liveness_probe.as_ref()),
                 ] {
-                    let own_check = ["path", "tcp", "exec"]
-                        .iter()
-                        .any(|check| given(&format!("{key}.{check}")));
-                    let path = format!("{path}.{key}Probe");
+                    let checks = ["path", "tcp", "exec"];
+                    let own_check = checks.iter().any(|check| given(&format!("{key}.{check}")));
+                    let field = format!("{key}Probe");
                     settings[key] = match action {
-                        Some(action) => probe(workload, &path, (!own_check).then_some(action))?,
-                        None if own_check => Value::Null,
-                        None => absent,
+                        Some(action) => {
+                            let check = if own_check {
+                                Ok(json!({}))
+                            } else {
+                                source.probe(action)
+                            };
+                            with_timing(
+                                or_refuse(&field, key, check),
+                                workload,
+                                &format!("{path}.{field}"),
+                            )
+                        }
+                        // With no probe, Kubernetes calls a pod ready at once. An open port is the nearest.
+                        None if key == "readiness" && !own_check => {
+                            json!({"tcp": true, "period": "100ms"})
+                        }
+                        None => Value::Null,
                     };
                 }
-                if !given("pre_stop") {
-                    let refuse = |why| workload.error(&format!("{path}.lifecycle.preStop"), why);
-                    settings["pre_stop"] = hook(game).map_err(refuse)?;
+                if let Some(hook) = game
+                    .lifecycle
+                    .pre_stop
+                    .as_ref()
+                    .filter(|_| !given("pre_stop"))
+                {
+                    settings["pre_stop"] =
+                        or_refuse("lifecycle.preStop", "pre_stop", source.hook(hook));
                 }
             }
         }
@@ -239,68 +276,201 @@ fn seconds(number: Option<&str>) -> Value {
     json!(number.map(|number| format!("{number}s")))
 }
 
-/// A path inside the image is not on this machine, so its program is looked up by name.
-fn command(words: &[String]) -> Value {
-    let mut words = words.to_vec();
-    if let Some(program) = words
-        .first_mut()
-        .filter(|program| program.starts_with('/') && !Path::new(program).exists())
-    {
-        *program = program.rsplit('/').next().unwrap_or("").to_owned();
-    }
-    json!(words)
-}
-
-/// With no `action`, only the timing.
-fn probe(
-    workload: &Document,
-    path: &str,
-    action: Option<&workload::Action>,
-) -> Result<Value, manifest::Error> {
+/// Adds the periods and thresholds of the probe at `path`.
+fn with_timing(mut probe: Value, workload: &Document, path: &str) -> Value {
     // Kubernetes takes a 0 as it takes a field that is left out.
     let field = |key, default| {
         let given = workload.text(&format!("{path}.{key}"));
         Some(given.filter(|&number| number != "0").unwrap_or(default))
     };
-    let mut probe = json!({
-        "initial_delay": seconds(field("initialDelaySeconds", "0")),
-        "period": seconds(field("periodSeconds", "10")),
-        "timeout": seconds(field("timeoutSeconds", "1")),
-        "failures": field("failureThreshold", "3"),
-        "successes": field("successThreshold", "1"),
-    });
-    let Some(action) = action else {
-        return Ok(probe);
-    };
-    match (&action.http_get, &action.exec, &action.tcp_socket) {
-        (Some(get), ..) => probe["path"] = json!(get.path.as_deref().unwrap_or("/")),
-        (_, Some(exec), _) => probe["exec"] = command(&exec.command),
-        (.., Some(_)) => probe["tcp"] = json!(true),
-        _ => {
-            let why = "the local fleet runs httpGet, exec and tcpSocket probes; give this one under `fleet.local`";
-            return Err(workload.error(path, why));
-        }
-    }
-    Ok(probe)
+    probe["initial_delay"] = seconds(field("initialDelaySeconds", "0"));
+    probe["period"] = seconds(field("periodSeconds", "10"));
+    probe["timeout"] = seconds(field("timeoutSeconds", "1"));
+    probe["failures"] = json!(field("failureThreshold", "3"));
+    probe["successes"] = json!(field("successThreshold", "1"));
+    probe
 }
 
-fn hook(game: &Container) -> Result<Value, &'static str> {
-    let Some(hook) = &game.lifecycle.pre_stop else {
-        return Ok(Value::Null);
-    };
-    match (&hook.exec, &hook.http_get, &hook.sleep) {
-        (Some(exec), ..) => Ok(json!({"exec": command(&exec.command)})),
-        (_, Some(get), _) => {
-            let first = game.ports.first().and_then(|port| port.container_port);
-            // Any status counts as success, so a hook sent to the wrong port would seem to work.
-            match first.is_some() && first != game.port_number(&get.port) {
-                true => Err(
-                    "a local pod has only its first port, and this hook uses another; give `fleet.local.pre_stop`",
-                ),
-                false => Ok(json!({"http_get": get.path.as_deref().unwrap_or("/")})),
-            }
+/// Why a manifest's hook or probe cannot be taken as it is.
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("`{0}` is written for a container, and is not run on this machine")]
+    Command(String),
+    #[error("its `host` sends it to {0} and not to the pod")]
+    Host(String),
+    #[error("the container has no port named `{0}`")]
+    UnknownPort(String),
+    #[error("a local pod has only its first port, and this hook uses another")]
+    OtherPort,
+    #[error("the local fleet takes only {0}")]
+    Kind(&'static str),
+}
+
+/// The container whose hook and probes are read.
+struct Source<'a> {
+    pod: &'a PodSpec,
+    game: &'a Container,
+    /// False where the reference server, which speaks no TLS, stands in for it.
+    own_server: bool,
+}
+
+impl Source<'_> {
+    fn probe(&self, action: &workload::Action) -> Result<Value, Refusal> {
+        match (&action.http_get, &action.exec, &action.tcp_socket) {
+            (Some(get), ..) => self.http_get(get),
+            (_, Some(exec), _) => Err(Refusal::Command(command_line(&exec.command))),
+            (.., Some(socket)) => self.port(socket).map(|_| json!({"tcp": true})),
+            _ => Err(Refusal::Kind("httpGet and tcpSocket probes")),
         }
-        (.., Some(sleep)) => Ok(json!({"sleep": format!("{}s", sleep.seconds)})),
-        _ => Err("a hook works only as exec, httpGet or sleep"),
+    }
+
+    fn hook(&self, action: &workload::Action) -> Result<Value, Refusal> {
+        match (&action.exec, &action.http_get, &action.sleep) {
+            (Some(exec), ..) => match own_equivalent(&exec.command) {
+                Some(command) => Ok(json!({"exec": command})),
+                None => Err(Refusal::Command(command_line(&exec.command))),
+            },
+            (_, Some(get), _) => {
+                let port = self.port(get)?;
+                let first = self.game.ports.first().and_then(|port| port.container_port);
+                // Any status counts as success, so a hook sent to the wrong port would seem to work.
+                if first.is_some_and(|first| first != port) {
+                    return Err(Refusal::OtherPort);
+                }
+                Ok(json!({"http_get": self.http_get(get)?}))
+            }
+            (.., Some(sleep)) => Ok(json!({"sleep": format!("{}s", sleep.seconds)})),
+            _ => Err(Refusal::Kind("httpGet and sleep hooks")),
+        }
+    }
+
+    /// The port of the pod that a request goes to.
+    fn port(&self, request: &Request) -> Result<u16, Refusal> {
+        // A kubelet dials from the node, so even `localhost` is the pod only on the node's network.
+        match request.host.as_deref().unwrap_or("") {
+            "" => {}
+            "localhost" | "127.0.0.1" if self.pod.host_network => {}
+            host => return Err(Refusal::Host(command_line(&[host]))),
+        }
+        let number = self.game.port_number(&request.port);
+        number.ok_or_else(|| Refusal::UnknownPort(command_line(&[&request.port])))
+    }
+
+    fn http_get(&self, get: &Request) -> Result<Value, Refusal> {
+        self.port(get)?;
+        let mut request = json!({"path": get.path.as_deref().unwrap_or("/")});
+        if self.own_server && get.scheme.as_deref() == Some("HTTPS") {
+            request["https"] = json!(true);
+        }
+        for header in &get.http_headers {
+            let earlier = &mut request["headers"][&header.name];
+            let values = earlier
+                .as_str()
+                .into_iter()
+                .chain([header.value.as_deref().unwrap_or("")]);
+            *earlier = json!(values.collect::<Vec<_>>().join(", "));
+        }
+        Ok(request)
+    }
+}
+
+/// The two exec hooks that drainproof does itself, in its own words: a sleep, and the reference
+/// server's `drain` with no address, which reaches only its own pod.
+fn own_equivalent(command: &[String]) -> Option<Vec<String>> {
+    if let Some(span) = plain_sleep(command) {
+        return Some(vec!["sleep".into(), span.as_secs_f64().to_string()]);
+    }
+    let [program, subcommand, flags @ ..] = command else {
+        return None;
+    };
+    let is_step = |flag: &String| flag == "--stop-accepting" || flag == "--wait-for-empty";
+    let is_drain = program.rsplit('/').next() == Some("drainproof") && subcommand == "drain";
+    (is_drain && flags.iter().all(is_step))
+        .then(|| [&["drainproof".into()], &command[1..]].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::scenario::{Fleet, Hook, Local, parse};
+
+    /// The local fleet's settings, and all that is refused, for a container with these fields.
+    fn read(fields: &str, local: &str) -> (Local, String) {
+        let folder = tempfile::tempdir().unwrap();
+        let manifest = format!(
+            "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: game}}, spec: {{template: {{spec: \
+             {{containers: [{{name: game, ports: [{{containerPort: 80}}], {fields}}}]}}}}}}}}"
+        );
+        std::fs::write(folder.path().join("tier.yaml"), manifest).unwrap();
+        let text =
+            format!("load: {{players: 3}}\nfleet: {{local: {{manifests: [tier.yaml], {local}}}}}");
+        let scenario = parse(&text, "s.yaml", folder.path(), &[]).unwrap();
+        let Some(Fleet::Local(local)) = scenario.fleet else {
+            panic!("no local fleet");
+        };
+        (*local, format!("{:?}", scenario.tier.refused))
+    }
+
+    fn hook(action: &str) -> String {
+        format!("lifecycle: {{preStop: {action}}}")
+    }
+
+    #[test]
+    fn no_command_or_host_of_a_manifest_becomes_a_setting() {
+        let exec = |command: &str| format!("{{exec: {{command: [{command}]}}}}");
+        for (fields, reason) in [
+            (
+                hook(&exec("sh, -c, 'sleep 1; true'")),
+                "`sh -c 'sleep 1; true'` is written for",
+            ),
+            (
+                hook(&exec("drainproof, drain, --port, '22'")),
+                "`fleet.local.pre_stop`",
+            ),
+            (
+                hook(&exec("drainproof, run, s.yaml")),
+                "`drainproof run s.yaml`",
+            ),
+            (
+                hook("{httpGet: {host: localhost, port: 80}}"),
+                "sends it to localhost",
+            ),
+            (hook("{httpGet: {port: 81}}"), "only its first port"),
+            (hook("{httpGet: {port: admin}}"), "no port named `admin`"),
+            (hook("{tcpSocket: {port: 80}}"), "takes only"),
+            (
+                format!("readinessProbe: {}", exec("check")),
+                "`fleet.local.readiness`",
+            ),
+            (
+                format!("livenessProbe: {}", exec("check")),
+                "`fleet.local.liveness`",
+            ),
+            (
+                "livenessProbe: {tcpSocket: {host: db, port: 80}}".into(),
+                "sends it to db",
+            ),
+        ] {
+            let (local, refused) = read(&fields, "");
+            assert!(refused.contains(reason), "{refused}");
+            assert_eq!((local.pre_stop, local.readiness.exec), (None, None));
+            assert_eq!(local.liveness.and_then(|probe| probe.exec), None);
+            let own = "pre_stop: {sleep: 0s}, readiness: {tcp: true}, liveness: {path: /}";
+            assert_eq!(read(&fields, own).1, "[]");
+        }
+    }
+
+    #[test]
+    fn a_sleep_and_a_request_are_taken_whole() {
+        let (local, _) = read(&hook("{exec: {command: [/bin/sh, -c, sleep 45]}}"), "");
+        assert_eq!(local.pre_stop.unwrap().sleep().unwrap().as_secs(), 45);
+
+        let get = "{httpGet: {path: /a, port: 80, scheme: HTTPS, httpHeaders: \
+                   [{name: A, value: 'yes'}, {name: A, value: '2'}]}}";
+        let fields = format!("readinessProbe: {get}, {}", hook(get));
+        let (local, _) = read(&fields, "command: [server]");
+        let request = local.readiness.request("");
+        assert!(request.https && request.path == "/a" && request.headers["A"].0 == "yes, 2");
+        assert_eq!(local.pre_stop, Some(Hook::HttpGet(request)));
+        assert!(!read(&fields, "").0.readiness.https);
     }
 }

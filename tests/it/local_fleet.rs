@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use drainproof::history::{Event, PodEvent, Record, StoppedBy, Time};
 use drainproof::internal::{
-    Clock, Disruption, Fleet, FleetSpec, Hook, Local, LocalFleet, Probe, Recorder, Rollout, Span,
-    Text, install_crypto, parse_scenario,
+    Clock, Disruption, Fleet, FleetSpec, Hook, HttpGet, Local, LocalFleet, Probe, Recorder,
+    Rollout, Span, Text, install_crypto, parse_scenario,
 };
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::{BINARY, PATIENCE, processes_in};
+use crate::harness::{BINARY, PATIENCE, Trial, processes_in};
+use crate::manifests::DEPLOYMENT;
 
 /// Turns ready, and exits with 0 on SIGTERM.
 const POLITE: &str = "trap 'exit 0' TERM; touch $POD_NAME; sleep 999 & wait";
@@ -147,7 +148,7 @@ fn exited(event: &PodEvent) -> bool {
 #[tokio::test]
 async fn a_rollout_runs_the_hook_then_sigterm_and_starts_the_new_version() {
     let mut local = spec(&format!("echo v$VERSION hunter22 $(PORT); {POLITE}"));
-    local.pre_stop = Some(Hook::Exec(shell("echo $POD_NAME")));
+    local.pre_stop = Some(Hook::Exec(shell("echo $POD_NAME '$(PORT)'")));
     let rig = Rig::start(local).await;
     let env = [("VERSION".into(), Text("2".into()))].into();
     rig.step(Disruption::Rollout(Rollout {
@@ -164,7 +165,7 @@ async fn a_rollout_runs_the_hook_then_sigterm_and_starts_the_new_version() {
     let log = |name| std::fs::read_to_string(rig.folder.path().join("pods").join(name)).unwrap();
     let port = rig.fleet.pods()[0].address.port();
     assert_eq!(log("session-2.log"), format!("v2 [secret] {port}\n"));
-    assert_eq!(log("session-1.hook.log"), "session-1\n");
+    assert_eq!(log("session-1.hook.log"), "session-1 $(PORT)\n");
     let used = |e: &PodEvent| {
         matches!(
             e,
@@ -182,7 +183,7 @@ async fn a_rollout_runs_the_hook_then_sigterm_and_starts_the_new_version() {
 async fn a_hook_that_never_returns_leaves_two_seconds_and_sigkill_reaches_every_child() {
     let mut local = spec(DEAF);
     local.grace = Span::seconds(1);
-    local.pre_stop = Some(Hook::Exec(shell("sleep 999")));
+    local.pre_stop = Some(Hook::Exec(shell("true; sleep 999")));
     let rig = Rig::start(local).await;
     rig.step(Disruption::Scale(0)).await;
     assert_eq!(
@@ -247,6 +248,140 @@ async fn an_http_hook_holds_back_sigterm_until_any_answer_and_fails_with_none() 
         "{events}"
     );
     rig.stop().await;
+}
+
+/// Accepts a request on `port` and sends `answer`. Gives the request's head in lower case, and its socket.
+async fn answer(port: &TcpListener, answer: &str) -> (String, TcpStream) {
+    let mut socket = BufReader::new(port.accept().await.unwrap().0);
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        assert_ne!(socket.read_line(&mut head).await.unwrap(), 0);
+    }
+    socket.write_all(answer.as_bytes()).await.unwrap();
+    (head.to_lowercase(), socket.into_inner())
+}
+
+fn redirect(to: &str) -> String {
+    format!("HTTP/1.1 307 There\r\nlocation: {to}\r\ncontent-length: 0\r\n\r\n")
+}
+
+#[tokio::test]
+async fn an_http_hook_sends_its_headers_follows_a_redirect_and_waits_for_the_body() {
+    let mut local = spec(POLITE);
+    local.grace = Span::seconds(999);
+    local.pre_stop = Some(Hook::HttpGet(HttpGet {
+        headers: [("X-Drain".into(), Text("yes".into()))].into(),
+        https: true,
+        .."/drain".into()
+    }));
+    let rig = Rig::start(local).await;
+    let address = rig.fleet.pods()[0].address;
+    let port = TcpListener::bind(address).await.unwrap();
+    let server = async {
+        let mut tls = port.accept().await.unwrap().0;
+        assert_eq!(tls.read_u8().await.unwrap(), 22, "a TLS handshake");
+        tls.write_all(b"HTTP/1.1 400 No\r\n\r\n").await.unwrap();
+        answer(&port, &redirect("/drain/")).await;
+        let streamed = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n1\r\n.\r\n";
+        let (head, mut socket) = answer(&port, streamed).await;
+        for part in [
+            "get /drain/ ",
+            "x-drain: yes",
+            "user-agent: kube-lifecycle/",
+        ] {
+            assert!(head.contains(part), "{head}");
+        }
+        // By the time that the Service has dropped the pod, a hook that had ended would show.
+        rig.fleet.endpoints().wait_for(Vec::is_empty).await.unwrap();
+        assert!(rig.story("session-1").ends_with("stopping:Deletion hook"));
+        // The body never ends, but a kubelet reads only 10 KiB of it.
+        let more = format!("2800\r\n{}\r\n", ".".repeat(0x2800));
+        socket.write_all(more.as_bytes()).await.unwrap();
+        socket
+    };
+    let _held = tokio::join!(server, rig.step(Disruption::Scale(0)));
+    assert!((rig.story("session-1")).ends_with("hook hook-ended sigterm exited:0 gone"));
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn an_http_probe_sends_its_headers_and_follows_redirects_on_its_own_host_alone() {
+    let mut local = spec(POLITE);
+    local.readiness.exec = None;
+    local.readiness.headers = [("Host".into(), Text("game".into()))].into();
+    let rig = Rig::new(local);
+    let server = async {
+        let waits_for = async |why: &str| {
+            while !rig.fleet.waiting_for().contains(why) {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        waits_for("Connection refused").await;
+        let address = rig.fleet.pods()[0].address;
+        let port = TcpListener::bind(address).await.unwrap();
+        let (head, _) = answer(&port, &redirect("/login")).await;
+        assert!(
+            head.contains("host: game") && head.contains("kube-probe/"),
+            "{head}"
+        );
+        let (head, _) = answer(&port, "HTTP/1.1 503 No\r\ncontent-length: 0\r\n\r\n").await;
+        assert!(head.starts_with("get /login "), "{head}");
+        waits_for("answered 503").await;
+        for _ in 0..10 {
+            answer(&port, &redirect("/again")).await;
+        }
+        waits_for("stopped after 10 redirects").await;
+        // To a kubelet this is another host, and the redirect itself is a success.
+        answer(
+            &port,
+            &redirect(&format!("http://localhost:{}/", address.port())),
+        )
+        .await;
+        port
+    };
+    let (started, port) = tokio::join!(rig.fleet.start(), tokio::time::timeout(PATIENCE, server));
+    let ((), _held) = (started.unwrap(), port.unwrap());
+    rig.stop().await;
+}
+
+#[test]
+fn a_manifests_command_is_refused_by_a_run_and_no_bar_to_a_forecast() {
+    let manifest = DEPLOYMENT.replace("/opt/image/drainproof, drain", "touch, ran, --");
+    let scenario = "load: {players: 3}\nfleet: {local: {manifests: [tier.yaml], capacity: 3}}";
+    let trial = |how| Trial::subcommand(how, scenario).write("tier.yaml", &manifest);
+    for trial in [
+        trial("run"),
+        trial("probe"),
+        trial("run").with(|it| it.arg("--dry-run")),
+    ] {
+        let run = trial.run();
+        run.exits(2)
+            .says("tier.yaml:15")
+            .says("`touch ran -- --stop-accepting");
+        run.says("fleet.local.pre_stop");
+    }
+    trial("forecast").run().exits(0);
+}
+
+#[test]
+fn a_dry_run_shows_every_command_and_starts_none() {
+    let scenario = "
+load: {players: 3}
+fleet:
+  local:
+    command: [touch, server]
+    readiness: {exec: [touch, ready]}
+    liveness: {exec: [touch, alive]}
+    pre_stop: {exec: [touch, the hook]}
+steps: [rollout: {command: [touch, new]}, exec: touch deployed]";
+    let run = Trial::yaml(scenario).with(|it| it.arg("--dry-run")).run();
+    run.exits(0)
+        .says("drainproof matchmaker")
+        .says("sh -c 'touch deployed'");
+    for file in ["server", "ready", "alive", "'the hook'", "new"] {
+        run.says(&format!(": touch {file}\n"));
+        assert!(!run.folder().join(file.trim_matches('\'')).exists());
+    }
 }
 
 #[tokio::test]

@@ -1,7 +1,6 @@
 //! The matches on a forecast's pods, and when those pods turn ready and exit.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use super::setup::{MOST_PODS, Setup};
 use super::{Error, Log};
@@ -233,10 +232,8 @@ impl<'a> Fleet<'a> {
             if let Some(pod) = self.tier.pod(id)
                 && let (Some(stop), None) = (pod.stop, server.signals)
             {
-                let hook = match &self.setup.local.pre_stop {
-                    Some(Hook::Sleep(sleep)) if pod.running => sleep.0,
-                    _ => Duration::ZERO,
-                };
+                let hook = self.setup.local.pre_stop.as_ref().filter(|_| pod.running);
+                let hook = hook.and_then(Hook::sleep).unwrap_or_default();
                 let signalled = stop.hook_deadline().min(now + hook);
                 server.signals = Some((signalled, stop.kill_time(signalled)));
                 log.pod(now, id, PodEvent::Asked { ready: false });

@@ -49,12 +49,9 @@ pub struct Opening {
 
 impl<'a> Setup<'a> {
     pub(super) fn new(scenario: &'a Scenario) -> Result<Self, Error> {
-        let Some(scenario::Fleet::Local(local)) = &scenario.fleet else {
-            return Err(
-                "a forecast needs `fleet.local`; give it your manifests in `fleet.local.manifests`"
-                    .into(),
-            );
-        };
+        let local = scenario.local().ok_or(
+            "a forecast needs `fleet.local`; give it your manifests in `fleet.local.manifests`",
+        )?;
         let faulty = |step: &scenario::Step| matches!(&step.action, Action::Disrupt(scenario::Disruption::Rollout(new)) if new.fault.is_some());
         if local.fault.is_some() || scenario.steps.iter().any(faulty) {
             return Err("a forecast takes the server to be sound; try a `fault` with `run`".into());

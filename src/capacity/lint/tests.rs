@@ -124,6 +124,13 @@ fn each_mistake_in_a_deployment_is_found_on_its_line() {
             ),
             (
                 image,
+                &with(
+                    "lifecycle: {preStop: {exec: {command: [drain, '$(P)']}}}\n          env: [{name: P, value: 1}]",
+                ),
+                "Error invalid-hook 12",
+            ),
+            (
+                image,
                 &with("lifecycle: {preStop: {tcpSocket: {port: 1}}}"),
                 "Error invalid-hook 12",
             ),

@@ -212,6 +212,15 @@ impl Review<'_> {
                 format!("raise {GRACE} above the sleep"),
             );
         }
+        let command = hook.exec.as_ref().map(|exec| exec.command.join(" "));
+        let mut names = container.env.iter().map(|variable| &variable.name);
+        let unexpanded =
+            |name: &&String| command.iter().any(|it| it.contains(&format!("$({name})")));
+        if let Some(name) = names.find(unexpanded) {
+            let why = format!("Kubernetes does not replace $({name}) in a hook");
+            let fix = format!("run the hook through `sh -c`, and write ${name}");
+            self.report(Error, "invalid-hook", &path, why, fix);
+        }
         if hook.tcp_socket.is_some() {
             let why = "a tcpSocket hook always fails, and SIGTERM follows at once";
             self.report(

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 
+use super::http;
 use crate::fleet::process::{Launcher, Process};
-use crate::fleet::root_cause;
 use crate::scenario::{Hook, Probe, Secrets, Text};
 
 /// A port that stays ours while a server starts, restarts or lies dead.
@@ -54,23 +54,18 @@ pub struct Container {
 }
 
 impl Container {
-    /// A client that asks as a kubelet does: directly, on a new connection each time.
-    pub fn http_client() -> reqwest::Result<reqwest::Client> {
-        reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .pool_max_idle_per_host(0)
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-    }
-
     pub async fn start(&self) -> Process {
-        self.spawn(&self.command, Some(self.log.clone())).await
+        self.spawn(self.expand(&self.command), Some(self.log.clone()))
+            .await
     }
 
-    async fn spawn(&self, command: &[Text], log: Option<PathBuf>) -> Process {
-        let command = command.iter().map(|word| expand(&word.0, &self.env));
-        let mut job = self.launcher.job(command.collect(), &self.env);
+    fn expand(&self, command: &[Text]) -> Vec<String> {
+        let words = command.iter().map(|word| expand(&word.0, &self.env));
+        words.collect()
+    }
+
+    async fn spawn(&self, command: Vec<String>, log: Option<PathBuf>) -> Process {
+        let mut job = self.launcher.job(command, &self.env);
         // A probe runs every second, and the secrets may be the accounts of every player.
         if log.is_none() {
             job.secrets = Secrets::default();
@@ -79,7 +74,7 @@ impl Container {
         self.launcher.spawn(&job).await
     }
 
-    async fn exec(&self, command: &[Text], log: Option<PathBuf>) -> Result<(), String> {
+    async fn exec(&self, command: Vec<String>, log: Option<PathBuf>) -> Result<(), String> {
         let process = self.spawn(command, log).await;
         let mut exit = process.ended().await;
         for line in &mut exit.tail {
@@ -88,28 +83,18 @@ impl Container {
         exit.failure().map_or(Ok(()), Err)
     }
 
-    async fn get(&self, path: &str) -> Result<reqwest::Response, String> {
-        let path = path.trim_start_matches('/');
-        let request = self
-            .http
-            .get(format!("http://{}/{path}", self.port.address));
-        (request.send().await).map_err(|error| format!("GET /{path}: {}", root_cause(&error)))
-    }
-
     pub async fn ask(&self, probe: &Probe, default_path: &str) -> Answer {
         let asking = async {
             if let Some(command) = &probe.exec {
-                return self.exec(command, None).await;
+                return self.exec(self.expand(command), None).await;
             }
             if probe.tcp {
                 let connected = TcpStream::connect(self.port.address).await;
                 return connected.map(drop).map_err(|error| error.to_string());
             }
-            let path = probe.path.as_deref().unwrap_or(default_path);
-            match self.get(path).await?.status().as_u16() {
-                200..400 => Ok(()),
-                status => Err(format!("GET {path} answered {status}")),
-            }
+            let get = probe.request(default_path);
+            let answer = http::probe(&self.http, self.port.address, &get).await;
+            answer.map_err(|error| error.to_string())
         };
         match tokio::time::timeout(probe.timeout.0, asking).await {
             Ok(Ok(())) => Answer::Yes,
@@ -121,21 +106,26 @@ impl Container {
     /// Runs a preStop hook, which has no timeout of its own.
     pub async fn run_hook(&self, hook: &Hook) -> Result<(), String> {
         match hook {
-            Hook::Exec(command) => {
+            // A kubelet replaces no `$(NAME)` here.
+            Hook::Exec(command) if hook.sleep().is_none() => {
+                let command = command.iter().map(|word| word.0.clone()).collect();
                 let log = self.log.with_extension("hook.log");
                 self.exec(command, Some(log)).await
             }
-            // The kubelet does not wait for the body.
-            Hook::HttpGet(path) => self.get(path).await.map(drop),
-            Hook::Sleep(span) => {
-                tokio::time::sleep(span.0).await;
+            Hook::HttpGet(get) => {
+                let answer = http::hook(&self.http, self.port.address, get).await;
+                answer.map_err(|error| error.to_string())
+            }
+            Hook::Exec(_) | Hook::Sleep(_) => {
+                tokio::time::sleep(hook.sleep().unwrap_or_default()).await;
                 Ok(())
             }
         }
     }
 }
 
-/// Replaces each `$(NAME)` that `env` defines, as Kubernetes does in a container's command.
+/// Replaces each `$(NAME)` that `env` defines, as Kubernetes does in the command of a container or
+/// a probe.
 fn expand(word: &str, env: &[(String, String)]) -> String {
     let mut pieces = word.split("$(");
     let mut expanded = pieces.next().unwrap_or_default().to_owned();

@@ -6,6 +6,8 @@
 mod autoscale;
 mod cluster;
 mod container;
+mod http;
+pub mod preflight;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -30,7 +32,7 @@ use super::procfs::{self, Tree};
 use super::{Error, Fleet, exec, first_few};
 use crate::history::{PodName, Recorder};
 use crate::protocol::QUEUE_PATH;
-use crate::scenario::{self, Disruption, Probe, Rollout, Scenario, Text};
+use crate::scenario::{Disruption, Probe, Rollout, Scenario, Text};
 
 /// How long the first pods may take to turn ready, beyond their probe's initial delay.
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -74,16 +76,15 @@ impl LocalFleet {
         out: &Path,
         program: &Path,
     ) -> Result<Self, Error> {
-        let Some(scenario::Fleet::Local(spec)) = &scenario.fleet else {
-            return Err("the scenario has no `fleet.local`".into());
-        };
+        let spec = scenario
+            .local()
+            .ok_or("the scenario has no `fleet.local`")?;
         let exec = exec::Context::with_program(scenario, out, program)?;
         let logs = exec.out.join("pods");
         std::fs::create_dir_all(&logs)
             .map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
 
-        // The reference bot and the reference server both need the matchmaker, whoever they meet.
-        let reference = spec.command.is_none() || scenario.bot.script.is_none();
+        let reference = preflight::needs_matchmaker(scenario, spec);
         let port = reference.then(Port::reserve).transpose()?;
         let mut template = reference_tier("serve");
         let mut set = |key: &str, value| template.env.push((key.to_owned(), value));

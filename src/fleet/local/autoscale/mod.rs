@@ -18,7 +18,6 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
-use super::container::Container;
 use crate::capacity::scaling::autoscaler::Autoscaler;
 use crate::capacity::scaling::view::{Load, PodMetrics, Series, View, parse_page};
 use crate::fleet::Error;
@@ -80,7 +79,7 @@ impl Manager {
             falls: changes.max().unwrap_or_default(),
             secrets: scenario.secrets.clone(),
             recorder: recorder.clone(),
-            http: Container::http_client()?,
+            http: super::http::client()?,
             closed: HashMap::new(),
             used: HashSet::new(),
         };

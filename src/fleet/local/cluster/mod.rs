@@ -107,7 +107,7 @@ impl Cluster {
             next_to_start: tokio::sync::Mutex::default(),
             recorder,
             logs,
-            http: Container::http_client()?,
+            http: super::http::client()?,
             starting: AtomicBool::new(true),
         })
     }

@@ -1,0 +1,71 @@
+//! What is checked and shown before anything is started on this machine.
+
+use crate::capacity::scaling::autoscaler::Autoscaler;
+use crate::fleet::Error;
+use crate::manifest::workload::command_line;
+use crate::scenario::{Action, Disruption, Hook, Local, Scenario};
+
+/// Refuses a scenario that only a forecast can play.
+pub fn check(scenario: &Scenario, local: &Local) -> Result<(), Error> {
+    if local.most_replicas(&scenario.steps) > Local::MAX_REPLICAS {
+        return Err(format!(
+            "the local fleet runs {} pods at most; lower `fleet.local.replicas` and any `scale` step, or use `forecast`",
+            Local::MAX_REPLICAS
+        ).into());
+    }
+    if !scenario.tier.refused.is_empty() {
+        let refused = scenario.tier.refused.iter().map(ToString::to_string);
+        let refused = refused.collect::<Vec<_>>().join("\n");
+        return Err(scenario.secrets.scrub(&refused).into());
+    }
+    Autoscaler::new(scenario, jiff::Timestamp::now())?;
+    Ok(())
+}
+
+/// The reference bot and the reference server both need the matchmaker, whoever they meet.
+pub(super) fn needs_matchmaker(scenario: &Scenario, local: &Local) -> bool {
+    local.command.is_none() || scenario.bot.script.is_none()
+}
+
+/// What a run on this machine would do, a line for each step and each command that it would start.
+pub fn describe(scenario: &Scenario, local: Option<&Local>) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(local) = local {
+        if needs_matchmaker(scenario, local) {
+            lines.push("start the reference matchmaker: drainproof matchmaker".into());
+        }
+        let server = local.command.as_deref().map(command_line);
+        let server = server.unwrap_or_else(|| "drainproof serve".into());
+        lines.push(format!(
+            "start {} server process(es): {server}",
+            local.replicas
+        ));
+        let hook = match &local.pre_stop {
+            Some(hook @ Hook::Exec(command)) if hook.sleep().is_none() => Some(command),
+            _ => None,
+        };
+        let liveness = local
+            .liveness
+            .as_ref()
+            .and_then(|probe| probe.exec.as_ref());
+        for (role, command) in [
+            ("readiness probe", local.readiness.exec.as_ref()),
+            ("liveness probe", liveness),
+            ("preStop hook", hook),
+        ] {
+            let line =
+                |command: &Vec<_>| format!("run each one's {role}: {}", command_line(command));
+            lines.extend(command.map(line));
+        }
+    }
+    let against = local.map_or("a server that is already running", |_| "them");
+    lines.push(format!("play against {against}: drainproof worker"));
+    lines.extend(scenario.steps.iter().map(|step| match &step.action {
+        Action::Disrupt(Disruption::Exec(command)) => format!("exec: {}", command_line(command)),
+        Action::Disrupt(Disruption::Rollout(new)) if let Some(command) = &new.command => {
+            format!("rollout to: {}", command_line(command))
+        }
+        action => action.to_string(),
+    }));
+    lines
+}
