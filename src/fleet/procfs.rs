@@ -45,18 +45,36 @@ impl Tree {
     }
 }
 
-/// The local ports of the established TCP connections.
-pub fn connected_ports() -> HashSet<u16> {
-    const ESTABLISHED: &str = "01";
-    let port = |row: &str| {
-        let mut columns = row.split_whitespace();
-        let (local, state) = (columns.nth(1)?, columns.nth(1)?);
-        let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
-        (state == ESTABLISHED).then_some(port)
-    };
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
-    let rows = tables.iter().flatten().flat_map(|table| table.lines());
-    rows.filter_map(port).collect()
+/// A process's arguments, with a NUL after each. Empty if it has ended.
+pub fn command_line(pid: u32) -> String {
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&line).into_owned()
+}
+
+/// The far ends of the established TCP connections, by local port.
+pub struct Connections(HashMap<u16, HashSet<String>>);
+
+impl Connections {
+    pub fn read() -> Self {
+        const ESTABLISHED: &str = "01";
+        let connection = |row: &str| {
+            let mut columns = row.split_whitespace().skip(1);
+            let (local, peer, state) = (columns.next()?, columns.next()?, columns.next()?);
+            let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
+            (state == ESTABLISHED).then(|| (port, peer.to_owned()))
+        };
+        let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
+        let rows = tables.iter().flatten().flat_map(|table| table.lines());
+        let mut peers = HashMap::<_, HashSet<_>>::new();
+        for (port, peer) in rows.filter_map(connection) {
+            peers.entry(port).or_default().insert(peer);
+        }
+        Self(peers)
+    }
+
+    pub fn take(&mut self, port: u16) -> HashSet<String> {
+        self.0.remove(&port).unwrap_or_default()
+    }
 }
 
 /// Reads a `stat` file into the parent's id and the entry. Fields are numbered as in proc(5).

@@ -34,6 +34,8 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 /// The exit code that SIGKILL gives.
 pub const KILLED: i32 = 137;
 const TAIL_LINES: usize = 8;
+/// How far above the end an error may stand, with its stack trace below it.
+const TRACE_LINES: usize = 60;
 const TAIL_CHARS: usize = 300;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -62,14 +64,41 @@ pub struct Exit {
 impl Exit {
     /// How the command failed, unless it exited with 0.
     pub fn failure(&self) -> Option<String> {
-        let said = self.tail.iter().map(|line| format!("\n  {line}"));
-        let said = match &self.tail[..] {
-            [] => String::new(),
-            [line] => format!(": {line}"),
-            _ => format!(":{}", said.collect::<String>()),
-        };
-        (self.code != 0).then(|| format!("exited with {}{said}", self.code))
+        (self.code != 0).then(|| self.summary() + &self.output())
     }
+
+    /// The code and the line that best says why. It comes first, since a report cuts a long message.
+    pub fn summary(&self) -> String {
+        let why = self.tail.iter().rfind(|line| names_error(line));
+        match why.or(self.tail.last()) {
+            Some(why) => format!("exited with {}: {why}", self.code),
+            None => format!("exited with {}", self.code),
+        }
+    }
+
+    /// The last lines, each on a line of its own, unless the summary has them all.
+    pub fn output(&self) -> String {
+        match self.tail.len() {
+            0 | 1 => String::new(),
+            _ => format!("\nIts last output:\n  {}", self.tail.join("\n  ")),
+        }
+    }
+}
+
+/// Whether a line is the head of an error, as loggers and runtimes print them, and no stack frame.
+fn names_error(line: &str) -> bool {
+    let lower = line.to_lowercase();
+    let marks = [
+        "fatal",
+        "panic",
+        "error:",
+        "error [",
+        "exception:",
+        "=error",
+        "\"error\"",
+    ];
+    !line.starts_with([' ', '\t'])
+        && (line.contains("ERROR") || marks.iter().any(|mark| lower.contains(mark)))
 }
 
 /// Serves one job on standard input and output.
@@ -188,14 +217,21 @@ impl Tail {
         if !line.trim().is_empty() {
             lines.push_back(line.trim_end().chars().take(TAIL_CHARS).collect());
         }
-        if lines.len() > TAIL_LINES {
+        if lines.len() > TRACE_LINES {
             lines.pop_front();
         }
     }
 
+    /// The last few, after the error that a stack trace has pushed out of them, if any.
     fn lines(&self) -> Vec<String> {
         let lines = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        lines.iter().cloned().collect()
+        let first = lines.len().saturating_sub(TAIL_LINES);
+        let error = lines.iter().rposition(|line| names_error(line));
+        let above = error.filter(|&at| at < first).into_iter();
+        above
+            .chain(first..lines.len())
+            .map(|at| lines[at].clone())
+            .collect()
     }
 }
 
@@ -249,6 +285,25 @@ mod tests {
         assert_eq!(tail.lines(), ["token=[secret]", "\u{fffd} end"]);
         let written = fs::read_to_string(log).unwrap();
         assert_eq!(written, "token=[secret]\n\n\u{fffd} end");
+    }
+
+    #[test]
+    fn the_line_that_says_why_leads_whatever_surrounds_it() {
+        let summary = |output: String| {
+            let tail = Tail::default();
+            output.lines().for_each(|line| tail.push(line));
+            let tail = tail.lines();
+            Exit { code: 1, tail }.summary()
+        };
+        let noise = format!("{}\n", "x".repeat(200)).repeat(6);
+        assert_eq!(summary(format!("{noise}no port")), "exited with 1: no port");
+        assert_eq!(
+            summary(format!("FATAL: in use\n{noise}")),
+            "exited with 1: FATAL: in use"
+        );
+        let trace = "    at emitError: (node:net)\n".repeat(20);
+        let node = format!("Error: in use\n{trace}Emitted 'error' event\n\nNode.js v20");
+        assert_eq!(summary(node), "exited with 1: Error: in use");
     }
 
     #[test]

@@ -56,7 +56,7 @@ impl Disruption {
 }
 
 /// What the new version changes. With nothing set, the rollout is a restart.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rollout {
     /// On a cluster: the game container's new image.
@@ -67,6 +67,23 @@ pub struct Rollout {
     pub env: BTreeMap<String, Text>,
     /// On the local fleet: a fault of the new reference server.
     pub fault: Option<Fault>,
+}
+
+impl Rollout {
+    /// What this and then `later` change together.
+    pub fn then(&self, later: &Self) -> Self {
+        Self {
+            image: later.image.clone().or(self.image.clone()),
+            command: later.command.clone().or(self.command.clone()),
+            env: self
+                .env
+                .clone()
+                .into_iter()
+                .chain(later.env.clone())
+                .collect(),
+            fault: later.fault.or(self.fault),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

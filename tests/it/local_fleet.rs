@@ -57,8 +57,13 @@ impl Rig {
     fn behind(url: Option<&str>, local: Local) -> Self {
         install_crypto();
         let folder = tempfile::tempdir().unwrap();
-        let mut scenario =
-            parse_scenario("load: {players: 3}", "fleet", folder.path(), &[]).unwrap();
+        let mut scenario = parse_scenario(
+            "load: {players: 3}\nsteps: [rollout]",
+            "fleet",
+            folder.path(),
+            &[],
+        )
+        .unwrap();
         scenario.fleet = Some(FleetSpec::Local(Box::new(local)));
         scenario.bot.script = Some("bot.lua".into());
         scenario.bot.url = url.map(Into::into);
@@ -434,6 +439,53 @@ async fn behind_a_url_one_connected_player_is_enough_for_the_steps() {
 }
 
 #[tokio::test]
+async fn behind_a_url_a_stopping_pods_connections_are_counted() {
+    let mut local = spec(POLITE);
+    local.pre_stop = Some(Hook::Exec(shell("sleep 20")));
+    let rig = Rig::behind(Some("ws://proxy"), local);
+    rig.fleet.start().await.unwrap();
+    let address = rig.fleet.pods()[0].address;
+    let port = TcpListener::bind(address).await.unwrap();
+    rig.fleet.set_replicas(0);
+    let span = Duration::from_secs(20);
+    rig.when("session-1", |e| *e == PodEvent::HookSleeps { span })
+        .await;
+    let player = (TcpStream::connect(address).await, port.accept().await);
+    rig.when("session-1", |e| *e == PodEvent::Connections(1))
+        .await;
+    drop(player);
+    let counts = || {
+        let events = rig.events("session-1").into_iter();
+        Vec::from_iter(
+            events
+                .filter(|(_, e)| matches!(e, PodEvent::Connections(_)))
+                .map(|it| it.1),
+        )
+    };
+    while counts().len() < 3 && !rig.story("session-1").ends_with("gone") {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    assert_eq!(counts(), [0, 1, 0].map(PodEvent::Connections));
+    rig.stop().await;
+}
+
+#[tokio::test]
+async fn a_shell_that_gets_sigterm_in_place_of_its_child_is_named() {
+    for (script, named) in [("sleep 999; true", true), ("exec sleep 999", false)] {
+        let rig = Rig::start(spec(&format!("touch $POD_NAME; {script}"))).await;
+        rig.when("session-1", |e| matches!(e, PodEvent::Usage { .. }))
+            .await;
+        rig.step(Disruption::Scale(0)).await;
+        let wrapper = PodEvent::Wrapper("sh".into());
+        assert_eq!(
+            rig.events("session-1").iter().any(|(_, e)| *e == wrapper),
+            named
+        );
+        rig.stop().await;
+    }
+}
+
+#[tokio::test]
 async fn the_service_lags_and_readiness_is_asked_directly() {
     let mut local =
         spec("trap 'rm $POD_NAME' TERM; touch $POD_NAME; while :; do sleep 9 & wait; done");
@@ -465,7 +517,7 @@ async fn a_killed_pod_gets_no_notice_and_its_replacement_waits_to_start() {
         rig.story("session-1"),
         "created running ready stopping:Kill exited:137 gone"
     );
-    let [(created, _), (running, _), ..] = rig.events("session-2")[..] else {
+    let [(created, _), _, (running, _), ..] = rig.events("session-2")[..] else {
         panic!("no replacement");
     };
     assert!(running.since(created) >= Duration::from_secs(1));

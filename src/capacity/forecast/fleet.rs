@@ -222,12 +222,12 @@ impl<'a> Fleet<'a> {
             self.changed = true;
             if let PodEvent::Created { .. } = event {
                 self.servers.push(Server::default());
-                log.pod(now, id, event);
-                continue;
             }
             let server = &mut self.servers[index(id)];
-            server.flush(log);
-            server.disturbed = Some(now);
+            if let PodEvent::Outgoing { .. } | PodEvent::Stopping { .. } = event {
+                server.flush(log);
+                server.disturbed = Some(now);
+            }
             log.pod(now, id, event);
             if let Some(pod) = self.tier.pod(id)
                 && let (Some(stop), None) = (pod.stop, server.signals)

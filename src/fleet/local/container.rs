@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use super::http;
 use crate::fleet::process::{Launcher, Process};
-use crate::scenario::{Hook, Probe, Secrets, Text};
+use crate::scenario::{Hook, Probe, Secrets};
 
 /// A port that stays ours while a server starts, restarts or lies dead.
 ///
@@ -45,7 +45,7 @@ pub enum Answer {
 
 pub struct Container {
     pub port: Port,
-    pub command: Vec<Text>,
+    pub command: Vec<String>,
     pub env: Vec<(String, String)>,
     pub inherit_env: bool,
     pub log: PathBuf,
@@ -59,8 +59,8 @@ impl Container {
             .await
     }
 
-    fn expand(&self, command: &[Text]) -> Vec<String> {
-        let words = command.iter().map(|word| expand(&word.0, &self.env));
+    fn expand(&self, command: &[impl AsRef<str>]) -> Vec<String> {
+        let words = command.iter().map(|word| expand(word.as_ref(), &self.env));
         words.collect()
     }
 

@@ -23,12 +23,11 @@ use tokio::time::{sleep, timeout};
 pub use self::autoscale::Caller;
 use self::autoscale::Manager;
 use self::cluster::kubelet::{DIRECT_PERIOD, READY_PATH, START_GAP};
-use self::cluster::{Cluster, State, Template};
+use self::cluster::{Cluster, State};
 use self::container::{Answer, Container, Port};
 use super::model::rollout::Strategy;
 use super::model::{LEAST_NOTICE, PodState, Progress};
-use super::process::OWN_NAME;
-use super::procfs::{self, Tree};
+use super::procfs::{Connections, Tree};
 use super::{Error, Fleet, exec, first_few};
 use crate::history::{PodName, Recorder};
 use crate::protocol::QUEUE_PATH;
@@ -40,7 +39,6 @@ const START_LIMIT: Duration = Duration::from_secs(60);
 const WAVE_ALLOWANCE: Duration = Duration::from_secs(10);
 /// How often the controllers look again when nothing has happened, for what only time changes.
 const TICK: Duration = Duration::from_millis(50);
-const USAGE_PERIOD: Duration = Duration::from_secs(1);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 
 /// Clones share the same pods.
@@ -86,31 +84,30 @@ impl LocalFleet {
 
         let reference = preflight::needs_matchmaker(scenario, spec);
         let port = reference.then(Port::reserve).transpose()?;
-        let mut template = reference_tier("serve");
-        let mut set = |key: &str, value| template.env.push((key.to_owned(), value));
-        if let Some(port) = &port {
-            set("MATCHMAKER_URL", format!("ws://{}", port.address));
-        }
-        if let Some(capacity) = spec.capacity {
-            set("CAPACITY", capacity.to_string());
-        }
-        let first = Rollout {
-            command: (spec.command.clone()).map(|words| words.into_iter().map(|w| w.0).collect()),
-            env: spec.env.clone(),
-            fault: spec.fault,
-            ..Rollout::default()
-        };
-        let template = revise(template, &first);
+        let url = |port: &Port| ("MATCHMAKER_URL".into(), format!("ws://{}", port.address));
+        let shared_env = port
+            .iter()
+            .map(url)
+            .chain(spec.capacity.map(|it| ("CAPACITY".into(), it.to_string())));
         let manager = Manager::new(scenario, &recorder)?;
-        let (spares, launcher) = (scenario.tier.spares_busy_servers(), exec.launcher.clone());
-        let cluster = Cluster::new(spec, spares, template, launcher, recorder, logs)?;
+        let launcher = exec.launcher.clone();
+        let cluster = Cluster::new(
+            scenario,
+            spec,
+            shared_env.collect(),
+            launcher,
+            recorder,
+            logs,
+        )?;
         let endpoints = match &port {
             Some(port) => watch::channel(vec![format!("ws://{}{QUEUE_PATH}", port.address)]).1,
             None => cluster.service.subscribe(),
         };
-        let mut placing = reference_tier("matchmaker");
-        (placing.env).push(("PACKED".into(), scenario.tier.is_packed().to_string()));
-        let matchmaker = |port| cluster.container("matchmaker", &placing, port);
+        let placing = Rollout {
+            env: [("PACKED".into(), Text(scenario.tier.is_packed().to_string()))].into(),
+            ..Rollout::default()
+        };
+        let matchmaker = |port| cluster.container("matchmaker", "matchmaker", &placing, port);
         Ok(Self {
             matchmaker: port.map(matchmaker).map(Arc::new),
             cluster: Arc::new(cluster),
@@ -168,13 +165,10 @@ impl LocalFleet {
                 cluster.change(|_| ());
             }
         });
-        let cluster = self.cluster.clone();
-        self.cluster.spawn(async move {
-            while let Ok(tree) = tokio::task::spawn_blocking(Tree::read).await {
-                cluster.measure(&tree, cluster.now());
-                sleep(USAGE_PERIOD).await;
-            }
-        });
+        self.cluster.spawn(self.cluster.clone().watch_usage());
+        if self.cluster.counts_connections {
+            self.cluster.spawn(self.cluster.clone().watch_connections());
+        }
         let exited = |state: &State| {
             let mut pods = state.runtimes.iter();
             pods.find_map(|(id, runtime)| Some((id.name(), runtime.last_exit.clone()?)))
@@ -184,10 +178,11 @@ impl LocalFleet {
         })
         .await?;
         if let Some((name, exit)) = exited(&self.cluster.state.borrow()) {
-            let how = exit.failure().unwrap_or_else(|| "exited with 0".into());
             return Err(format!(
-                "{name} {how}\nThe server must stay in the foreground and listen on $PORT. \
-                 Check `fleet.local.command`."
+                "{name} {}\nThe server must stay in the foreground and listen on $PORT. \
+                 Check `fleet.local.command`.{}",
+                exit.summary(),
+                exit.output(),
             )
             .into());
         }
@@ -229,9 +224,12 @@ impl LocalFleet {
     /// Matches that are played elsewhere would be shared out among these pods by timing, and pass
     /// for exposed.
     async fn require_players(&self) -> Result<(), Error> {
-        let ports = tokio::task::spawn_blocking(procfs::connected_ports).await?;
+        let mut connections = tokio::task::spawn_blocking(Connections::read).await?;
         let pods = &self.cluster.state.borrow().runtimes;
-        if pods.values().any(|pod| ports.contains(&pod.address.port())) {
+        if pods
+            .values()
+            .any(|pod| !connections.take(pod.address.port()).is_empty())
+        {
             return Ok(());
         }
         Err(
@@ -252,14 +250,8 @@ impl LocalFleet {
             _ => {}
         }
         let mut progress = Progress::Exits(Vec::new());
-        self.cluster.change(|state| {
-            let current = state.templates[&state.tier.revision()].clone();
-            progress = state.tier.begin(step, self.cluster.now());
-            if let Disruption::Rollout(changes) = step {
-                let template = revise(current, changes);
-                state.templates.insert(state.tier.revision(), template);
-            }
-        });
+        self.cluster
+            .change(|state| progress = state.tier.begin(step, self.cluster.now()));
         self.until(|state| state.tier.is_done(&mut progress, self.cluster.now()))
             .await
     }
@@ -348,24 +340,4 @@ impl Fleet for LocalFleet {
             Ok(ended.map_err(|_| format!("some pods outlived SIGKILL by {STOP_LIMIT:?}"))?)
         })
     }
-}
-
-/// The reference tier takes its flags from the environment, so it gets none of the user's own.
-fn reference_tier(subcommand: &str) -> Template {
-    Template {
-        command: vec![Text(OWN_NAME.into()), Text(subcommand.into())],
-        env: Vec::new(),
-        inherit_env: false,
-    }
-}
-
-fn revise(mut template: Template, changes: &Rollout) -> Template {
-    if let Some(command) = &changes.command {
-        template.command = command.iter().cloned().map(Text).collect();
-        template.inherit_env = true;
-    }
-    let env = (changes.env.iter()).map(|(key, value)| (key.clone(), value.0.clone()));
-    let fault = (changes.fault).map(|fault| ("FAULT".into(), fault.to_string()));
-    template.env.extend(env.chain(fault));
-    template
 }

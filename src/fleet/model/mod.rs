@@ -11,12 +11,14 @@ use std::time::Duration;
 
 use self::rollout::{Change, Deployment};
 use crate::history::{PodEvent, StoppedBy, Time};
-use crate::scenario::{Disruption, Local};
+use crate::scenario::{Disruption, Local, Rollout};
 
 pub use pod::{LEAST_NOTICE, PodId, PodState, Revision, Stop};
 
 pub struct Tier {
     deployment: Deployment,
+    /// What the pods of each revision run, from the first.
+    templates: Vec<Rollout>,
     grace: Duration,
     /// Whether a pod that the controller gives up is left to empty before it is told to stop.
     spares_busy: bool,
@@ -48,8 +50,16 @@ impl Progress {
 impl Tier {
     /// It has no pods until it is first reconciled.
     pub fn new(spec: &Local, replicas: u32, spares_busy: bool) -> Self {
+        let command = spec.command.as_ref();
+        let first = Rollout {
+            image: None,
+            command: command.map(|words| words.iter().map(|word| word.0.clone()).collect()),
+            env: spec.env.clone(),
+            fault: spec.fault,
+        };
         Self {
             deployment: Deployment::new(replicas, spec.into()),
+            templates: vec![first],
             grace: spec.grace.0,
             spares_busy,
             pods: Vec::new(),
@@ -63,9 +73,8 @@ impl Tier {
         self.deployment.replicas()
     }
 
-    /// The newest revision.
-    pub fn revision(&self) -> Revision {
-        self.deployment.revision()
+    pub fn template(&self, revision: Revision) -> &Rollout {
+        &self.templates[revision as usize - 1]
     }
 
     pub fn pods(&self) -> &[PodState] {
@@ -88,7 +97,8 @@ impl Tier {
         self.position(id).map(|at| &mut self.pods[at])
     }
 
-    /// The decisions since the last call, as they go in a history: `Created`, `Outgoing`, `Stopping`.
+    /// The decisions since the last call, as they go in a history: `Created`, `Version`, `Outgoing` and
+    /// `Stopping`.
     pub fn take_events(&mut self) -> Vec<(PodId, PodEvent)> {
         std::mem::take(&mut self.events)
     }
@@ -113,8 +123,13 @@ impl Tier {
             created: now,
             ..PodState::default()
         });
+        // A version is named for the first revision that ran it. A hash could give a secret away.
+        let version =
+            (1..revision).find(|&earlier| self.template(earlier) == self.template(revision));
+        let version = PodEvent::Version(version.unwrap_or(revision).to_string());
         let (revision, node) = (revision.to_string(), None);
         self.events.push((id, PodEvent::Created { revision, node }));
+        self.events.push((id, version));
     }
 
     /// Takes a pod out of the controller's counts and out of service, without telling it.
@@ -170,7 +185,11 @@ impl Tier {
     pub fn begin(&mut self, step: &Disruption, now: Time) -> Progress {
         let removes = step.removes_pods(self.replicas());
         match step {
-            Disruption::Rollout(_) => self.deployment.roll_out(),
+            Disruption::Rollout(changes) => {
+                let template = self.template(self.deployment.revision()).then(changes);
+                self.templates.push(template);
+                self.deployment.roll_out();
+            }
             Disruption::Scale(replicas) => self.scale(*replicas),
             Disruption::Kill(count) => self.stop_oldest(*count, StoppedBy::Kill, now),
             Disruption::Evict(count) => self.stop_oldest(*count, StoppedBy::Eviction, now),
@@ -222,13 +241,34 @@ mod tests {
         let mut progress = tier.begin(&Disruption::Evict(1), NOW);
         tier.reconcile(NOW);
         let ids: Vec<_> = tier.take_events().iter().map(|(id, _)| id.0).collect();
-        assert_eq!(ids, [2, 4]);
+        assert_eq!(ids, [2, 4, 4]);
         assert!(!tier.is_done(&mut progress, NOW));
         tier.pod_mut(PodId(4)).unwrap().ready_since = Some(NOW);
         assert!(!tier.is_done(&mut progress, NOW));
         tier.stop(PodId(1), StoppedBy::Deletion, NOW);
         tier.remove(|id| id == PodId(2));
         assert!(tier.is_done(&mut progress, NOW));
+    }
+
+    #[test]
+    fn a_restart_keeps_the_version_and_a_rollback_returns_to_it() {
+        let mut tier = tier(false);
+        let versions = [Some("a"), None, Some("b"), Some("a")].map(|value| {
+            let mut changes = Rollout::default();
+            changes
+                .env
+                .extend(value.map(|value| ("V".into(), value.parse().unwrap())));
+            tier.begin(&Disruption::Rollout(changes), NOW);
+            tier.reconcile(NOW);
+            let mut events = tier.take_events().into_iter().map(|(_, event)| event);
+            events
+                .find(|event| matches!(event, PodEvent::Version(_)))
+                .unwrap()
+        });
+        assert_eq!(
+            versions,
+            ["2", "2", "4", "2"].map(|it| PodEvent::Version(it.into()))
+        );
     }
 
     #[test]

@@ -124,15 +124,30 @@ impl Kubelet {
         let deadline = self.instant(stop.hook_deadline());
         if let Some(hook) = &self.cluster.spec.pre_stop {
             self.record(PodEvent::HookStarted);
+            match hook.sleep() {
+                Some(span) => self.record(PodEvent::HookSleeps { span }),
+                None => self.set_hook_running(true),
+            }
             // A hook that is still running at the deadline has not failed, and has no end to record.
             if let Ok(result) = timeout_at(deadline, self.container.run_hook(hook)).await {
                 let error = result.err();
                 self.record(PodEvent::HookEnded { error });
             }
+            self.set_hook_running(false);
         }
         self.record(PodEvent::Signalled);
+        let wrapper = self.cluster.state.borrow().runtimes[&self.id].wrapper;
+        if let Some(program) = wrapper {
+            self.record(PodEvent::Wrapper(program.into()));
+        }
         process.terminate().await;
         sleep_until(self.instant(stop.kill_time(self.cluster.now()))).await;
+    }
+
+    fn set_hook_running(&self, running: bool) {
+        self.cluster.change_pod(self.id, |_, runtime| {
+            runtime.peers.hook_is_running = running
+        });
     }
 
     fn instant(&self, time: Time) -> Instant {

@@ -4,6 +4,7 @@
 //! released. Each pod's own life is a task in `kubelet`.
 
 pub mod kubelet;
+mod usage;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
@@ -16,21 +17,13 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::kubelet::Kubelet;
+use self::usage::Peers;
 use super::container::{Container, Port};
-use crate::fleet::model::{PodId, PodState, Revision, Stop, Tier};
-use crate::fleet::process::Launcher;
-use crate::fleet::procfs::Tree;
+use crate::fleet::model::{PodId, PodState, Stop, Tier};
+use crate::fleet::process::{Launcher, OWN_NAME};
 use crate::fleet::supervisor::Exit;
 use crate::history::{PodEvent, PodExit, Recorder, Time};
-use crate::scenario::{Local, Text};
-
-/// What one revision's pods run.
-#[derive(Clone)]
-pub struct Template {
-    pub command: Vec<Text>,
-    pub env: Vec<(String, String)>,
-    pub inherit_env: bool,
-}
+use crate::scenario::{Action, Local, Rollout, Scenario, Step};
 
 /// What a pod has beyond the model's state of it.
 pub struct Runtime {
@@ -43,13 +36,15 @@ pub struct Runtime {
     pub last_exit: Option<Exit>,
     pub cpu_cores: f64,
     cpu_used: (Time, Duration),
+    /// The shell or script runner that would get SIGTERM in place of the server.
+    wrapper: Option<&'static str>,
+    peers: Peers,
     in_service: bool,
     stop: watch::Sender<Option<Stop>>,
 }
 
 pub struct State {
     pub tier: Tier,
-    pub templates: BTreeMap<Revision, Template>,
     pub runtimes: BTreeMap<PodId, Runtime>,
     /// A failure of our own, after which no pod is made.
     pub broken: Option<String>,
@@ -60,6 +55,10 @@ pub struct State {
 
 pub struct Cluster {
     pub spec: Local,
+    /// Whether players come by way of something else, so that only connections show where they are.
+    pub counts_connections: bool,
+    /// The variables that every pod gets beside its own.
+    shared_env: Vec<(String, String)>,
     pub state: watch::Sender<State>,
     /// The URLs of the pods that the Service routes to.
     pub service: watch::Sender<Vec<String>>,
@@ -82,24 +81,26 @@ impl State {
 
 impl Cluster {
     pub fn new(
+        scenario: &Scenario,
         spec: &Local,
-        spares_busy: bool,
-        template: Template,
+        shared_env: Vec<(String, String)>,
         launcher: Launcher,
         recorder: Recorder,
         logs: PathBuf,
     ) -> reqwest::Result<Self> {
-        let tier = Tier::new(spec, spec.replicas, spares_busy);
+        let tier = Tier::new(spec, spec.replicas, scenario.tier.spares_busy_servers());
         let state = State {
-            templates: [(tier.revision(), template)].into(),
             tier,
             runtimes: BTreeMap::new(),
             broken: None,
             running: false,
             unrouted: VecDeque::new(),
         };
+        let disrupts = |step: &Step| matches!(step.action, Action::Disrupt(_));
         Ok(Self {
             spec: spec.clone(),
+            counts_connections: scenario.bot.url.is_some() && scenario.steps.iter().any(disrupts),
+            shared_env,
             state: watch::Sender::new(state),
             service: watch::Sender::default(),
             stopped: CancellationToken::new(),
@@ -134,7 +135,14 @@ impl Cluster {
         self.logs.join(format!("{name}.log"))
     }
 
-    pub fn container(&self, name: &str, template: &Template, port: Port) -> Container {
+    /// With no command in `template`, it runs `subcommand` of the reference tier.
+    pub fn container(
+        &self,
+        name: &str,
+        subcommand: &str,
+        template: &Rollout,
+        port: Port,
+    ) -> Container {
         let address = port.address;
         let own = [
             ("HOST", address.ip().to_string()),
@@ -142,12 +150,26 @@ impl Cluster {
             ("POD_IP", address.ip().to_string()),
             ("POD_NAME", name.to_owned()),
         ];
-        let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
+        let mut env = Vec::from(own.map(|(key, value)| (key.to_owned(), value)));
+        env.extend(self.shared_env.iter().cloned());
+        env.extend(
+            template
+                .env
+                .iter()
+                .map(|(key, value)| (key.clone(), value.0.clone())),
+        );
+        env.extend(
+            template
+                .fault
+                .map(|fault| ("FAULT".into(), fault.to_string())),
+        );
+        let reference = || vec![OWN_NAME.into(), subcommand.into()];
         Container {
             port,
-            command: template.command.clone(),
-            env: own.chain(template.env.iter().cloned()).collect(),
-            inherit_env: template.inherit_env,
+            command: template.command.clone().unwrap_or_else(reference),
+            env,
+            // The reference tier takes its flags from the environment, so it gets none of the user's.
+            inherit_env: template.command.is_some(),
             log: self.log(name),
             launcher: self.launcher.clone(),
             http: self.http.clone(),
@@ -179,13 +201,19 @@ impl Cluster {
     /// Records and carries out what the tier has decided.
     fn carry_out(self: &Arc<Self>, state: &mut State) {
         for (id, event) in state.tier.take_events() {
-            self.record(id, event);
+            self.record(id, event.clone());
             let Some(&pod) = state.tier.pod(id) else {
                 continue;
             };
-            match state.runtimes.get(&id) {
-                Some(runtime) => _ = runtime.stop.send_replace(pod.stop),
-                None => self.create(state, pod),
+            match (event, state.runtimes.get(&id)) {
+                (PodEvent::Created { .. }, _) => self.create(state, pod),
+                (PodEvent::Stopping { .. }, Some(runtime)) => {
+                    if self.counts_connections {
+                        self.record(id, PodEvent::Connections(runtime.peers.lasting));
+                    }
+                    runtime.stop.send_replace(pod.stop);
+                }
+                _ => {}
             }
         }
     }
@@ -205,13 +233,20 @@ impl Cluster {
             last_exit: None,
             cpu_cores: 0.0,
             cpu_used: Default::default(),
+            wrapper: None,
+            peers: Peers::default(),
             in_service: false,
             stop: watch::Sender::default(),
         };
         let kubelet = Kubelet {
             cluster: self.clone(),
             id: pod.id,
-            container: self.container(&pod.id.name(), &state.templates[&pod.revision], port),
+            container: self.container(
+                &pod.id.name(),
+                "serve",
+                state.tier.template(pod.revision),
+                port,
+            ),
             stop: runtime.stop.subscribe(),
             initial: self.is_starting(),
         };
@@ -292,7 +327,8 @@ impl Cluster {
             let why = format!("it exited with {} and waits to restart", exit.code);
             self.set_ready(pod, runtime, Some(why));
             (runtime.supervisor, runtime.last_exit) = (None, Some(exit));
-            runtime.cpu_cores = 0.0;
+            (runtime.cpu_cores, runtime.wrapper) = (0.0, None);
+            runtime.peers.hook_is_running = false;
         });
     }
 
@@ -301,31 +337,6 @@ impl Cluster {
         self.change(|state| {
             state.tier.remove(|other| other == id);
             state.runtimes.remove(&id);
-        });
-    }
-
-    /// Records what each running pod has used since the last call.
-    pub fn measure(self: &Arc<Self>, tree: &Tree, at: Time) {
-        self.change(|state| {
-            for (&id, pod) in &mut state.runtimes {
-                let family = pod.supervisor.map(|pid| tree.descendants(pid));
-                let (since, before) = pod.cpu_used;
-                // CPU time comes in ticks of 10 ms, too coarse for a shorter stretch.
-                let settled = at.since(since) >= Duration::from_millis(200);
-                let Some(family) = family.filter(|family| settled && !family.is_empty()) else {
-                    continue;
-                };
-                let used: Duration = family.iter().map(|process| process.cpu).sum();
-                pod.cpu_used = (at, used);
-                pod.cpu_cores = used
-                    .saturating_sub(before)
-                    .div_duration_f64(at.since(since));
-                let usage = PodEvent::Usage {
-                    cpu_cores: (pod.cpu_cores * 1000.0).round() / 1000.0,
-                    memory_bytes: family.iter().map(|process| process.resident_bytes).sum(),
-                };
-                self.record(id, usage);
-            }
         });
     }
 }
