@@ -2,7 +2,7 @@
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-pub use this::*;
+pub use platform::*;
 
 /// Whether [`receive`] can say when bytes arrived.
 pub const STAMPS_ARRIVALS: bool = cfg!(target_os = "linux");
@@ -16,7 +16,7 @@ pub fn most_open_files() -> u64 {
 }
 
 #[cfg(target_os = "linux")]
-mod this {
+mod platform {
     use std::io;
     use std::net::Ipv4Addr;
     use std::os::fd::AsRawFd;
@@ -32,18 +32,18 @@ mod this {
     /// slows 25-fold once those are taken.
     pub fn use_every_port(socket: &TcpSocket) {
         // The system narrows this to its own range.
-        tune(socket, libc::IPPROTO_IP, IP_LOCAL_PORT_RANGE, 0xffff_0001);
+        set_option(socket, libc::IPPROTO_IP, IP_LOCAL_PORT_RANGE, 0xffff_0001);
     }
 
     /// Dials from another loopback address, and so from another set of ports.
     pub fn dial_from(socket: &TcpSocket, source: Ipv4Addr) -> io::Result<()> {
-        tune(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
+        set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1);
         socket.bind((source, 0).into())
     }
 
-    /// Has the kernel note when bytes arrive, for [`receive`].
+    /// Asks the kernel to timestamp incoming bytes, for [`receive`].
     pub fn stamp_arrivals(socket: &TcpSocket) {
-        tune(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, 1);
+        set_option(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, 1);
     }
 
     /// Reads without waiting. Gives the count, and when the last of those bytes arrived.
@@ -76,13 +76,13 @@ mod this {
     }
 
     /// Sets an option that the swarm can do without, so a kernel that lacks it is no error.
-    fn tune(socket: &TcpSocket, level: libc::c_int, option: libc::c_int, value: u32) {
+    fn set_option(socket: &TcpSocket, level: libc::c_int, option: libc::c_int, value: u32) {
         let (pointer, size) = ((&raw const value).cast(), size_of::<u32>() as _);
         // SAFETY: the descriptor is open, and `pointer` is valid for `size` bytes during the call.
         unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, size) };
     }
 
-    /// Has this process killed when its parent ends, even if it is stopped at the time.
+    /// Asks the kernel to kill this process when its parent ends, even if it is stopped at the time.
     pub fn die_with_parent() -> io::Result<()> {
         Ok(process::set_parent_process_death_signal(Some(
             Signal::KILL,
@@ -96,7 +96,7 @@ mod this {
 }
 
 #[cfg(not(target_os = "linux"))]
-mod this {
+mod platform {
     use std::io;
     use std::net::Ipv4Addr;
     use std::time::SystemTime;

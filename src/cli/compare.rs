@@ -1,9 +1,8 @@
 //! `drainproof compare`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
-use super::{Error, Exit};
+use super::{Error, Exit, print};
 use crate::report::compare::{Comparison, Stored};
 use crate::scenario::Percent;
 
@@ -24,8 +23,6 @@ pub fn run(args: Args) -> Result<Exit, Error> {
         &Stored::read(&args.b)?,
         args.tolerance.0,
     );
-    let summary = comparison.summary(&args.a, &args.b, super::report::colour());
-    // A reader that has gone changes no verdict.
-    let _ = std::io::stdout().write_all(summary.as_bytes());
+    print(&comparison.summary(&args.a, &args.b, super::report::colour()));
     Ok(comparison.verdict.into())
 }

@@ -1,10 +1,10 @@
 //! `drainproof init`
 
 use std::fs;
-use std::io::{Write, stdout};
+use std::io::Write;
 use std::path::PathBuf;
 
-use super::{Error, Exit};
+use super::{Error, Exit, print};
 use crate::scenario::{self, built_in_bot};
 
 const SCENARIO: &str = "scenario.yaml";
@@ -114,17 +114,16 @@ pub fn run(args: Args) -> Result<Exit, Error> {
             fs::File::create_new(path)?.write_all(text.as_bytes())
         };
         write().map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-        let _ = writeln!(stdout(), "wrote {}", path.display());
+        print(&format!("wrote {}\n", path.display()));
     }
     let scenario = files[0].0.display();
     let first = match args.bot {
         Bot::Racer => "Next:".into(),
         _ => format!("Set fleet.local.command in {scenario} to start your server. Then:"),
     };
-    let _ = writeln!(
-        stdout(),
+    print(&format!(
         "\n{first}\n  drainproof probe {scenario}   # one match, frame by frame\n  \
-         drainproof run {scenario}     # a rollout under load, and a verdict"
-    );
+         drainproof run {scenario}     # a rollout under load, and a verdict\n"
+    ));
     Ok(Exit::Pass)
 }

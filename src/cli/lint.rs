@@ -1,11 +1,12 @@
 //! `drainproof lint`
 
-use std::fmt::Write as _;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Error, Exit};
+use serde_json::json;
+
+use super::{Error, Exit, print};
 use crate::capacity::lint::{self, Finding, Options, Severity};
 use crate::manifest::{self, Document, MOST_BYTES};
 use crate::scenario::Span;
@@ -39,11 +40,11 @@ enum Format {
     Json,
 }
 
-fn players(text: &str) -> Result<u64, String> {
-    (u64::try_from(whole(text)?)
-        .ok()
-        .filter(|&players| players > 0))
-    .ok_or_else(|| "must be above 0".into())
+fn players(text: &str) -> Result<u64, Error> {
+    match whole(text)? {
+        players @ 1.. => Ok(players as u64),
+        _ => Err("must be above 0".into()),
+    }
 }
 
 pub fn run(args: Args) -> Result<Exit, Error> {
@@ -74,19 +75,21 @@ pub fn run(args: Args) -> Result<Exit, Error> {
         now: jiff::Timestamp::now(),
     };
     let findings = lint::review(&documents, &options);
-    let text = match args.format {
-        Format::Text => render(&findings, documents.len()),
+    let reviewed = documents.len();
+    print(&match args.format {
+        Format::Text => render(&findings, reviewed),
         Format::Json => format!(
             "{:#}\n",
-            serde_json::json!({"findings": findings, "reviewed": documents.len()})
+            json!({"findings": findings, "reviewed": reviewed})
         ),
-    };
-    // A reader that has gone changes no result.
-    let _ = io::stdout().write_all(text.as_bytes());
-    let fails = findings
-        .iter()
-        .any(|finding| finding.severity == Severity::Error);
+    });
+    let fails = count(&findings, Severity::Error) > 0;
     Ok(if fails { Exit::Fail } else { Exit::Pass })
+}
+
+fn count(findings: &[Finding], severity: Severity) -> u64 {
+    let severities = findings.iter().map(|finding| finding.severity);
+    severities.filter(|each| *each == severity).count() as u64
 }
 
 fn unreadable(path: &Path, error: io::Error) -> String {
@@ -143,39 +146,19 @@ fn read_folder(folder: &Path, documents: &mut Vec<Document>) -> Result<(), Error
 }
 
 fn render(findings: &[Finding], reviewed: usize) -> String {
+    if reviewed == 0 {
+        return "Nothing to review: there is no workload or autoscaler in these files.\n".into();
+    }
     let mut text = String::new();
-    for Finding {
-        rule,
-        severity,
-        file,
-        line,
-        object,
-        message,
-        fix,
-    } in findings
-    {
-        let severity = format!("{severity:?}").to_lowercase();
-        let [file, object, message, fix] = [file, object, message, fix].map(|text| plain(text));
-        let _ = writeln!(
-            text,
-            "{file}:{line}: {severity}[{rule}]: {object}: {message}\n  fix: {fix}"
-        );
+    for finding in findings {
+        let place = format!("{}:{}", plain(&finding.file), finding.line);
+        let severity = format!("{:?}", finding.severity).to_lowercase();
+        let what = format!("{}: {}", plain(&finding.object), plain(&finding.message));
+        text += &format!("{place}: {severity}[{}]: {what}\n", finding.rule);
+        text += &format!("  fix: {}\n", plain(&finding.fix));
     }
-    let of = |severity| {
-        findings
-            .iter()
-            .filter(|finding| finding.severity == severity)
-            .count() as u64
-    };
-    let (errors, warnings) = (
-        counted(of(Severity::Error), "error"),
-        counted(of(Severity::Warning), "warning"),
-    );
-    text + &match reviewed {
-        0 => "Nothing to review: there is no workload or autoscaler in these files.\n".to_owned(),
-        _ => format!(
-            "{errors} and {warnings} in {}.\n",
-            counted(reviewed as u64, "object")
-        ),
-    }
+    let errors = counted(count(findings, Severity::Error), "error");
+    let warnings = counted(count(findings, Severity::Warning), "warning");
+    let objects = counted(reviewed as u64, "object");
+    format!("{text}{errors} and {warnings} in {objects}.\n")
 }

@@ -132,6 +132,11 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
+/// Writes to standard output. A reader that has gone away changes no exit code.
+fn print(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}
+
 /// Must come before any HTTP client is built.
 pub fn install_crypto() {
     // It fails only if a provider is installed already.

@@ -1,13 +1,12 @@
 //! `drainproof probe`
 
-use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 
 use super::run::ScenarioArgs;
-use super::{Error, Exit};
+use super::{Error, Exit, print};
 use crate::history::Record;
 use crate::report::probe::Probe;
 use crate::run::{Options, conduct};
@@ -43,7 +42,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let printer = tokio::task::spawn_blocking(move || {
         while let Some(record) = inbox.blocking_recv() {
             if let Some(line) = probe.observe(&record) {
-                let _ = writeln!(stdout(), "{line}");
+                print(&format!("{line}\n"));
             }
             if probe.is_over() {
                 let _ = over.send(());
@@ -72,9 +71,9 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     if let Some(error) = outcome.judgement.error {
         return Err(plain_lines(&error).into());
     }
-    let _ = writeln!(stdout(), "\n{conclusion}");
+    print(&format!("\n{conclusion}\n"));
     if let Some(logs) = logs {
-        let _ = writeln!(stdout(), "The pods' logs are under {}.", logs.display());
+        print(&format!("The pods' logs are under {}.\n", logs.display()));
     }
     Ok(match completed {
         true => Exit::Pass,

@@ -1,9 +1,9 @@
 //! `drainproof report`
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use super::{Error, Exit};
+use super::{Error, Exit, print};
 use crate::report::{self, terminal};
 use crate::text;
 use crate::verdict::{Judgement, Verdict, judge_stored};
@@ -28,9 +28,7 @@ pub fn colour() -> bool {
 /// Writes a run's reports, prints its summary, and gives its exit code.
 pub fn publish(folder: &Path, judgement: &Judgement) -> Result<Exit, Error> {
     let written = report::write_all(folder, judgement);
-    let summary = terminal::summary(judgement, folder, colour());
-    // A reader that has gone changes no verdict.
-    let _ = std::io::stdout().write_all(summary.as_bytes());
+    print(&terminal::summary(judgement, folder, colour()));
     match &judgement.error {
         Some(error) if judgement.verdict != Verdict::Fail => {
             Err(text::plain_lines(error).trim_end().into())

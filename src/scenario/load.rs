@@ -12,17 +12,13 @@ use serde::de::IgnoredAny;
 use super::overrides::{self, Expander};
 use super::stored;
 use super::{
-    Autoscaling, Bot, Expect, Fleet, Forecast, Load, Match, Scenario, Secrets, Step, Tier,
+    Autoscaling, Bot, Expect, Fleet, Forecast, LIMITS, Load, Match, Scenario, Secrets, Step, Tier,
 };
-use crate::yaml::{self, Limits, Node, Origin};
+use crate::yaml::{self, Node, Origin};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
 
 const MOST_BYTES: usize = 1 << 20;
-pub(super) const LIMITS: Limits = Limits {
-    depth: 32,
-    copied_bytes: 4 << 20,
-};
 
 /// A scenario that cannot be run. It says where, why and what to change, and holds no secret.
 #[derive(Debug, thiserror::Error)]
@@ -86,11 +82,11 @@ pub fn load(source: &str, sets: &[String]) -> Result<Scenario, Error> {
     if !path.is_file() && names.contains(&source) {
         let file = BUILT_IN.get_file(format!("{source}.yaml"));
         let text = file.and_then(|file| file.contents_utf8()).unwrap_or("");
-        let home = Home {
+        let location = Location {
             folder: ".".into(),
             built_in: path.parent().map(Path::to_owned),
         };
-        return parse_in(&variable, text, source, &home, sets);
+        return parse_in(&variable, text, source, &location, sets);
     }
     let text = std::fs::File::open(path).and_then(|file| yaml::read_text(file, MOST_BYTES));
     let text = text.map_err(|error| match error.kind() {
@@ -106,11 +102,11 @@ pub fn load(source: &str, sets: &[String]) -> Result<Scenario, Error> {
 
 /// Reads a scenario's text. `name` is the file's, for messages; relative paths start at `folder`.
 pub fn parse(text: &str, name: &str, folder: &Path, sets: &[String]) -> Result<Scenario, Error> {
-    let home = Home {
+    let location = Location {
         folder: folder.to_owned(),
         built_in: None,
     };
-    parse_in(&variable, text, name, &home, sets)
+    parse_in(&variable, text, name, &location, sets)
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -119,7 +115,7 @@ fn variable(name: &str) -> Option<String> {
 
 /// Where the files that a scenario names are.
 #[derive(Default)]
-pub(super) struct Home {
+pub(super) struct Location {
     folder: PathBuf,
     built_in: Option<PathBuf>,
 }
@@ -128,7 +124,7 @@ pub(super) fn parse_in(
     environment: &dyn Fn(&str) -> Option<String>,
     text: &str,
     name: &str,
-    home: &Home,
+    location: &Location,
     sets: &[String],
 ) -> Result<Scenario, Error> {
     let text = yaml::read_text(text.as_bytes(), MOST_BYTES)
@@ -142,15 +138,16 @@ pub(super) fn parse_in(
             added: 0,
         };
         expander.expand(&mut root)?;
-        let (built_in, most) = (home.built_in.as_deref(), crate::manifest::MOST_BYTES);
-        let (tier, defaults) = Tier::read(&root, &|path| read(&home.folder, built_in, path, most))?;
+        let (built_in, most) = (location.built_in.as_deref(), crate::manifest::MOST_BYTES);
+        let (tier, defaults) =
+            Tier::read(&root, &|path| read(&location.folder, built_in, path, most))?;
         if let Some(defaults) = &defaults {
             overrides::fill(&mut root, defaults);
             overrides::fill(&mut written, defaults);
         }
         stored::find_secrets(&root, &mut secrets);
-        let text = stored::text(written, &home.folder, &secrets);
-        assemble(&root, name, home, tier, text, secrets.clone())
+        let text = stored::text(written, &location.folder, &secrets);
+        assemble(&root, name, location, tier, text, secrets.clone())
     });
     scenario.map_err(|error| {
         let place = match error.origin {
@@ -180,7 +177,7 @@ fn tree(text: &str, sets: &[String]) -> Result<Node, yaml::Error> {
 fn assemble(
     root: &Node,
     name: &str,
-    home: &Home,
+    location: &Location,
     tier: Tier,
     text: String,
     secrets: Secrets,
@@ -207,8 +204,8 @@ fn assemble(
         autoscaling: file.autoscaler,
         forecast: file.forecast,
         tier,
-        folder: home.folder.clone(),
-        built_in: home.built_in.clone(),
+        folder: location.folder.clone(),
+        built_in: location.built_in.clone(),
         text,
         secrets,
     };

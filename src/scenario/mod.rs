@@ -44,6 +44,11 @@ pub use tls::{Tls, TlsFiles};
 pub use units::*;
 pub use users::Users;
 
+const LIMITS: crate::yaml::Limits = crate::yaml::Limits {
+    depth: 32,
+    copied_bytes: 4 << 20,
+};
+
 /// A scenario that has been read and checked.
 #[derive(Clone, Debug)]
 pub struct Scenario {

@@ -1,6 +1,6 @@
 //! What the command line and the environment put into a scenario: `--set` and `${NAME}`.
 
-use super::{Secrets, load::LIMITS};
+use super::{LIMITS, Secrets};
 use crate::yaml::{self, Entry, Error, Node, Origin, Value};
 
 /// The most text that the environment may add to a scenario.

@@ -46,15 +46,12 @@ impl Scenario {
             _ => None,
         });
         let most = changes.fold(self.first_load(), f64::max);
+        if self.load.arrivals == 0.0 {
+            return most.ceil() as u64;
+        }
         // An arrival stays for a match and for its wait, which gets a quarter of that and 5 s.
         let stay_s = self.rules.length.0.as_secs_f64() * 1.25 + 5.0;
-        (most
-            * if self.load.arrivals > 0.0 {
-                stay_s
-            } else {
-                1.0
-            })
-        .ceil() as u64
+        (most * stay_s).ceil() as u64
     }
 }
 

@@ -10,7 +10,7 @@ use std::io;
 
 use serde_json::{Value, json};
 
-use super::load::LIMITS;
+use super::LIMITS;
 use super::{Autoscaling, Match, overrides};
 use crate::manifest::agones::FleetSpec;
 use crate::manifest::workload::{

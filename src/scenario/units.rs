@@ -10,10 +10,21 @@ use jiff::{SignedDuration, SpanRelativeTo};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::yaml::{fraction, whole};
+use crate::yaml::{NumberError, fraction, whole};
 
 /// Keeps every sum of spans far from overflowing a clock.
 const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum UnitError {
+    #[error(transparent)]
+    Number(#[from] NumberError),
+    #[error("`{0}` needs a unit, as in {0}s or {0}ms")]
+    NoUnit(String),
+    /// The text, and what is wrong with it.
+    #[error("`{0}` {1}")]
+    Refused(String, &'static str),
+}
 
 /// A length of time, such as `90s` or `1m30s`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,31 +37,30 @@ impl Span {
 }
 
 impl FromStr for Span {
-    type Err = String;
+    type Err = UnitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnitError> {
         let text = text.trim();
+        let refuse = |why| UnitError::Refused(text.into(), why);
         match text.parse::<f64>() {
             Ok(0.0) => return Ok(Self::default()),
-            Ok(number) if number.is_finite() => {
-                return Err(format!("`{text}` needs a unit, as in {text}s or {text}ms"));
-            }
+            Ok(number) if number.is_finite() => return Err(UnitError::NoUnit(text.into())),
             _ => {}
         }
         if text.contains(',') {
-            return Err(format!(
-                "`{text}` has a comma, which has two readings; write 1.5s or 1500ms"
+            return Err(refuse(
+                "has a comma, which has two readings; write 1.5s or 1500ms",
             ));
         }
         let zero = if text.starts_with('.') { "0" } else { "" };
         let span = format!("{zero}{}", text.to_lowercase().replace('_', ""))
             .parse::<jiff::Span>()
             .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
-            .map_err(|_| format!("`{text}` is not a duration such as 500ms, 90s or 1m30s"))?;
+            .map_err(|_| refuse("is not a duration such as 500ms, 90s or 1m30s"))?;
         match Duration::try_from(span) {
             Ok(span) if span <= LONGEST => Ok(Self(span)),
-            Ok(_) => Err(format!("`{text}` is longer than the limit of a year")),
-            Err(_) => Err(format!("`{text}` cannot be negative")),
+            Ok(_) => Err(refuse("is longer than the limit of a year")),
+            Err(_) => Err(refuse("cannot be negative")),
         }
     }
 }
@@ -70,18 +80,19 @@ impl fmt::Display for Span {
 pub struct Percent(pub f64);
 
 impl FromStr for Percent {
-    type Err = String;
+    type Err = UnitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnitError> {
         let text = text.trim();
+        let refuse = |why| UnitError::Refused(text.into(), why);
         let signed = text.strip_suffix('%');
         let number = fraction(signed.unwrap_or(text))?;
         if !(0.0..=100.0).contains(&number) {
-            return Err(format!("`{text}` is not from 0% to 100%"));
+            return Err(refuse("is not from 0% to 100%"));
         }
         if signed.is_none() && number > 0.0 && number <= 1.0 {
-            return Err(format!(
-                "`{text}` could be a fraction or a percentage; write it with %, as in 99.9%"
+            return Err(refuse(
+                "could be a fraction or a percentage; write it with %, as in 99.9%",
             ));
         }
         Ok(Self(number))
@@ -102,12 +113,13 @@ pub enum Pods {
 }
 
 impl FromStr for Pods {
-    type Err = String;
+    type Err = UnitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnitError> {
+        let refuse = |why| UnitError::Refused(text.into(), why);
         let share = text.trim().strip_suffix('%');
         let number = u32::try_from(whole(share.unwrap_or(text))?)
-            .map_err(|_| format!("`{text}` is not a count such as 2 or a share such as 25%"))?;
+            .map_err(|_| refuse("is not a count such as 2 or a share such as 25%"))?;
         Ok(share.map_or(Self::Count(number), |_| Self::Percent(number)))
     }
 }
@@ -126,9 +138,9 @@ impl fmt::Display for Pods {
 pub struct Text(pub String);
 
 impl FromStr for Text {
-    type Err = String;
+    type Err = UnitError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, UnitError> {
         Ok(Self(text.to_owned()))
     }
 }
@@ -148,7 +160,7 @@ impl fmt::Display for Text {
 /// Reads any scalar through `FromStr`.
 struct Scalar<T>(&'static str, PhantomData<T>);
 
-impl<T: FromStr<Err = String>> de::Visitor<'_> for Scalar<T> {
+impl<T: FromStr<Err = UnitError>> de::Visitor<'_> for Scalar<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -225,9 +237,21 @@ mod tests {
             ("1:30", "not a duration"),
             ("9999d", "limit"),
         ] {
-            assert!(text.parse::<Span>().unwrap_err().contains(cause), "{text}");
+            assert!(
+                text.parse::<Span>()
+                    .unwrap_err()
+                    .to_string()
+                    .contains(cause),
+                "{text}"
+            );
         }
-        assert!("0.999".parse::<Percent>().unwrap_err().contains("fraction"));
+        assert!(
+            "0.999"
+                .parse::<Percent>()
+                .unwrap_err()
+                .to_string()
+                .contains("fraction")
+        );
         assert_eq!("99.9".parse(), Ok(Percent(99.9)));
         assert_eq!("0.5 %".parse(), Ok(Percent(0.5)));
     }

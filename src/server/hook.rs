@@ -2,18 +2,21 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 pub(super) const PATH: &str = "/drain";
 
-/// The query of `POST /drain`.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// The query of `POST /drain`, and the flags of `drainproof drain`.
+#[derive(Default, Deserialize, clap::Args)]
 #[serde(default, deny_unknown_fields)]
+#[group(required = true)]
 pub struct Request {
-    /// Stop being a placement target, for good.
-    pub stop_accepting: bool,
-    /// Answer only once no match is left.
-    pub wait_for_empty: bool,
+    /// Make the server unready, and have it refuse new matches for good
+    #[arg(long)]
+    pub(super) stop_accepting: bool,
+    /// Return only once the server has no match left
+    #[arg(long)]
+    pub(super) wait_for_empty: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

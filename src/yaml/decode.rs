@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 
 use super::{Entry, Error, Node, Value, fraction, unknown, whole};
@@ -166,14 +167,13 @@ impl<'de> de::Deserializer<'de> for &Node {
         names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        match (self.text(), self.entries()) {
-            (Some(name), _) => visitor.visit_enum(&Entry {
-                key: name.to_owned(),
-                origin: self.origin,
-                node: Node::plain(self.origin, ""),
-            }),
-            (_, [entry]) => visitor.visit_enum(entry),
-            (_, [first, second, ..]) => {
+        // A bare name is a key with no value.
+        let bare = self
+            .text()
+            .map(|name| Node::plain(self.origin, "").under(name));
+        match bare.as_ref().unwrap_or(self).entries() {
+            one @ [_] => visitor.visit_enum(MapAccessDeserializer::new(Entries(one))),
+            [first, second, ..] => {
                 let stray = self.entries().iter().find(|e| !names.contains(&&*e.key));
                 Err(match stray {
                     Some(entry) => Error::new(entry.origin, unknown("key", &entry.key, names)),
@@ -187,12 +187,19 @@ impl<'de> de::Deserializer<'de> for &Node {
         }
     }
 
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if !self.is_null() {
+            return Err(self.expected("no value"));
+        }
+        visitor.visit_unit()
+    }
+
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         visitor.visit_unit()
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 f32 char bytes byte_buf unit unit_struct tuple tuple_struct identifier
+        i8 i16 f32 char bytes byte_buf unit_struct tuple tuple_struct identifier
     }
 }
 
@@ -213,17 +220,6 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
     }
 }
 
-impl Entry {
-    fn key_for<'de, S: DeserializeSeed<'de>>(&self, seed: S) -> Result<S::Value, Error> {
-        let key = seed.deserialize(self.key.as_str().into_deserializer());
-        key.map_err(|error: Error| error.or_at(self.origin))
-    }
-
-    fn value_for<T>(&self, read: impl FnOnce(&Node) -> Result<T, Error>) -> Result<T, Error> {
-        read(&self.node).map_err(|error| error.or_at(self.node.origin).within(&self.key))
-    }
-}
-
 /// The entries whose values have not been read.
 struct Entries<'a>(&'a [Entry]);
 
@@ -234,50 +230,17 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        self.0.first().map(|entry| entry.key_for(seed)).transpose()
+        let Some(entry) = self.0.first() else {
+            return Ok(None);
+        };
+        let key = seed.deserialize(entry.key.as_str().into_deserializer());
+        key.map(Some)
+            .map_err(|error: Error| error.or_at(entry.origin))
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        let entry = self
-            .0
-            .split_off_first()
-            .expect("serde asks for a key first");
-        entry.value_for(|node| seed.deserialize(node))
-    }
-}
-
-impl<'de> de::EnumAccess<'de> for &Entry {
-    type Error = Error;
-    type Variant = Self;
-
-    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Error> {
-        Ok((self.key_for(seed)?, self))
-    }
-}
-
-impl<'de> de::VariantAccess<'de> for &Entry {
-    type Error = Error;
-
-    fn unit_variant(self) -> Result<(), Error> {
-        self.value_for(|node| match node.is_null() {
-            true => Ok(()),
-            false => Err(node.expected("no value")),
-        })
-    }
-
-    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
-        self.value_for(|node| seed.deserialize(node))
-    }
-
-    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Error> {
-        self.value_for(|node| de::Deserializer::deserialize_seq(node, visitor))
-    }
-
-    fn struct_variant<V: Visitor<'de>>(
-        self,
-        _: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, Error> {
-        self.value_for(|node| de::Deserializer::deserialize_map(node, visitor))
+        let Entry { key, node, .. } = self.0.split_off_first().expect("a key was read");
+        let value = seed.deserialize(node);
+        value.map_err(|error| error.or_at(node.origin).within(key))
     }
 }

@@ -11,7 +11,7 @@ mod write;
 
 use std::fmt;
 
-pub use number::{fraction, whole};
+pub use number::{NumberError, fraction, whole};
 pub use parse::{Limits, documents};
 pub use text::{printable, read_text};
 

@@ -3,38 +3,49 @@
 /// Whole numbers up to here are exact as `f64`.
 const EXACT: f64 = (1u64 << 53) as f64;
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NumberError {
+    #[error("`{0}` is not a number")]
+    NotANumber(String),
+    #[error("`{0}` is not a whole number")]
+    NotWhole(String),
+    #[error("`{0}` is too large")]
+    TooLarge(String),
+    #[error("`{0}` has two readings; if it is {digits}, write that", digits = .0.replace('.', ""))]
+    Dots(String),
+    #[error(
+        "`{0}` has a comma, which has two readings; write 1.5 for a fraction and 1500 for thousands"
+    )]
+    Comma(String),
+}
+
 /// Reads `52000`, `52_000`, `52,000`, `52 000`, `5.2e4` or `52k`.
-pub fn whole(text: &str) -> Result<i64, String> {
+pub fn whole(text: &str) -> Result<i64, NumberError> {
     let text = text.trim();
     if let Ok(number) = text.parse() {
         return Ok(number);
     }
     if grouped(text, '.') {
-        let digits = text.replace('.', "");
-        return Err(format!(
-            "`{text}` has two readings; if it is {digits}, write that"
-        ));
+        return Err(NumberError::Dots(text.into()));
     }
     let number = match grouped(text, ',') {
         true => fraction(&text.replace(',', ""))?,
         false => fraction(text)?,
     };
     if number.abs() > EXACT {
-        return Err(format!("`{text}` is too large"));
+        return Err(NumberError::TooLarge(text.into()));
     }
     if number.fract() != 0.0 {
-        return Err(format!("`{text}` is not a whole number"));
+        return Err(NumberError::NotWhole(text.into()));
     }
     Ok(number as i64)
 }
 
 /// Reads a finite number that may have a decimal point.
-pub fn fraction(text: &str) -> Result<f64, String> {
+pub fn fraction(text: &str) -> Result<f64, NumberError> {
     let text = text.trim();
     if text.contains(',') {
-        return Err(format!(
-            "`{text}` has a comma, which has two readings; write 1.5 for a fraction and 1500 for thousands"
-        ));
+        return Err(NumberError::Comma(text.into()));
     }
     let separator = [' ', '\u{a0}', '\u{202f}', '\'']
         .into_iter()
@@ -47,7 +58,7 @@ pub fn fraction(text: &str) -> Result<f64, String> {
     };
     (digits.parse().ok())
         .filter(|number: &f64| number.is_finite())
-        .ok_or_else(|| format!("`{text}` is not a number"))
+        .ok_or_else(|| NumberError::NotANumber(text.into()))
 }
 
 /// Whether `text` is digits in groups of three.
@@ -83,6 +94,6 @@ mod tests {
         ] {
             assert!(whole(text).is_err(), "{text}");
         }
-        assert!(fraction("1,500").unwrap_err().contains("comma"));
+        assert_eq!(fraction("1,500"), Err(NumberError::Comma("1,500".into())));
     }
 }

@@ -199,7 +199,8 @@ fn autoscaler(
 fn ceiling(scenario: &Scenario, local: &Local) -> Result<u64, Error> {
     let measured = |given: &str| {
         if !given.contains(|c: char| c.is_alphabetic() || c == '/') || whole(given).is_ok() {
-            return u64::try_from(whole(given)?).map_err(|_| "it cannot be negative".to_owned());
+            let players = whole(given).map_err(|error| error.to_string())?;
+            return u64::try_from(players).map_err(|_| "it cannot be negative".to_owned());
         }
         let path = if given.ends_with(".json") {
             given.to_owned()

@@ -139,7 +139,7 @@ impl Lobby {
     }
 
     /// Takes a pod's answer to its oldest offer.
-    pub fn settle(&mut self, id: PodId, reservation: Option<Reservation>) {
+    pub fn handle_answer(&mut self, id: PodId, reservation: Option<Reservation>) {
         let Some(link) = self.links.get_mut(&id) else {
             return;
         };

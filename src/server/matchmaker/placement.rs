@@ -23,7 +23,7 @@ struct Target {
     room: u32,
     offers: u32,
     offered_seats: u32,
-    /// Its place in the rota. The lowest goes next.
+    /// When its next turn comes. The lowest goes first.
     turn: f64,
 }
 

@@ -175,7 +175,7 @@ proptest! {
                             reserved.extend(tickets.clone());
                             *room -= u32::from(mode.seats);
                         }
-                        lobby.settle(*id, accept.then_some(Reservation { match_id: "m".into(), tickets }));
+                        lobby.handle_answer(*id, accept.then_some(Reservation { match_id: "m".into(), tickets }));
                         lobby.set_room(*id, *room);
                     }
                 }

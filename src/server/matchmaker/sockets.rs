@@ -109,7 +109,7 @@ async fn relay(
         let room = match frame {
             FromPod::Room { room } => room,
             FromPod::Answer { reservation, room } => {
-                lobby.settle(id, reservation);
+                lobby.handle_answer(id, reservation);
                 room
             }
         };

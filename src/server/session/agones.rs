@@ -1,4 +1,4 @@
-//! Life as an Agones GameServer, through the SDK sidecar's REST interface.
+//! Runs as an Agones GameServer, through the SDK sidecar's REST interface.
 //!
 //! Agones never stops an Allocated server, so the server must leave by itself: when it has emptied, when its Fleet
 //! marks it as surplus, or on SIGTERM. An allocation can land at any moment before that. So the server first sets
@@ -18,9 +18,9 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::pod::Pod;
+use super::game;
+use super::server::Server;
 use crate::protocol::Session;
-use crate::server::log::Entry;
 
 /// The SDK puts this prefix on every label that a server sets.
 const ACCEPTING: &str = "agones.dev/sdk-accepting";
@@ -35,7 +35,7 @@ const RETRY: Duration = Duration::from_millis(250);
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
 
 /// How long a change may take to come back on the watch, before the server goes on without it.
-const ECHO: Duration = Duration::from_secs(10);
+const WATCH_LAG: Duration = Duration::from_secs(10);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -86,53 +86,59 @@ impl GameServer {
 struct Sdk {
     client: reqwest::Client,
     port: u16,
-    pod: Arc<Pod>,
+    server: Arc<Server>,
     seen: watch::Sender<GameServer>,
 }
 
-pub(super) async fn live(pod: Arc<Pod>, client: reqwest::Client, port: u16, mut sigterm: Signal) {
+pub(super) async fn run(
+    server: Arc<Server>,
+    client: reqwest::Client,
+    port: u16,
+    mut sigterm: Signal,
+) {
     let seen = watch::Sender::default();
     let sdk = Arc::new(Sdk {
         client,
         port,
-        pod,
+        server,
         seen,
     });
-    let pod = &sdk.pod;
-    let told = async {
+    let server = &sdk.server;
+    let told_to_stop = async {
         tokio::select! {
             _ = sigterm.recv() => {}
-            () = sdk.until(|server| server.is_withdrawn() && !pod.status.borrow().draining) => {}
+            () = sdk.until(|object| object.is_withdrawn() && !server.status.borrow().draining) => {}
         }
-        pod.faults.on_sigterm().await;
+        server.faults.on_sigterm().await;
     };
     let ready = async {
-        sdk.insist(Method::POST, "ready", json!({})).await;
-        pod.set_registered(true);
-        pod.spent().await;
+        sdk.call_until_ok(Method::POST, "ready", json!({})).await;
+        server.set_registered(true);
+        server.unneeded().await;
     };
-    let life = async {
+    let lifecycle = async {
         tokio::select! {
-            () = told => {}
+            () = told_to_stop => {}
             () = ready => {}
         }
-        pod.stop_accepting();
+        server.stop_accepting();
         let label = json!({"key": "accepting", "value": "false"});
-        let _ = timeout(ECHO, async {
-            sdk.insist(Method::PUT, "metadata/label", label).await;
+        let _ = timeout(WATCH_LAG, async {
+            sdk.call_until_ok(Method::PUT, "metadata/label", label)
+                .await;
             sdk.until(GameServer::is_withdrawn).await;
         })
         .await;
-        pod.finish().await;
+        server.finish().await;
         // The SDK only queues the call. With an exit first, the server could be marked Unhealthy.
-        let _ = timeout(ECHO, async {
-            sdk.insist(Method::POST, "shutdown", json!({})).await;
+        let _ = timeout(WATCH_LAG, async {
+            sdk.call_until_ok(Method::POST, "shutdown", json!({})).await;
             sdk.until(GameServer::is_shut_down).await;
         })
         .await;
     };
     tokio::select! {
-        () = life => {}
+        () = lifecycle => {}
         never = sdk.ping() => match never {},
         never = sdk.watch() => match never {},
     }
@@ -150,12 +156,12 @@ impl Sdk {
     }
 
     /// The sidecar may start after the game does.
-    async fn insist(&self, method: Method, path: &str, body: Value) {
+    async fn call_until_ok(&self, method: Method, path: &str, body: Value) {
         let mut logged = false;
         while let Err(error) = self.call(method.clone(), path, &body).await {
             if !std::mem::replace(&mut logged, true) {
-                let (pod, reason) = (&*self.pod.name, &*format!("the Agones SDK: {error}"));
-                Entry::Unregistered { pod, reason }.log();
+                self.server
+                    .log_unregistered(&format!("the Agones SDK: {error}"));
             }
             sleep(RETRY).await;
         }
@@ -198,11 +204,11 @@ impl Sdk {
         Ok(())
     }
 
-    /// Books the new matches before anyone can see the labels that came with them.
-    fn handle(self: &Arc<Self>, server: GameServer) {
+    /// Accepts new matches first, so that a drain which waits for its label has counted them.
+    fn handle(self: &Arc<Self>, object: GameServer) {
         let before = self.seen.borrow();
         let known: HashSet<&String> = before.sessions().into_iter().collect();
-        for text in server
+        for text in object
             .sessions()
             .into_iter()
             .filter(|text| !known.contains(text))
@@ -211,16 +217,16 @@ impl Sdk {
                 continue;
             };
             let (sdk, text, players) = (self.clone(), text.clone(), session.players.clone());
-            let Some(played) = self.pod.take_on(session) else {
+            let Some(booked) = self.server.accept_allocation(session) else {
                 continue;
             };
             tokio::spawn(async move {
-                played.await;
+                game::host(booked).await;
                 sdk.release(&text, &players).await;
             });
         }
         drop(before);
-        self.seen.send_replace(server);
+        self.seen.send_replace(object);
     }
 
     /// Gives a finished match's room back. The SDK refuses a counter or list that is not declared, to no harm.

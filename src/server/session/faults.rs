@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio_util::sync::CancellationToken;
 
-use super::game::Ending;
+use super::Ending;
 use crate::protocol::{Fault, close};
 
 /// How long after its first match starts a server with `crashes` lives.

@@ -11,9 +11,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{self, Instant, MissedTickBehavior};
 
-use super::pod::{Arrival, Booking};
+use super::Ending;
 use super::race::Race;
-use super::seat::{self, Finisher, Phase, Table};
+use super::seat::{self, FinishedSeat, MatchState, Phase};
+use super::server::{Arrival, Booked, Booking};
 use crate::protocol::{ServerFrame, close};
 use crate::server::log::Entry;
 use crate::server::socket::encode;
@@ -21,42 +22,31 @@ use crate::server::socket::encode;
 /// How long a client that has stopped reading is given to take its result.
 const DELIVERY: Duration = Duration::from_secs(5);
 
-/// How a match came to an end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
-    /// The race ran its length.
-    Finished,
-    /// A result is declared before its time.
-    CutShort,
-    /// The sockets are closed with this code and reason, and no result.
-    Aborted(u16, &'static str),
-}
-
 struct Game {
-    table: Arc<Table>,
+    shared: Arc<MatchState>,
     length: Duration,
     race: Race,
-    seats: JoinSet<Option<Finisher>>,
+    seats: JoinSet<Option<FinishedSeat>>,
 }
 
-pub(super) async fn host(booking: Booking, mut arrivals: mpsc::UnboundedReceiver<Arrival>) {
+pub(super) async fn host((booking, mut arrivals): Booked) {
     // Lengths vary, so that matches that start together do not go on ending and queueing together.
     let length = booking.mode.length().mul_f64(rand::random_range(0.7..1.0));
     let seats = booking.mode.seats;
-    let table = Arc::new(Table {
+    let shared = Arc::new(MatchState {
         throttles: (0..seats).map(|_| AtomicU8::new(0)).collect(),
         phase: watch::Sender::new(Phase::Waiting),
         booking,
     });
     let mut game = Game {
-        table: table.clone(),
+        shared: shared.clone(),
         length,
         race: Race::new(seats, length),
         seats: JoinSet::new(),
     };
-    let pod = &table.booking.pod;
+    let server = &shared.booking.server;
     let played = async {
-        let filled = time::timeout(pod.ticket_ttl, game.fill(&mut arrivals)).await;
+        let filled = time::timeout(server.ticket_ttl, game.fill(&mut arrivals)).await;
         match filled {
             Ok(Some(())) => game.run().await,
             _ => Ending::Aborted(close::ABANDONED, "a seat stayed empty"),
@@ -65,7 +55,7 @@ pub(super) async fn host(booking: Booking, mut arrivals: mpsc::UnboundedReceiver
     let ending = tokio::select! {
         biased;
         ending = played => ending,
-        ending = pod.faults.interruption() => ending,
+        ending = server.faults.interruption() => ending,
     };
     drop(arrivals);
     game.end(ending).await;
@@ -73,27 +63,29 @@ pub(super) async fn host(booking: Booking, mut arrivals: mpsc::UnboundedReceiver
 
 impl Game {
     async fn fill(&mut self, arrivals: &mut mpsc::UnboundedReceiver<Arrival>) -> Option<()> {
-        let Booking { pod, mode, .. } = &self.table.booking;
+        let Booking { server, mode, .. } = &self.shared.booking;
         for joined in 0..mode.seats {
             let arrival = tokio::select! {
                 biased;
                 arrival = arrivals.recv() => arrival?,
-                () = pod.faults.forgets_reservation(), if joined == 0 => return None,
+                () = server.faults.forgets_reservation(), if joined == 0 => return None,
             };
-            self.seats.spawn(seat::play(self.table.clone(), arrival));
+            self.seats.spawn(seat::play(self.shared.clone(), arrival));
         }
-        pod.faults.before_start().await;
+        server.faults.before_start().await;
         Some(())
     }
 
     async fn run(&mut self) -> Ending {
-        let table = self.table.clone();
-        let Booking { pod, id, mode, .. } = &table.booking;
+        let shared = self.shared.clone();
+        let Booking {
+            server, id, mode, ..
+        } = &shared.booking;
         Entry::MatchStarted { r#match: id }.log();
-        table.phase.send_replace(Phase::Racing { state: None });
+        shared.phase.send_replace(Phase::Racing { state: None });
 
         // States are a third of all frames at this default, against half at the input rate.
-        let hz = pod.state_hz.unwrap_or(mode.input_hz() / 2.0);
+        let hz = server.state_hz.unwrap_or(mode.input_hz() / 2.0);
         let period = Duration::from_secs_f64(1.0 / hz);
         let start = Instant::now();
         let mut ticks = time::interval_at(start + period, period);
@@ -112,7 +104,7 @@ impl Game {
                     self.advance(start.elapsed().min(self.length));
                     let positions = self.race.positions();
                     let state = Some(encode(&ServerFrame::State { tick, positions }));
-                    table.phase.send_replace(Phase::Racing { state });
+                    shared.phase.send_replace(Phase::Racing { state });
                 }
                 // A player has left. The others race on.
                 _ = self.seats.join_next() => {}
@@ -122,13 +114,13 @@ impl Game {
     }
 
     fn advance(&mut self, elapsed: Duration) {
-        let throttles = self.table.throttles.iter();
+        let throttles = self.shared.throttles.iter();
         let throttles = throttles.map(|throttle| throttle.load(Ordering::Relaxed));
         self.race.advance(elapsed, throttles);
     }
 
     async fn end(mut self, ending: Ending) {
-        let Booking { id, mode, .. } = &self.table.booking;
+        let Booking { id, mode, .. } = &self.shared.booking;
         let (result, code, reason) = match ending {
             Ending::Aborted(code, reason) => (None, code, reason),
             Ending::Finished | Ending::CutShort => {
@@ -141,15 +133,15 @@ impl Game {
                 (Some(encode(&result)), close::FINISHED, "")
             }
         };
-        self.table.phase.send_replace(Phase::Over { result });
+        self.shared.phase.send_replace(Phase::Over { result });
 
         let mut closing = JoinSet::new();
         let mut served = 0;
         let _ = time::timeout(DELIVERY, async {
             while let Some(seat) = self.seats.join_next().await {
-                if let Ok(Some(finisher)) = seat {
-                    served += u16::from(finisher.has_result);
-                    closing.spawn(finisher.close(code, reason));
+                if let Ok(Some(seat)) = seat {
+                    served += u16::from(seat.has_result);
+                    closing.spawn(seat.close(code, reason));
                 }
             }
         })

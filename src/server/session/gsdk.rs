@@ -1,4 +1,4 @@
-//! Life under PlayFab's game server SDK protocol, as Thundernetes speaks it: one match, then exit 0.
+//! Runs under PlayFab's game server SDK protocol, as Thundernetes speaks it: one match, then exit 0.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -11,10 +11,9 @@ use smol_str::SmolStr;
 use tokio::signal::unix::Signal;
 use tokio::time::{self, MissedTickBehavior};
 
-use super::SessionError;
-use super::pod::Pod;
+use super::server::Server;
+use super::{SessionError, game};
 use crate::protocol::Session;
-use crate::server::log::Entry;
 
 /// The protocol's own rate. After a gap of 5 s the node agent has the server deleted.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -70,32 +69,36 @@ struct SessionConfig {
     initial_players: Option<Vec<SmolStr>>,
 }
 
-pub(super) async fn live(
-    pod: Arc<Pod>,
+pub(super) async fn run(
+    server: Arc<Server>,
     client: reqwest::Client,
     config: GsdkConfig,
     mut sigterm: Signal,
 ) {
-    let told = async {
+    let told_to_stop = async {
         sigterm.recv().await;
-        pod.faults.on_sigterm().await;
+        server.faults.on_sigterm().await;
     };
-    let life = async {
+    let lifecycle = async {
         tokio::select! {
-            () = told => {}
-            () = pod.spent() => {}
+            () = told_to_stop => {}
+            () = server.unneeded() => {}
         }
-        pod.stop_accepting();
-        pod.finish().await;
+        server.stop_accepting();
+        server.finish().await;
     };
     tokio::select! {
-        () = life => {}
-        never = beat(&pod, &client, &config) => match never {},
+        () = lifecycle => {}
+        never = send_heartbeats(&server, &client, &config) => match never {},
     }
 }
 
 /// It reports Active to the last, because Thundernetes answers `Terminating` with an error.
-async fn beat(pod: &Arc<Pod>, client: &reqwest::Client, config: &GsdkConfig) -> Infallible {
+async fn send_heartbeats(
+    server: &Arc<Server>,
+    client: &reqwest::Client,
+    config: &GsdkConfig,
+) -> Infallible {
     let (agent, name) = (&config.heartbeat_endpoint, &config.session_host_id);
     let url = format!("http://{agent}/v1/sessionHosts/{name}");
     let mut beats = time::interval(HEARTBEAT);
@@ -104,7 +107,7 @@ async fn beat(pod: &Arc<Pod>, client: &reqwest::Client, config: &GsdkConfig) -> 
     let mut first = true;
     loop {
         beats.tick().await;
-        let players = pod.players().clone();
+        let players = server.players().clone();
         let players = players.iter().map(|id| json!({"PlayerId": id}));
         let heartbeat = json!({
             "CurrentGameState": if active { "Active" } else { "StandingBy" },
@@ -121,36 +124,29 @@ async fn beat(pod: &Arc<Pod>, client: &reqwest::Client, config: &GsdkConfig) -> 
                 .await
         }
         .await;
-        let changed = pod.set_registered(reply.is_ok()) | std::mem::take(&mut first);
+        let changed = server.set_registered(reply.is_ok()) | std::mem::take(&mut first);
         match reply {
             Ok(reply) if reply.operation == "Active" && !active => {
                 active = true;
-                activate(pod, reply.session_config.unwrap_or_default());
+                activate(server, reply.session_config.unwrap_or_default());
                 beats.reset_immediately();
             }
-            Ok(reply) if reply.operation == "Terminate" => pod.stop_accepting(),
-            Err(error) if changed => {
-                let reason = &format!("the node agent: {error}");
-                Entry::Unregistered { pod: name, reason }.log();
-            }
+            Ok(reply) if reply.operation == "Terminate" => server.stop_accepting(),
+            Err(error) if changed => server.log_unregistered(&format!("the node agent: {error}")),
             _ => {}
         }
     }
 }
 
-fn activate(pod: &Arc<Pod>, config: SessionConfig) {
+fn activate(server: &Arc<Server>, config: SessionConfig) {
     let players = config.initial_players.unwrap_or_default();
     let session = serde_json::from_str(&config.session_cookie).ok();
-    match session.and_then(|session| pod.take_on(Session { players, ..session })) {
-        Some(played) => drop(tokio::spawn(played)),
+    match session.and_then(|session| server.accept_allocation(Session { players, ..session })) {
+        Some(booked) => drop(tokio::spawn(game::host(booked))),
         None => {
             let reason = "the session cookie and the initial players do not describe a match";
-            Entry::Unregistered {
-                pod: &pod.name,
-                reason,
-            }
-            .log();
-            pod.stop_accepting();
+            server.log_unregistered(reason);
+            server.stop_accepting();
         }
     }
 }

@@ -12,26 +12,27 @@ mod agones;
 mod faults;
 mod game;
 mod gsdk;
-mod pod;
 mod race;
 mod registration;
 mod routes;
 mod seat;
+mod server;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::SignedDuration;
 use smol_str::{SmolStr, format_smolstr};
 
 pub use self::gsdk::GsdkConfig;
-use self::pod::Pod;
+use self::server::Server;
 use super::hook::plain_client;
 use super::link::{MatchmakerUrl, Registration};
 use super::listener::{ListenError, Listener, players_that_fit};
 use super::log::Entry;
-use crate::protocol::{Fault, PLAY_PATH};
+use crate::protocol::{DEFAULT_REGION, Fault, PLAY_PATH};
 
 /// Where a server's matches come from.
 #[derive(Clone, Debug)]
@@ -41,24 +42,61 @@ pub enum Source {
     Gsdk(GsdkConfig),
 }
 
-#[derive(Clone, Debug)]
+#[derive(clap::Args)]
 pub struct Settings {
-    pub listen: SocketAddr,
-    pub source: Source,
-    /// By default, the platform's name for the server, or one made from the port.
-    pub name: Option<SmolStr>,
-    /// The address that the matchmaker sends players to. By default, the one listened on.
-    pub ip: Option<IpAddr>,
-    /// The whole URL that it sends them to, instead.
-    pub url: Option<String>,
-    pub region: SmolStr,
-    /// In players.
-    pub capacity: u32,
-    /// How long a reserved match waits for its players.
-    pub ticket_ttl: Duration,
-    /// By default, half of each match's input rate.
-    pub state_hz: Option<f64>,
-    pub fault: Option<Fault>,
+    /// The name that players are told [default: pod-PORT]
+    #[arg(long, env = "POD_NAME", value_name = "NAME")]
+    pod_name: Option<SmolStr>,
+    /// The address that players are sent to [default: the host]
+    #[arg(long, env = "POD_IP", value_name = "IP")]
+    pod_ip: Option<IpAddr>,
+    /// The whole URL that players are sent to instead, such as a proxy's
+    #[arg(long, env = "ADVERTISE_URL", value_name = "URL")]
+    advertise_url: Option<url::Url>,
+    /// The region whose matches it takes
+    #[arg(long, env = "REGION", default_value = DEFAULT_REGION)]
+    region: SmolStr,
+    /// The most players at once; the limit on open files may lower it
+    #[arg(
+        long,
+        env = "CAPACITY",
+        value_name = "PLAYERS",
+        default_value_t = 10_000
+    )]
+    capacity: u32,
+    /// How long a reserved match waits for its players
+    #[arg(long, env = "TICKET_TTL", value_name = "DURATION", default_value = "15s", value_parser = ticket_ttl)]
+    ticket_ttl: Duration,
+    /// State frames a second [default: half the match's input rate]
+    #[arg(long, env = "STATE_HZ", value_name = "HZ", value_parser = state_hz)]
+    state_hz: Option<f64>,
+    /// Break the server on purpose
+    #[arg(long, env = "FAULT")]
+    fault: Option<Fault>,
+}
+
+fn ticket_ttl(text: &str) -> Result<Duration, &'static str> {
+    let ttl = text.parse::<SignedDuration>().ok();
+    ttl.filter(|&ttl| ttl.is_positive() && ttl <= SignedDuration::from_hours(1))
+        .map(SignedDuration::unsigned_abs)
+        .ok_or("expected a duration such as 15s, of an hour at most")
+}
+
+fn state_hz(text: &str) -> Result<f64, &'static str> {
+    let hz = text.parse().ok();
+    hz.filter(|hz| (0.001..=1000.0).contains(hz))
+        .ok_or("expected a number from 0.001 to 1000")
+}
+
+/// How a match came to an end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ending {
+    /// The race ran its length.
+    Finished,
+    /// A result is declared before its time.
+    CutShort,
+    /// The sockets are closed with this code and reason, and no result.
+    Aborted(u16, &'static str),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,42 +112,52 @@ pub enum SessionError {
 }
 
 /// Serves matches until it has been told to stop, or a platform has used it up, and the last of them is over.
-pub async fn run(mut settings: Settings) -> Result<(), SessionError> {
-    let ip = settings.ip.unwrap_or(settings.listen.ip());
-    let is_matchmade = matches!(settings.source, Source::Matchmaker(_));
-    if is_matchmade && ip.is_unspecified() && settings.url.is_none() {
+pub async fn run(
+    listen: SocketAddr,
+    source: Source,
+    mut settings: Settings,
+) -> Result<(), SessionError> {
+    let ip = settings.pod_ip.unwrap_or(listen.ip());
+    let is_matchmade = matches!(source, Source::Matchmaker(_));
+    if is_matchmade && ip.is_unspecified() && settings.advertise_url.is_none() {
         return Err(SessionError::NoAddress(ip));
     }
-    let (listener, mut sigterm) = Listener::bind(settings.listen)?;
+    let (listener, mut sigterm) = Listener::bind(listen)?;
     let address = listener.address;
     let capacity = settings.capacity.min(players_that_fit());
     settings.capacity = capacity;
     Entry::Listening { address, capacity }.log();
 
-    let name = settings.name.take().or_else(|| match &settings.source {
+    let name = settings.pod_name.take().or_else(|| match &source {
         Source::Matchmaker(_) => None,
         Source::Agones { .. } => std::env::var("HOSTNAME").ok().map(Into::into),
         Source::Gsdk(config) => Some(config.session_host_id.clone()),
     });
     let name = name.unwrap_or_else(|| format_smolstr!("pod-{}", address.port()));
-    let pod = Arc::new(Pod::new(name, &settings));
-    tokio::spawn(listener.serve(routes::all(pod.clone())));
-    match settings.source {
-        Source::Agones { sdk_port } => agones::live(pod, plain_client()?, sdk_port, sigterm).await,
-        Source::Gsdk(config) => gsdk::live(pod, plain_client()?, config, sigterm).await,
+    let server = Arc::new(Server::new(name, &settings, !is_matchmade));
+    tokio::spawn(listener.serve(routes::all(server.clone())));
+    match source {
+        Source::Agones { sdk_port } => {
+            agones::run(server, plain_client()?, sdk_port, sigterm).await
+        }
+        Source::Gsdk(config) => gsdk::run(server, plain_client()?, config, sigterm).await,
         Source::Matchmaker(matchmaker) => {
             let own_url = format!("ws://{}{PLAY_PATH}", SocketAddr::new(ip, address.port()));
             let registration = Registration {
-                pod: pod.name.clone(),
-                url: settings.url.unwrap_or(own_url),
+                pod: server.name.clone(),
+                url: settings.advertise_url.map_or(own_url, String::from),
                 region: settings.region,
                 room: capacity,
             };
-            tokio::spawn(registration::keep(pod.clone(), matchmaker, registration));
+            tokio::spawn(registration::stay_registered(
+                server.clone(),
+                matchmaker,
+                registration,
+            ));
             sigterm.recv().await;
-            pod.faults.on_sigterm().await;
-            pod.stop_accepting();
-            pod.finish().await;
+            server.faults.on_sigterm().await;
+            server.stop_accepting();
+            server.finish().await;
         }
     }
     Ok(())

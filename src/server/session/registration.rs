@@ -8,10 +8,10 @@ use tokio::net::TcpStream;
 use tokio::time::{self, MissedTickBehavior};
 use tokio_tungstenite::tungstenite;
 
-use super::pod::Pod;
+use super::game;
+use super::server::Server;
 use crate::net::{Failure, websocket};
 use crate::server::link::{self, FromPod, MatchmakerUrl, Registration, ToPod};
-use crate::server::log::Entry;
 use crate::server::socket::{self, Socket};
 
 /// Short, because players wait for as long as a restarted matchmaker has no pods.
@@ -36,19 +36,18 @@ enum LinkError {
 }
 
 /// Registers the pod, and again whenever the link is lost. Matches do not depend on the link.
-pub(super) async fn keep(
-    pod: Arc<Pod>,
+pub(super) async fn stay_registered(
+    server: Arc<Server>,
     matchmaker: MatchmakerUrl,
     mut registration: Registration,
 ) -> Infallible {
     let mut logged = String::new();
     loop {
-        let Err(error) = hold(&pod, &matchmaker, &mut registration).await;
+        let Err(error) = serve_link(&server, &matchmaker, &mut registration).await;
         let reason = format!("matchmaker at {}: {error}", matchmaker.authority);
-        if pod.set_registered(false) || reason != logged {
+        if server.set_registered(false) || reason != logged {
+            server.log_unregistered(&reason);
             logged = reason;
-            let (pod, reason) = (&*pod.name, &*logged);
-            Entry::Unregistered { pod, reason }.log();
         }
         time::sleep(RETRY).await;
     }
@@ -67,14 +66,14 @@ async fn dial(matchmaker: &MatchmakerUrl) -> Result<Socket, LinkError> {
     Ok(upgrade.await?.0)
 }
 
-async fn hold(
-    pod: &Arc<Pod>,
+async fn serve_link(
+    server: &Arc<Server>,
     matchmaker: &MatchmakerUrl,
     registration: &mut Registration,
 ) -> Result<Infallible, LinkError> {
     let mut socket = time::timeout(link::SILENCE, dial(matchmaker)).await??;
-    let mut status = pod.status.subscribe();
-    let room = || pod.room(&pod.status.borrow());
+    let mut status = server.status.subscribe();
+    let room = || server.room(&server.status.borrow());
     registration.room = room();
     socket::send(&mut socket, registration).await?;
 
@@ -87,16 +86,19 @@ async fn hold(
             let frame = loop {
                 tokio::select! {
                     frame = socket::receive(&mut socket) => break frame.ok_or(LinkError::Closed)?,
-                    _ = status.wait_for(|status| pod.room(status) != told) => {}
+                    _ = status.wait_for(|status| server.room(status) != told) => {}
                     _ = heartbeat.tick() => {}
                 }
                 told = room();
                 socket::send(&mut socket, &FromPod::Room { room: told }).await?;
             };
-            pod.set_registered(true);
+            server.set_registered(true);
             if let ToPod::Reserve { region, mode } = serde_json::from_slice(&frame)? {
                 let suits = region == registration.region;
-                let reservation = suits.then(|| pod.reserve(mode)).flatten();
+                let (reservation, booked) = suits.then(|| server.reserve(mode)).flatten().unzip();
+                if let Some(booked) = booked {
+                    tokio::spawn(game::host(booked));
+                }
                 told = room();
                 let room = told;
                 socket::send(&mut socket, &FromPod::Answer { reservation, room }).await?;

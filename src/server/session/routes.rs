@@ -8,7 +8,7 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use http::{HeaderMap, StatusCode};
 
-use super::pod::Pod;
+use super::server::Server;
 use crate::protocol::{ClientFrame, PLAY_PATH, close};
 use crate::server::listener::SameHost;
 use crate::server::{hook, metrics, socket};
@@ -16,30 +16,30 @@ use crate::server::{hook, metrics, socket};
 /// A request with one of these was relayed by a proxy in the pod, or made by a web page, for someone else.
 const RELAYED: [&str; 5] = ["forwarded", "x-forwarded-for", "x-real-ip", "via", "origin"];
 
-pub(super) fn all(pod: Arc<Pod>) -> Router {
+pub(super) fn all(server: Arc<Server>) -> Router {
     Router::new()
         .route(PLAY_PATH, get(play))
         .route("/ready", get(ready))
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(gauges))
         .route(hook::PATH, post(drain))
-        .with_state(pod)
+        .with_state(server)
 }
 
-async fn play(State(pod): State<Arc<Pod>>, request: Request) -> Response {
+async fn play(State(server): State<Arc<Server>>, request: Request) -> Response {
     socket::upgrade(request, socket::PLAYER_FRAME, async move |socket, first| {
         let Ok(ClientFrame::Join { ticket }) = ClientFrame::decode(&first) else {
             return socket::close(socket, close::BAD_FRAME, "expected a join").await;
         };
-        if let Err(socket) = pod.admit(&ticket, socket).await {
+        if let Err(socket) = server.admit(&ticket, socket).await {
             socket::close(socket, close::BAD_TICKET, "unknown, used or expired ticket").await;
         }
     })
 }
 
 /// A full pod is still ready: Kubernetes scales in unready pods first, and would pick the busiest.
-async fn ready(State(pod): State<Arc<Pod>>) -> (StatusCode, &'static str) {
-    let status = *pod.status.borrow();
+async fn ready(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
+    let status = *server.status.borrow();
     if status.draining {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if !status.registered {
@@ -49,8 +49,8 @@ async fn ready(State(pod): State<Arc<Pod>>) -> (StatusCode, &'static str) {
     }
 }
 
-async fn gauges(State(pod): State<Arc<Pod>>) -> Response {
-    let status = *pod.status.borrow();
+async fn gauges(State(server): State<Arc<Server>>) -> Response {
+    let status = *server.status.borrow();
     metrics::page(&[
         (
             "game_session_connections",
@@ -65,7 +65,7 @@ async fn gauges(State(pod): State<Arc<Pod>>) -> Response {
         (
             "game_session_capacity",
             "Players that the pod can hold",
-            pod.capacity,
+            server.capacity,
         ),
         (
             "game_session_draining",
@@ -76,7 +76,7 @@ async fn gauges(State(pod): State<Arc<Pod>>) -> Response {
 }
 
 async fn drain(
-    State(pod): State<Arc<Pod>>,
+    State(server): State<Arc<Server>>,
     Extension(SameHost(same_host)): Extension<SameHost>,
     headers: HeaderMap,
     Query(request): Query<hook::Request>,
@@ -85,10 +85,10 @@ async fn drain(
         return (StatusCode::FORBIDDEN, "only the pod itself may drain it\n");
     }
     if request.stop_accepting {
-        pod.stop_accepting();
+        server.stop_accepting();
     }
     if request.wait_for_empty {
-        pod.emptied().await;
+        server.emptied().await;
     }
     (StatusCode::OK, "ok\n")
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use tokio::sync::watch;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::pod::{Arrival, Booking, Presence};
+use super::server::{Arrival, Booking, ConnectionGuard};
 use crate::protocol::{ClientFrame, Input, ServerFrame, close};
 use crate::server::socket::{self, Socket};
 
@@ -19,7 +19,7 @@ pub(super) enum Phase {
 }
 
 /// What a match shares with its seats.
-pub(super) struct Table {
+pub(super) struct MatchState {
     pub booking: Booking,
     /// Each seat's latest input, which the next tick applies.
     pub throttles: Box<[AtomicU8]>,
@@ -27,31 +27,31 @@ pub(super) struct Table {
 }
 
 /// A player who stayed until the match was over.
-pub(super) struct Finisher {
+pub(super) struct FinishedSeat {
     pub has_result: bool,
     socket: Socket,
-    presence: Presence,
+    connection: ConnectionGuard,
 }
 
-impl Finisher {
+impl FinishedSeat {
     pub async fn close(self, code: u16, reason: &'static str) {
         socket::close(self.socket, code, reason).await;
-        drop(self.presence);
+        drop(self.connection);
     }
 }
 
 /// Acknowledges inputs and passes on the match's frames. While a write is blocked nothing is read, so the only
 /// buffers that a slow client can fill are the kernel's.
-pub(super) async fn play(table: Arc<Table>, arrival: Arrival) -> Option<Finisher> {
+pub(super) async fn play(shared: Arc<MatchState>, arrival: Arrival) -> Option<FinishedSeat> {
     let Arrival { seat, mut socket } = arrival;
-    let Booking { pod, id, .. } = &table.booking;
-    let presence = Presence::new(&table.booking, seat);
-    let throttle = &table.throttles[usize::from(seat)];
-    let mut phases = table.phase.subscribe();
+    let Booking { server, id, .. } = &shared.booking;
+    let connection = ConnectionGuard::new(&shared.booking, seat);
+    let throttle = &shared.throttles[usize::from(seat)];
+    let mut phases = shared.phase.subscribe();
     phases.mark_changed();
     let mut start = Some(ServerFrame::<()>::Start {
         match_id: id.clone(),
-        pod: pod.name.clone(),
+        pod: server.name.clone(),
         seat,
     });
     loop {
@@ -77,17 +77,17 @@ pub(super) async fn play(table: Arc<Table>, arrival: Arrival) -> Option<Finisher
             Phase::Waiting | Phase::Racing { state: None } => {}
             Phase::Racing { state: Some(state) } => socket.send(state).await.ok()?,
             Phase::Over { result } => {
-                let has_result = match result.filter(|_| !pod.faults.drops_result(seat)) {
+                let has_result = match result.filter(|_| !server.faults.drops_result(seat)) {
                     Some(result) => {
                         let close = socket::closing(close::FINISHED, "");
                         socket.feed(result).is_ok() && socket.send(close).await.is_ok()
                     }
                     None => false,
                 };
-                return Some(Finisher {
+                return Some(FinishedSeat {
                     has_result,
                     socket,
-                    presence,
+                    connection,
                 });
             }
         }

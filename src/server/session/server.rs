@@ -1,4 +1,4 @@
-//! What a pod holds: its matches, their tickets, and whether it takes more.
+//! What a session server holds: its matches, their tickets, and whether it takes more.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -9,8 +9,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use smol_str::{SmolStr, format_smolstr};
 use tokio::sync::{mpsc, watch};
 
+use super::Settings;
 use super::faults::Faults;
-use super::{Settings, Source, game};
 use crate::protocol::{Mode, Session};
 use crate::server::link::Reservation;
 use crate::server::log::Entry;
@@ -40,26 +40,29 @@ pub(super) struct Arrival {
     pub socket: Socket,
 }
 
+/// A match that is ready to be hosted, and the channel by which its players come.
+pub(super) type Booked = (Booking, mpsc::UnboundedReceiver<Arrival>);
+
 struct Ticket {
     seat: u16,
-    door: mpsc::UnboundedSender<Arrival>,
+    to_match: mpsc::UnboundedSender<Arrival>,
 }
 
-pub(super) struct Pod {
+pub(super) struct Server {
     pub name: SmolStr,
     pub capacity: u32,
     pub ticket_ttl: Duration,
     pub state_hz: Option<f64>,
     pub faults: Faults,
     pub status: watch::Sender<Status>,
-    /// Whether a player can arrive before the news of its match.
-    hears_late: bool,
+    /// On Agones or Thundernetes, a player can arrive before the allocation of its match does.
+    on_platform: bool,
     tickets: Mutex<HashMap<SmolStr, Ticket>>,
     players: Mutex<Vec<SmolStr>>,
 }
 
-impl Pod {
-    pub fn new(name: SmolStr, settings: &Settings) -> Self {
+impl Server {
+    pub fn new(name: SmolStr, settings: &Settings, on_platform: bool) -> Self {
         Self {
             name,
             capacity: settings.capacity,
@@ -67,7 +70,7 @@ impl Pod {
             state_hz: settings.state_hz,
             faults: Faults::new(settings.fault),
             status: watch::Sender::default(),
-            hears_late: !matches!(settings.source, Source::Matchmaker(_)),
+            on_platform,
             tickets: Mutex::default(),
             players: Mutex::default(),
         }
@@ -81,21 +84,21 @@ impl Pod {
         self.capacity.saturating_sub(status.seats)
     }
 
-    /// Takes on a match for the matchmaker, unless the pod is full or draining. From here on, a drain waits for it.
-    pub fn reserve(self: &Arc<Self>, mode: Mode) -> Option<Reservation> {
+    /// Accepts a match from the matchmaker, unless the pod is full or draining. From here on, a drain waits for it.
+    pub fn reserve(self: &Arc<Self>, mode: Mode) -> Option<(Reservation, Booked)> {
         if mode.check().is_err() || self.room(&self.status.borrow()) < mode.seats.into() {
             return None;
         }
         let match_id = format_smolstr!("{:016x}", rand::random::<u64>());
         let secret = |_| BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>());
         let tickets: Vec<SmolStr> = (0..mode.seats).map(secret).map(Into::into).collect();
-        tokio::spawn(self.book(match_id.clone(), mode, tickets.clone(), Vec::new()));
-        Some(Reservation { match_id, tickets })
+        let booked = self.book(match_id.clone(), mode, tickets.clone(), Vec::new());
+        Some((Reservation { match_id, tickets }, booked))
     }
 
-    /// Takes on a match that a platform has already given to this server, whose players are on their way whatever
-    /// the server thinks. The future plays it. There is none if the match cannot be played.
-    pub fn take_on(self: &Arc<Self>, session: Session) -> Option<impl Future<Output = ()> + use<>> {
+    /// Accepts a match that a platform has allocated, even while draining: its players are on their way already.
+    /// Gives nothing if the match cannot be played.
+    pub fn accept_allocation(self: &Arc<Self>, session: Session) -> Option<Booked> {
         let (mode, tickets) = (session.mode, session.tickets());
         let is_sound = mode.check().is_ok() && tickets.len() == usize::from(mode.seats);
         is_sound.then(|| self.book(session.match_id, mode, tickets, session.players))
@@ -107,12 +110,13 @@ impl Pod {
         mode: Mode,
         tickets: Vec<SmolStr>,
         players: Vec<SmolStr>,
-    ) -> impl Future<Output = ()> + use<> {
+    ) -> Booked {
         // Each ticket sends once, which bounds the channel.
-        let (door, arrivals) = mpsc::unbounded_channel();
+        let (to_match, arrivals) = mpsc::unbounded_channel();
         for (seat, ticket) in (0..).zip(&tickets) {
-            let door = door.clone();
-            self.tickets().insert(ticket.clone(), Ticket { seat, door });
+            let to_match = to_match.clone();
+            self.tickets()
+                .insert(ticket.clone(), Ticket { seat, to_match });
         }
         self.status.send_modify(|status| {
             status.used = true;
@@ -121,31 +125,28 @@ impl Pod {
         });
         let (r#match, seats) = (&*id, mode.seats);
         Entry::MatchReserved { r#match, seats }.log();
-        let pod = self.clone();
-        game::host(
-            Booking {
-                pod,
-                id,
-                mode,
-                players,
-                tickets,
-            },
-            arrivals,
-        )
+        let booking = Booking {
+            server: self.clone(),
+            id,
+            mode,
+            players,
+            tickets,
+        };
+        (booking, arrivals)
     }
 
     /// Sends a player to its match, using up the ticket. The socket comes back if the ticket opens no seat.
     pub async fn admit(&self, ticket: &str, socket: Socket) -> Result<(), Socket> {
-        if self.hears_late {
+        if self.on_platform {
             let mut status = self.status.subscribe();
             let booked = status.wait_for(|_| self.tickets().contains_key(ticket));
             let _ = tokio::time::timeout(PLATFORM_LAG, booked).await;
         }
-        let Some(Ticket { seat, door }) = self.tickets().remove(ticket) else {
+        let Some(Ticket { seat, to_match }) = self.tickets().remove(ticket) else {
             return Err(socket);
         };
         let arrival = Arrival { seat, socket };
-        door.send(arrival).map_err(|unsent| unsent.0.socket)
+        to_match.send(arrival).map_err(|unsent| unsent.0.socket)
     }
 
     /// Returns whether that was a change.
@@ -158,10 +159,16 @@ impl Pod {
         changed
     }
 
+    /// Logs why no match can be placed here.
+    pub fn log_unregistered(&self, reason: &str) {
+        let name = &self.name;
+        Entry::Unregistered { pod: name, reason }.log();
+    }
+
     /// Resolves when a platform has no more use for this server: it has had a match and emptied, or it drains.
-    pub async fn spent(&self) {
-        let is_spent = |status: &Status| status.draining || (status.used && status.matches == 0);
-        let _ = self.status.subscribe().wait_for(is_spent).await;
+    pub async fn unneeded(&self) {
+        let is_finished = |status: &Status| status.draining || (status.used && status.matches == 0);
+        let _ = self.status.subscribe().wait_for(is_finished).await;
     }
 
     /// The first step of a drain. There is no way back.
@@ -196,9 +203,9 @@ impl Pod {
     }
 }
 
-/// A match's hold on its pod. The pod is empty when the last of these has been dropped.
+/// Counts a match on its server until it is dropped. A drain ends when the last of these has gone.
 pub(super) struct Booking {
-    pub pod: Arc<Pod>,
+    pub server: Arc<Server>,
     pub id: SmolStr,
     pub mode: Mode,
     /// By seat, where a platform has named them.
@@ -209,9 +216,9 @@ pub(super) struct Booking {
 impl Drop for Booking {
     fn drop(&mut self) {
         for ticket in &self.tickets {
-            self.pod.tickets().remove(ticket);
+            self.server.tickets().remove(ticket);
         }
-        self.pod.status.send_modify(|status| {
+        self.server.status.send_modify(|status| {
             status.matches -= 1;
             status.seats -= u32::from(self.mode.seats);
         });
@@ -219,27 +226,27 @@ impl Drop for Booking {
 }
 
 /// Counts a player as connected for as long as it lives.
-pub(super) struct Presence {
-    pod: Arc<Pod>,
+pub(super) struct ConnectionGuard {
+    server: Arc<Server>,
     player: Option<SmolStr>,
 }
 
-impl Presence {
+impl ConnectionGuard {
     pub fn new(booking: &Booking, seat: u16) -> Self {
-        let pod = booking.pod.clone();
+        let server = booking.server.clone();
         let player = booking.players.get(usize::from(seat)).cloned();
-        pod.players().extend(player.clone());
-        pod.status.send_modify(|status| status.connections += 1);
-        Self { pod, player }
+        server.players().extend(player.clone());
+        server.status.send_modify(|status| status.connections += 1);
+        Self { server, player }
     }
 }
 
-impl Drop for Presence {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        self.pod
+        self.server
             .status
             .send_modify(|status| status.connections -= 1);
-        let mut players = self.pod.players();
+        let mut players = self.server.players();
         if let Some(index) = players
             .iter()
             .position(|id| Some(id) == self.player.as_ref())
