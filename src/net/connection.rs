@@ -1,15 +1,13 @@
 //! An open connection to a server, over any transport.
 
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use smol_str::SmolStr;
-use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::stream::{self, Stream};
-use super::websocket::WebSocket;
+use super::websocket::{NO_CODE, WebSocket};
 use super::{Failure, Frame, Received};
-use crate::history::Disconnect;
 
 /// How long a server gets to confirm our close.
 const LINGER: Duration = Duration::from_secs(1);
@@ -36,13 +34,9 @@ impl Connection {
     }
 
     /// Queues a frame, which the next flush or read writes.
-    pub fn send(&mut self, frame: Frame) {
+    pub fn send(&mut self, frame: &Frame) {
         let Transport::WebSocket(socket) = &mut self.transport;
-        let message = match frame {
-            Frame::Text(text) => Message::text(text),
-            Frame::Binary(bytes) => Message::binary(bytes),
-        };
-        self.clogged |= matches!(socket.feed(message), Err(Error::WriteBufferFull(_)));
+        self.clogged |= socket.queue(frame).is_err();
     }
 
     /// Only reading decides how a connection ended, so a failed write is not reported.
@@ -58,15 +52,7 @@ impl Connection {
         if next.is_pending() && self.clogged {
             return Poll::Ready(Err(Failure::protocol("the server stopped reading")));
         }
-        Poll::Ready(match ready!(next)? {
-            Message::Close(frame) => Err(Failure::Theirs(Disconnect::Close {
-                code: frame.as_ref().map_or(1005, |frame| frame.code.into()),
-                reason: frame.map_or_else(String::new, |frame| frame.reason.to_string()),
-            })),
-            Message::Text(text) => Ok(Received::Frame(Frame::Text(text.as_str().into()))),
-            Message::Binary(bytes) => Ok(Received::Frame(Frame::Binary(bytes.into()))),
-            _ => Ok(Received::KeepAlive),
-        })
+        next
     }
 
     /// How long ago the latest frame arrived, or less.
@@ -78,6 +64,6 @@ impl Connection {
     /// Closes politely, and leaves the end of TCP to the server so that our port is free at once.
     pub async fn close(mut self) {
         let Transport::WebSocket(socket) = &mut self.transport;
-        let _ = tokio::time::timeout(LINGER, socket.finish(Message::Close(None))).await;
+        let _ = tokio::time::timeout(LINGER, socket.close(NO_CODE, "")).await;
     }
 }

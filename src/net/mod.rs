@@ -2,6 +2,7 @@
 //!
 //! Bots and the swarm see only a [`Connection`] that carries [`Frame`]s, whatever the transport.
 
+mod buffered;
 mod connection;
 mod dial;
 mod request;
@@ -20,7 +21,10 @@ pub use tls::{Tls, TlsError};
 use crate::history::Disconnect;
 
 /// The longest message or HTTP body that a player accepts, in bytes.
-const LONGEST_MESSAGE: usize = 1 << 20;
+const LONGEST_MESSAGE: usize = 16 << 20;
+const TOO_LONG: Failure = Failure::Ours(
+    "room for a message of over 16 MiB, which is drainproof's own limit; have the server send it in parts",
+);
 
 /// One whole message, however the transport split it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
 use super::stream::Stream;
-use super::{Failure, LONGEST_MESSAGE};
+use super::{Failure, LONGEST_MESSAGE, TOO_LONG};
 use crate::history::Disconnect;
 
 pub async fn send(mut request: Request<Bytes>, stream: Stream) -> Result<Response<Bytes>, Failure> {
@@ -44,7 +44,7 @@ pub async fn send(mut request: Request<Bytes>, stream: Stream) -> Result<Respons
 
 fn failure(error: Box<dyn Error + Send + Sync>) -> Failure {
     let Some(error) = error.downcast_ref::<hyper::Error>() else {
-        return Failure::protocol(format!("an HTTP body of over {LONGEST_MESSAGE} bytes"));
+        return TOO_LONG;
     };
     let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
     match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {

@@ -11,10 +11,9 @@ use serde::Serialize;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role};
-use tokio_tungstenite::tungstenite::{Bytes, Error, Message};
 
-use crate::net::websocket::WebSocket;
+use crate::net::websocket::{Role, WebSocket};
+use crate::net::{Failure, Frame, Received};
 
 pub(super) type Socket = WebSocket<TcpStream>;
 
@@ -31,7 +30,7 @@ pub(super) const LINGER: Duration = Duration::from_secs(2);
 pub(super) fn upgrade<F: Future<Output = ()> + Send>(
     request: Request,
     longest_frame: usize,
-    greeted: impl FnOnce(Socket, Bytes) -> F + Send + 'static,
+    greeted: impl FnOnce(Socket, Frame) -> F + Send + 'static,
 ) -> Response {
     let response = match create_response_with_body(&request, Body::empty) {
         Ok(response) => response,
@@ -56,31 +55,24 @@ pub(super) fn upgrade<F: Future<Output = ()> + Send>(
 }
 
 /// The next data frame, or `None` once the peer has gone. It is safe to cancel.
-pub(super) async fn receive(socket: &mut Socket) -> Option<Bytes> {
+pub(super) async fn receive(socket: &mut Socket) -> Option<Frame> {
     loop {
-        let message = socket.next().await.ok()?;
-        if message.is_text() || message.is_binary() {
-            return Some(message.into_data());
+        if let Received::Frame(frame) = socket.next().await.ok()? {
+            return Some(frame);
         }
     }
 }
 
-pub(super) fn encode(frame: &impl Serialize) -> Message {
-    Message::text(serde_json::to_string(frame).expect("a frame is plain data"))
+pub(super) fn encode(frame: &impl Serialize) -> Frame {
+    Frame::Text(serde_json::to_string(frame).expect("a frame is plain data"))
 }
 
-pub(super) async fn send(socket: &mut Socket, frame: &impl Serialize) -> Result<(), Error> {
-    socket.send(encode(frame)).await
-}
-
-pub(super) fn closing(code: u16, reason: &'static str) -> Message {
-    Message::Close(Some(CloseFrame {
-        code: code.into(),
-        reason: reason.into(),
-    }))
+pub(super) async fn send(socket: &mut Socket, frame: &impl Serialize) -> Result<(), Failure> {
+    socket.queue(&encode(frame))?;
+    socket.flush().await
 }
 
 /// Sends what is queued and a close, and waits for the client to close too.
 pub(super) async fn close(mut socket: Socket, code: u16, reason: &'static str) {
-    let _ = timeout(LINGER, socket.finish(closing(code, reason))).await;
+    let _ = timeout(LINGER, socket.close(code, reason)).await;
 }

@@ -301,7 +301,7 @@ impl<'a> Player<'a> {
         match action {
             Action::Send(id, frame) => {
                 if let Some(open) = self.connections.get(id) {
-                    open.connection.send(frame);
+                    open.connection.send(&frame);
                 }
             }
             Action::Acked { seq } => {

@@ -1,316 +1,262 @@
-//! A WebSocket that holds no buffer between messages, for both the swarm and the reference tier.
+//! WebSocket messages (RFC 6455), for both the swarm and the reference tier.
 //!
-//! tungstenite's codec has no state of its own when no frame is partly read or written. So the
-//! sockets of a thread share one codec, which stays in the processor's cache, and a socket keeps
-//! it only while something is in flight.
+//! tungstenite reads and writes the frame headers. Its own socket is not used, because that keeps
+//! its buffers while it is idle and rewrites close codes that browsers accept.
 
+#[cfg(test)]
+mod tests;
 mod upgrade;
 
-use std::cell::Cell;
 use std::future::poll_fn;
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::io::Cursor;
+use std::task::{Context, Poll, Waker, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_tungstenite::tungstenite::error::ProtocolError;
-use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
-use tokio_tungstenite::tungstenite::{Error, Message};
-
+use tokio::io::{AsyncRead, AsyncWrite};
+pub use tokio_tungstenite::tungstenite::protocol::Role;
+use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 pub use upgrade::connect;
 
-use super::{Failure, LONGEST_MESSAGE};
+use super::buffered::Buffered;
+use super::{Failure, Frame, Received, TOO_LONG};
 use crate::history::Disconnect;
 
-/// tungstenite zero-fills this much before every read. A longer frame grows the buffer.
-const READ_BUFFER: usize = 2048;
-
-thread_local! {
-    /// A codec at rest for each role.
-    static SPARE: [Cell<Option<Box<Codec>>>; 2] = const { [Cell::new(None), Cell::new(None)] };
-}
-
-struct Codec {
-    context: WebSocketContext,
-    longest: usize,
-    /// Bytes read, less the fewest that the messages so far can have taken. At zero, nothing is
-    /// buffered. Fragments take more than the fewest, so their socket keeps its codec.
-    unexplained: usize,
-    unflushed: bool,
-    failed: bool,
-}
-
-impl Codec {
-    fn new(role: Role, longest: usize, early: Vec<u8>) -> Box<Self> {
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER)
-            .write_buffer_size(READ_BUFFER)
-            .max_write_buffer_size(2 * longest + (256 << 10))
-            .max_message_size(Some(longest))
-            .max_frame_size(Some(longest));
-        Box::new(Self {
-            unexplained: early.len(),
-            context: WebSocketContext::from_partially_read(early, role, Some(config)),
-            longest,
-            unflushed: false,
-            failed: false,
-        })
-    }
-
-    fn is_at_rest(&self) -> bool {
-        self.unexplained == 0 && !self.unflushed && !self.failed && self.context.can_write()
-    }
-}
+/// A peer that leaves more than this unread has stopped reading. It is twice what a script may
+/// send at once.
+const MOST_UNSENT: usize = 2 << 20;
+/// A peer that leaves more than this unread gets no more pongs.
+const MOST_UNSENT_PONGS: usize = 64 << 10;
+const LONGEST_HEADER: usize = 14;
+const LONGEST_CONTROL: u64 = 125;
+/// The code that stands for a close frame with none.
+pub const NO_CODE: u16 = 1005;
 
 pub struct WebSocket<S> {
-    stream: S,
+    io: Buffered<S>,
     role: Role,
     /// The longest message that it accepts, in bytes.
     longest: usize,
-    kept: Option<Box<Codec>>,
+    /// The kind and the bytes so far of a message that comes in fragments.
+    partial: Option<Box<(Data, Vec<u8>)>>,
+    sent_close: bool,
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
     /// Takes over a stream that has been upgraded. `early` is what was read past the upgrade.
     pub fn new(stream: S, role: Role, longest: usize, early: &[u8]) -> Self {
         Self {
-            stream,
+            io: Buffered::new(stream, early),
             role,
             longest,
-            kept: (!early.is_empty()).then(|| Codec::new(role, longest, early.to_vec())),
+            partial: None,
+            sent_close: false,
         }
     }
 
     pub fn stream(&self) -> &S {
-        &self.stream
+        &self.io.stream
     }
 
-    fn with_codec<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        work: impl FnOnce(&mut Codec, &mut Polled<S>) -> Result<T, Error>,
-    ) -> Poll<Result<T, Error>> {
-        let (role, longest) = (self.role, self.longest);
-        let spare = || SPARE.with(|spare| spare[role as usize].take());
-        let codec = (self.kept.take()).or_else(|| spare().filter(|c| c.longest == longest));
-        let mut codec = codec.unwrap_or_else(|| Codec::new(role, longest, Vec::new()));
-        let (stream, read) = (&mut self.stream, 0);
-        let mut polled = Polled { stream, cx, read };
-        let done = match work(&mut codec, &mut polled) {
-            Err(Error::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
-            done => Poll::Ready(done),
+    /// Queues a message for the next flush or read.
+    pub fn queue(&mut self, frame: &Frame) -> Result<(), Failure> {
+        if self.io.output.len() > MOST_UNSENT {
+            // A write that must wait is tried again by the flush, with a real waker.
+            let _ = self.io.poll_flush(&mut Context::from_waker(Waker::noop()));
+        }
+        if self.sent_close || self.io.output.len() > MOST_UNSENT {
+            return Err(Failure::protocol("the peer takes no more messages"));
+        }
+        let kind = match frame {
+            Frame::Text(_) => Data::Text,
+            Frame::Binary(_) => Data::Binary,
         };
-        codec.unexplained = codec.unexplained.wrapping_add(polled.read);
-        codec.failed |= matches!(done, Poll::Ready(Err(_)));
-        match codec.is_at_rest() {
-            true => SPARE.with(|spare| spare[role as usize].set(Some(codec))),
-            false => self.kept = Some(codec),
-        }
-        done
+        self.write(OpCode::Data(kind), frame.bytes());
+        Ok(())
     }
 
-    /// Queues a message for the next flush. Fails if the peer has left too much unread.
-    pub fn feed(&mut self, message: Message) -> Result<(), Error> {
-        // A write that must wait is tried again by the flush, with a real waker.
-        let fed = self.with_codec(&mut Context::from_waker(Waker::noop()), |codec, stream| {
-            codec.unflushed = true;
-            codec.context.write(stream, message)
-        });
-        match fed {
-            Poll::Ready(fed) => fed,
-            Poll::Pending => Ok(()),
-        }
+    /// Queues a close frame, unless there has been one.
+    pub fn queue_close(&mut self, code: u16, reason: &str) {
+        let payload = match code {
+            NO_CODE => Vec::new(),
+            _ => [&code.to_be_bytes(), reason.as_bytes()].concat(),
+        };
+        self.write(OpCode::Control(Control::Close), &payload);
+        self.sent_close = true;
     }
 
-    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        if !self.kept.as_ref().is_some_and(|codec| codec.unflushed) {
-            return Poll::Ready(Ok(()));
+    fn write(&mut self, opcode: OpCode, payload: &[u8]) {
+        if self.sent_close {
+            return;
         }
-        self.with_codec(cx, |codec, stream| {
-            codec.context.flush(stream)?;
-            codec.unflushed = false;
-            Ok(())
-        })
+        let header = FrameHeader {
+            opcode,
+            mask: (self.role == Role::Client).then(rand::random),
+            ..FrameHeader::default()
+        };
+        let output = &mut self.io.output;
+        output.reserve(LONGEST_HEADER + payload.len());
+        header
+            .format(payload.len() as u64, output)
+            .expect("a vector takes any write");
+        let start = output.len();
+        output.extend_from_slice(payload);
+        apply_mask(&mut output[start..], header.mask);
     }
 
-    /// The next message of any kind. Pings and closes are answered.
-    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Message, Error>> {
-        // If the flush fails, so will the read, once it has given what had arrived.
-        let _ = self.poll_flush(cx);
-        let mask = if self.role == Role::Server { 4 } else { 0 };
-        self.with_codec(cx, |codec, stream| {
-            let message = codec.context.read(stream)?;
-            let header = match message.len() {
-                0..126 => 2,
-                126..65_536 => 4,
-                _ => 10,
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        self.io.poll_flush(cx).map_err(Failure::from)
+    }
+
+    /// What came next, or how the socket ended. Pings and closes are answered.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Received, Failure>> {
+        let next = self.poll_message(cx);
+        // If the flush fails, so will a read, once it has given what had arrived.
+        let _ = self.io.poll_flush(cx);
+        next
+    }
+
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Result<Received, Failure>> {
+        loop {
+            let Some((header, payload)) = self.take_frame()? else {
+                ready!(self.io.poll_read(cx))?;
+                continue;
             };
-            codec.unexplained = codec
-                .unexplained
-                .wrapping_sub(header + mask + message.len());
-            codec.unflushed |= message.is_ping() || message.is_close();
-            Ok(message)
-        })
+            match header.opcode {
+                OpCode::Data(kind) => {
+                    if let Some(frame) = self.assemble(kind, payload, header.is_final)? {
+                        return Poll::Ready(Ok(Received::Frame(frame)));
+                    }
+                }
+                OpCode::Control(Control::Close) => {
+                    let (code, reason) = parse_close(&payload)?;
+                    self.queue_close(code, "");
+                    return Poll::Ready(Err(Failure::Theirs(Disconnect::Close { code, reason })));
+                }
+                OpCode::Control(kind) => {
+                    if kind == Control::Ping && self.io.output.len() < MOST_UNSENT_PONGS {
+                        self.write(OpCode::Control(Control::Pong), &payload);
+                    }
+                    return Poll::Ready(Ok(Received::KeepAlive));
+                }
+            }
+        }
     }
 
-    pub async fn send(&mut self, message: Message) -> Result<(), Error> {
-        self.feed(message)?;
+    /// Removes the first frame from the input, if all of it has come.
+    fn take_frame(&mut self) -> Result<Option<(FrameHeader, Vec<u8>)>, Failure> {
+        if self.io.input.is_empty() {
+            return Ok(None);
+        }
+        let mut input = Cursor::new(&self.io.input[..]);
+        let Some((header, length)) = FrameHeader::parse(&mut input).map_err(Failure::protocol)?
+        else {
+            return Ok(None);
+        };
+        self.check(&header, length)?;
+        let start = input.position() as usize;
+        let end = start + length as usize;
+        let Some(mut payload) = self.io.input.get(start..end).map(<[u8]>::to_vec) else {
+            return Ok(None);
+        };
+        self.io.consume(end);
+        apply_mask(&mut payload, header.mask);
+        Ok(Some((header, payload)))
+    }
+
+    fn check(&self, header: &FrameHeader, length: u64) -> Result<(), Failure> {
+        let so_far = self.partial.as_ref().map_or(0, |partial| partial.1.len());
+        Err(Failure::protocol(match header.opcode {
+            _ if header.rsv1 || header.rsv2 || header.rsv3 => "a frame with reserved bits set",
+            _ if header.mask.is_some() != (self.role == Role::Server) => "a wrongly masked frame",
+            _ if length > i64::MAX as u64 => "a frame with a negative length",
+            OpCode::Control(_) if !header.is_final || length > LONGEST_CONTROL => {
+                "a control frame in fragments, or of over 125 bytes"
+            }
+            OpCode::Data(kind) if (kind == Data::Continue) != self.partial.is_some() => {
+                "a fragment out of order"
+            }
+            OpCode::Data(_) if length > (self.longest - so_far) as u64 => return Err(TOO_LONG),
+            _ => return Ok(()),
+        }))
+    }
+
+    /// The message that this data frame completes, if it does.
+    fn assemble(
+        &mut self,
+        kind: Data,
+        payload: Vec<u8>,
+        is_last: bool,
+    ) -> Result<Option<Frame>, Failure> {
+        let (kind, bytes) = match self.partial.take() {
+            Some(mut partial) => {
+                partial.1.extend_from_slice(&payload);
+                *partial
+            }
+            None => (kind, payload),
+        };
+        if !is_last {
+            self.partial = Some(Box::new((kind, bytes)));
+            return Ok(None);
+        }
+        Ok(Some(match kind {
+            Data::Text => Frame::Text(text(bytes)?),
+            _ => Frame::Binary(bytes),
+        }))
+    }
+
+    pub async fn flush(&mut self) -> Result<(), Failure> {
         poll_fn(|cx| self.poll_flush(cx)).await
     }
 
+    pub async fn send(&mut self, frame: &Frame) -> Result<(), Failure> {
+        self.queue(frame)?;
+        self.flush().await
+    }
+
     /// It is safe to cancel.
-    pub async fn next(&mut self) -> Result<Message, Error> {
+    pub async fn next(&mut self) -> Result<Received, Failure> {
         poll_fn(|cx| self.poll_next(cx)).await
     }
 
-    /// Sends `close` unless a close has been sent, and reads on until the conversation is over.
-    /// Dropping a socket with input unread would reset it, and lose what the peer has yet to read.
-    pub async fn finish(&mut self, close: Message) {
-        let _ = self.feed(close);
-        while self.next().await.is_ok() {}
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Protocol(ProtocolError::ResetWithoutClosingHandshake) => {
-                Self::Theirs(Disconnect::Fin)
-            }
-            Error::Io(error) => (&error).into(),
-            Error::Capacity(_) => {
-                Self::protocol(format!("a message of over {LONGEST_MESSAGE} bytes"))
-            }
-            Error::Protocol(error) => Self::protocol(error),
-            error => Self::protocol(error),
-        }
-    }
-}
-
-/// An asynchronous stream as the non-blocking one that tungstenite expects.
-struct Polled<'a, 'b, S> {
-    stream: &'a mut S,
-    cx: &'a mut Context<'b>,
-    read: usize,
-}
-
-fn now<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {
-    match poll {
-        Poll::Ready(done) => done,
-        Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
-    }
-}
-
-impl<S: AsyncRead + Unpin> io::Read for Polled<'_, '_, S> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let mut buffer = ReadBuf::new(bytes);
-        now(Pin::new(&mut *self.stream).poll_read(self.cx, &mut buffer))?;
-        self.read += buffer.filled().len();
-        Ok(buffer.filled().len())
-    }
-}
-
-impl<S: AsyncWrite + Unpin> io::Write for Polled<'_, '_, S> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        now(Pin::new(&mut *self.stream).poll_write(self.cx, bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        now(Pin::new(&mut *self.stream).poll_flush(self.cx))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::FutureExt;
-    use proptest::prelude::*;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
-    use tokio_tungstenite::tungstenite::protocol::frame::Frame;
-    use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
-
-    use super::*;
-
-    /// A message's length, and whether it is a ping, whole, or in two fragments.
-    fn messages() -> impl Strategy<Value = Vec<(usize, u8)>> {
-        let length = prop_oneof![8 => 0..130usize, 2 => 130..5000usize, 1 => 65_530..65_540usize];
-        prop::collection::vec((length, 0..8u8), 1..8)
-    }
-
-    /// The bytes that a peer in `role` sends, and the messages that they stand for.
-    fn encoded(role: Role, fill: u8, messages: &[(usize, u8)]) -> (Vec<u8>, Vec<Message>) {
-        let (mut wire, mut peer) = (
-            io::Cursor::new(Vec::new()),
-            WebSocketContext::new(role, None),
-        );
-        let part = |length, kind, last| {
-            Message::Frame(Frame::message(vec![fill; length], OpCode::Data(kind), last))
-        };
-        let mut meant = Vec::new();
-        for &(length, form) in messages {
-            meant.push(match form {
-                0 => Message::Ping(vec![fill; length % 126].into()),
-                _ => Message::binary(vec![fill; length]),
-            });
-            let frames = match form {
-                1 => vec![
-                    part(length / 2, Data::Binary, false),
-                    part(length - length / 2, Data::Continue, true),
-                ],
-                _ => vec![meant[meant.len() - 1].clone()],
-            };
-            frames
-                .into_iter()
-                .for_each(|frame| peer.write(&mut wire, frame).unwrap());
-        }
-        peer.flush(&mut wire).unwrap();
-        (wire.into_inner(), meant)
-    }
-
-    proptest! {
-        #![proptest_config(crate::seeded(48))]
-
-        #[test]
-        fn sockets_that_share_a_codec_never_get_each_others_bytes(
-            talks in prop::collection::vec(messages(), 2..4),
-            cuts in prop::collection::vec(1..3000usize, 1..20),
-            serving: bool,
-        ) {
-            let (ours, theirs) = if serving { (Role::Server, Role::Client) } else { (Role::Client, Role::Server) };
-            let mut links: Vec<_> = (0..).zip(&talks).map(|(fill, talk)| {
-                let (near, far) = duplex(1 << 20);
-                (WebSocket::new(near, ours, 1 << 20, &[]), far, encoded(theirs, fill, talk), Vec::new())
-            }).collect();
-            let mut cuts = cuts.iter().cycle();
-            while links.iter().any(|(_, _, (wire, _), _)| !wire.is_empty()) {
-                for (socket, far, (wire, _), got) in &mut links {
-                    let cut = wire.len().min(*cuts.next().unwrap());
-                    far.write_all(wire.drain(..cut).as_slice()).now_or_never().unwrap().unwrap();
-                    got.extend(std::iter::from_fn(|| socket.next().now_or_never()).map(Result::unwrap));
-                }
-            }
-            for ((socket, mut far, (_, meant), got), talk) in links.into_iter().zip(&talks) {
-                prop_assert_eq!(got, meant);
-                prop_assert_eq!(socket.kept.is_some(), talk.iter().any(|(_, form)| *form == 1));
-                let answered = far.read_u8().now_or_never().is_some();
-                prop_assert_eq!(answered, talk.iter().any(|(_, form)| *form == 0));
+    /// Closes, and reads on until the peer has too. Dropping a socket with input unread would reset
+    /// it, and lose what the peer has yet to read. A client also waits for the server to end TCP.
+    pub async fn close(&mut self, code: u16, reason: &str) {
+        self.queue_close(code, reason);
+        loop {
+            match self.next().await {
+                Ok(_) => {}
+                Err(Failure::Theirs(Disconnect::Close { .. })) if self.role == Role::Client => {}
+                Err(_) => return,
             }
         }
     }
+}
 
-    #[tokio::test]
-    async fn a_write_that_must_wait_stays_with_its_own_socket() {
-        let pair = |room| {
-            let (near, far) = duplex(room);
-            (
-                WebSocket::new(near, Role::Client, 99, &[]),
-                WebSocket::new(far, Role::Server, 99, &[]),
-            )
-        };
-        let ((mut slow, mut slow_peer), (mut quick, mut quick_peer)) = (pair(4), pair(99));
-        assert!(slow.send(Message::text("slow")).now_or_never().is_none());
-        quick.send(Message::text("quick")).await.unwrap();
-        assert_eq!(quick_peer.next().await.unwrap(), Message::text("quick"));
-        let (_, heard) = tokio::join!(poll_fn(|cx| slow.poll_flush(cx)), slow_peer.next());
-        assert_eq!(heard.unwrap(), Message::text("slow"));
+fn apply_mask(bytes: &mut [u8], mask: Option<[u8; 4]>) {
+    let Some(mask) = mask else { return };
+    let (words, rest) = bytes.as_chunks_mut();
+    for word in words {
+        *word = (u32::from_ne_bytes(*word) ^ u32::from_ne_bytes(mask)).to_ne_bytes();
+    }
+    for (byte, mask) in rest.iter_mut().zip(mask) {
+        *byte ^= mask;
+    }
+}
+
+fn text(bytes: Vec<u8>) -> Result<String, Failure> {
+    String::from_utf8(bytes).map_err(|_| Failure::protocol("text that is not UTF-8"))
+}
+
+/// The valid codes are those that IANA lists for use in a frame, and those left to applications.
+fn parse_close(payload: &[u8]) -> Result<(u16, String), Failure> {
+    match payload {
+        [] => Ok((NO_CODE, String::new())),
+        [_] => Err(Failure::protocol("a close frame with half a code")),
+        [high, low, reason @ ..] => match u16::from_be_bytes([*high, *low]) {
+            code @ (1000..=1003 | 1007..=1014 | 3000..=4999) => Ok((code, text(reason.into())?)),
+            code => Err(Failure::protocol(format!(
+                "a close frame with the invalid code {code}"
+            ))),
+        },
     }
 }

@@ -27,12 +27,12 @@ pub(super) async fn player(State(shared): State<Arc<Matchmaker>>, request: Reque
         socket::PLAYER_FRAME,
         async move |mut socket, first| {
             let _counted = shared.players.token();
-            let answer = match serde_json::from_slice(&first) {
+            let answer = match serde_json::from_slice(first.bytes()) {
                 Ok(ToMatchmaker::Queue(request)) => wait(&shared, &mut socket, request).await,
                 Ok(ToMatchmaker::Cancel) => FromMatchmaker::Cancelled,
                 Err(error) => refused(format!("not a queue request: {error}")),
             };
-            if socket.feed(socket::encode(&answer)).is_ok() {
+            if socket.queue(&socket::encode(&answer)).is_ok() {
                 socket::close(socket, close::FINISHED, "").await;
             }
         },
@@ -52,7 +52,7 @@ async fn wait(shared: &Matchmaker, socket: &mut Socket, request: QueueRequest) -
     };
     let withdrawal = tokio::select! {
         biased;
-        frame = next_frame => match frame.map(|frame| serde_json::from_slice(&frame)) {
+        frame = next_frame => match frame.map(|frame| serde_json::from_slice(frame.bytes())) {
             None | Some(Ok(ToMatchmaker::Cancel)) => FromMatchmaker::Cancelled,
             Some(_) => refused("only a cancel may follow a queue request"),
         },
@@ -65,7 +65,7 @@ async fn wait(shared: &Matchmaker, socket: &mut Socket, request: QueueRequest) -
 
 pub(super) async fn pod(State(shared): State<Arc<Matchmaker>>, request: Request) -> Response {
     socket::upgrade(request, link::LONGEST_FRAME, async move |socket, first| {
-        let Ok(registration) = serde_json::from_slice::<Registration>(&first) else {
+        let Ok(registration) = serde_json::from_slice::<Registration>(first.bytes()) else {
             return socket::close(socket, close::BAD_FRAME, "expected a registration").await;
         };
         let pod = &registration.pod.clone();
@@ -104,7 +104,7 @@ async fn relay(
             .await
             .map_err(|_| "it went silent")?
             .ok_or(CLOSED)?;
-        let frame = serde_json::from_slice(&frame).map_err(|_| "it sent a bad frame")?;
+        let frame = serde_json::from_slice(frame.bytes()).map_err(|_| "it sent a bad frame")?;
         let mut lobby = shared.lobby();
         let room = match frame {
             FromPod::Room { room } => room,

@@ -103,7 +103,7 @@ impl Game {
                     tick += 1;
                     self.advance(start.elapsed().min(self.length));
                     let positions = self.race.positions();
-                    let state = Some(encode(&ServerFrame::State { tick, positions }));
+                    let state = Some(encode(&ServerFrame::State { tick, positions }).into());
                     shared.phase.send_replace(Phase::Racing { state });
                 }
                 // A player has left. The others race on.
@@ -130,7 +130,7 @@ impl Game {
                     winner: self.race.leader(),
                     positions: self.race.positions(),
                 };
-                (Some(encode(&result)), close::FINISHED, "")
+                (Some(encode(&result).into()), close::FINISHED, "")
             }
         };
         self.shared.phase.send_replace(Phase::Over { result });

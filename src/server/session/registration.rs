@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::time::{self, MissedTickBehavior};
-use tokio_tungstenite::tungstenite;
 
 use super::game;
 use super::server::Server;
@@ -22,11 +21,9 @@ enum LinkError {
     #[error(transparent)]
     Dial(#[from] std::io::Error),
     #[error(transparent)]
-    Socket(#[from] tungstenite::Error),
-    #[error(transparent)]
     Url(#[from] http::uri::InvalidUri),
     #[error(transparent)]
-    Upgrade(#[from] Failure),
+    Socket(#[from] Failure),
     #[error("it is not a matchmaker of this version: {0}")]
     Frame(#[from] serde_json::Error),
     #[error("it does not answer")]
@@ -93,7 +90,7 @@ async fn serve_link(
                 socket::send(&mut socket, &FromPod::Room { room: told }).await?;
             };
             server.set_registered(true);
-            if let ToPod::Reserve { region, mode } = serde_json::from_slice(&frame)? {
+            if let ToPod::Reserve { region, mode } = serde_json::from_slice(frame.bytes())? {
                 let suits = region == registration.region;
                 let (reservation, booked) = suits.then(|| server.reserve(mode)).flatten().unzip();
                 if let Some(booked) = booked {

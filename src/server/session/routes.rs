@@ -28,7 +28,7 @@ pub(super) fn all(server: Arc<Server>) -> Router {
 
 async fn play(State(server): State<Arc<Server>>, request: Request) -> Response {
     socket::upgrade(request, socket::PLAYER_FRAME, async move |socket, first| {
-        let Ok(ClientFrame::Join { ticket }) = ClientFrame::decode(&first) else {
+        let Ok(ClientFrame::Join { ticket }) = ClientFrame::decode(first.bytes()) else {
             return socket::close(socket, close::BAD_FRAME, "expected a join").await;
         };
         if let Err(socket) = server.admit(&ticket, socket).await {

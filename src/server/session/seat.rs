@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use tokio::sync::watch;
-use tokio_tungstenite::tungstenite::Message;
 
 use super::server::{Arrival, Booking, ConnectionGuard};
+use crate::net::Frame;
 use crate::protocol::{ClientFrame, Input, ServerFrame, close};
 use crate::server::socket::{self, Socket};
 
@@ -14,8 +14,8 @@ use crate::server::socket::{self, Socket};
 #[derive(Clone)]
 pub(super) enum Phase {
     Waiting,
-    Racing { state: Option<Message> },
-    Over { result: Option<Message> },
+    Racing { state: Option<Arc<Frame>> },
+    Over { result: Option<Arc<Frame>> },
 }
 
 /// What a match shares with its seats.
@@ -75,12 +75,13 @@ pub(super) async fn play(shared: Arc<MatchState>, arrival: Arrival) -> Option<Fi
         }
         match phase {
             Phase::Waiting | Phase::Racing { state: None } => {}
-            Phase::Racing { state: Some(state) } => socket.send(state).await.ok()?,
+            Phase::Racing { state: Some(state) } => socket.send(&state).await.ok()?,
             Phase::Over { result } => {
                 let has_result = match result.filter(|_| !server.faults.drops_result(seat)) {
                     Some(result) => {
-                        let close = socket::closing(close::FINISHED, "");
-                        socket.feed(result).is_ok() && socket.send(close).await.is_ok()
+                        let queued = socket.queue(&result).is_ok();
+                        socket.queue_close(close::FINISHED, "");
+                        queued && socket.flush().await.is_ok()
                     }
                     None => false,
                 };
@@ -98,7 +99,8 @@ pub(super) async fn play(shared: Arc<MatchState>, arrival: Arrival) -> Option<Fi
 /// answer that was not yet written stays queued.
 async fn acknowledge(socket: &mut Socket, held: &AtomicU8) -> bool {
     while let Some(frame) = socket::receive(socket).await {
-        let Ok(ClientFrame::Input(Input { seq, throttle })) = ClientFrame::decode(&frame) else {
+        let Ok(ClientFrame::Input(Input { seq, throttle })) = ClientFrame::decode(frame.bytes())
+        else {
             return true;
         };
         drop(frame);
