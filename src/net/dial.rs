@@ -39,11 +39,16 @@ impl Dialler {
         }
     }
 
-    /// A connection, with the headers of the server's answer to the upgrade.
-    pub async fn connect(&self, mut dial: Dial) -> Result<(Connection, HeaderMap), Failure> {
+    /// A connection, with the headers of the server's answer to the upgrade. Where a name has
+    /// several addresses, the player's `group` chooses among them.
+    pub async fn connect(
+        &self,
+        mut dial: Dial,
+        group: u64,
+    ) -> Result<(Connection, HeaderMap), Failure> {
         let uri = dial.url.parse().map_err(Failure::dial)?;
         add_default_headers(&mut dial.headers);
-        let (stream, address) = self.open(&uri).await?;
+        let (stream, address) = self.open(&uri, group).await?;
         let upgrade = websocket::connect(uri, dial.headers, stream, LONGEST_MESSAGE);
         let (socket, headers) = upgrade.await?;
         Ok((
@@ -56,14 +61,18 @@ impl Dialler {
     ///
     /// Each has a connection of its own. Through a shared one, a load balancer would send every
     /// player to one pod, and go on doing so while that pod drains.
-    pub async fn request(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
-        let (stream, _) = self.open(request.uri()).await?;
+    pub async fn request(
+        &self,
+        mut request: Request<Bytes>,
+        group: u64,
+    ) -> Result<Response<Bytes>, Failure> {
+        let (stream, _) = self.open(request.uri(), group).await?;
         add_default_headers(request.headers_mut());
         request::send(request, stream).await
     }
 
     /// A stream to the server that `uri` names, and the `host:port` that was dialled.
-    async fn open(&self, uri: &Uri) -> Result<(Stream, SmolStr), Failure> {
+    async fn open(&self, uri: &Uri, group: u64) -> Result<(Stream, SmolStr), Failure> {
         let (secure, port) = match uri.scheme_str() {
             Some("ws" | "http") => (false, 80),
             Some("wss" | "https") => (true, 443),
@@ -71,7 +80,7 @@ impl Dialler {
         };
         let host = uri.host().unwrap_or_default();
         let address = format_smolstr!("{host}:{}", uri.port_u16().unwrap_or(port));
-        let tcp = Tcp::from(self.tcp.connect(&address).await?);
+        let tcp = Tcp::from(self.tcp.connect(&address, group).await?);
         if !secure {
             return Ok((Stream::Left(tcp), address));
         }

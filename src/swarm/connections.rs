@@ -11,7 +11,7 @@ use http::{HeaderMap, Request, Response};
 use super::dial_limit::Permit;
 use super::shard::Shard;
 use crate::bot::SocketId;
-use crate::history::Time;
+use crate::history::{PlayerId, Time};
 use crate::net::{Connection, Dial, Failure};
 
 pub struct Open {
@@ -27,8 +27,9 @@ pub enum Dialled {
     Response(Result<Response<Bytes>, Failure>),
 }
 
-#[derive(Default)]
 pub struct Connections {
+    /// Players are spread over a name's addresses a match's worth at a time, so that rooms fill.
+    group: u64,
     pub open: Vec<Open>,
     /// Boxed, being far larger than a player in a match.
     pending: Option<LocalBoxFuture<'static, Dialled>>,
@@ -37,11 +38,21 @@ pub struct Connections {
 }
 
 impl Connections {
+    pub fn new(player: PlayerId, seats: u32) -> Self {
+        Self {
+            group: player.0 / u64::from(seats),
+            open: Vec::new(),
+            pending: None,
+            permit: None,
+        }
+    }
+
     pub fn connect(&mut self, shard: &Rc<Shard>, id: SocketId, dial: Dial) {
         let (shard, permit) = (shard.clone(), self.permit.take());
+        let group = self.group;
         self.pending = Some(Box::pin(async move {
             let dialled = shard.clock.now();
-            match shard.dial(permit, shard.dialler.connect(dial)).await {
+            match shard.dial(permit, shard.dialler.connect(dial, group)).await {
                 Ok((connection, headers)) => Dialled::Opened(
                     Open {
                         id,
@@ -57,8 +68,13 @@ impl Connections {
 
     pub fn request(&mut self, shard: &Rc<Shard>, request: Request<Bytes>) {
         let (shard, permit) = (shard.clone(), self.permit.take());
+        let group = self.group;
         self.pending = Some(Box::pin(async move {
-            Dialled::Response(shard.dial(permit, shard.dialler.request(request)).await)
+            Dialled::Response(
+                shard
+                    .dial(permit, shard.dialler.request(request, group))
+                    .await,
+            )
         }));
     }
 
@@ -85,7 +101,8 @@ impl Connections {
     }
 
     pub fn close_all(&mut self, shard: &Shard) {
-        for open in std::mem::take(self).open {
+        self.pending = None;
+        for open in std::mem::take(&mut self.open) {
             shard.close(open.connection);
         }
     }

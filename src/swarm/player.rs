@@ -101,7 +101,7 @@ impl<'a> Player<'a> {
             slot,
             seat: Seat::new(id),
             bot: None,
-            connections: Connections::default(),
+            connections: Connections::new(id, shard.rules.bot.seats),
             wake: Time::NEVER,
             armed: Time::NEVER,
             attempt: Attempt::default(),
@@ -118,9 +118,9 @@ impl<'a> Player<'a> {
         self.bot = Some(bot.map_err(|error| shard.fail(error))?);
         self.attempt.lobby = Some((endpoint, shard.until(Phase::Dismissed).boxed_local()));
         self.connections.permit = Some(permit);
-        self.feed(now, Input::Begin)?;
+        let begun = self.feed(now, Input::Begin);
         self.connections.permit = None;
-        Ok(())
+        begun
     }
 
     /// Says whether the player got a result.
