@@ -1,7 +1,8 @@
 //! A player's cookies, as a browser would keep them for one short visit.
 
-use cookie::Cookie;
-use cookie::time::OffsetDateTime;
+use std::cmp::Reverse;
+
+use cookie_store::CookieStore;
 use http::HeaderMap;
 use http::header::SET_COOKIE;
 use url::Url;
@@ -10,66 +11,28 @@ use url::Url;
 const KEPT: usize = 50;
 
 #[derive(Default)]
-pub struct Cookies(Vec<Kept>);
-
-struct Kept {
-    name: String,
-    value: String,
-    domain: String,
-    subdomains: bool,
-    path: String,
-    secure: bool,
-}
-
-fn is_within(host: &str, domain: &str) -> bool {
-    (host.strip_suffix(domain)).is_some_and(|front| front.is_empty() || front.ends_with('.'))
-}
+pub struct Cookies(CookieStore);
 
 impl Cookies {
     pub fn keep(&mut self, url: &Url, headers: &HeaderMap) {
-        let host = url.host_str().unwrap_or_default();
-        let folder = url.path().rsplit_once('/').map_or("", |(folder, _)| folder);
-        let lines = headers
-            .get_all(SET_COOKIE)
-            .iter()
-            .filter_map(|line| line.to_str().ok());
-        for cookie in lines.flat_map(Cookie::parse) {
-            let path = cookie.path().filter(|path| path.starts_with('/'));
-            let new = Kept {
-                name: cookie.name().into(),
-                value: cookie.value().into(),
-                domain: cookie.domain().unwrap_or(host).to_lowercase(),
-                subdomains: cookie.domain().is_some(),
-                path: path.unwrap_or(folder).trim_end_matches('/').into(),
-                secure: cookie.secure().unwrap_or(false),
-            };
-            if !is_within(host, &new.domain) {
-                continue;
-            }
-            (self.0).retain(|old| {
-                (&old.name, &old.domain, &old.path) != (&new.name, &new.domain, &new.path)
-            });
-            let expired = match cookie.max_age() {
-                Some(age) => !age.is_positive(),
-                None => {
-                    (cookie.expires_datetime()).is_some_and(|at| at < OffsetDateTime::now_utc())
-                }
-            };
-            self.0.extend((!expired).then_some(new));
-            self.0.drain(..self.0.len().saturating_sub(KEPT));
+        for line in headers.get_all(SET_COOKIE) {
+            // A browser passes over a cookie that is malformed, or is for another site.
+            let _ = self.0.parse(&String::from_utf8_lossy(line.as_bytes()), url);
+        }
+        let excess = self.0.iter_any().count().saturating_sub(KEPT);
+        for old in Vec::from_iter(self.0.iter_any().take(excess).cloned()) {
+            self.0
+                .remove(&String::from(&old.domain), &old.path, old.name());
         }
     }
 
-    /// `name=value` for each cookie that goes with a request to `url`.
+    /// `name=value` for each cookie that goes with a request to `url`, the longest path first.
     pub fn pairs(&self, url: &Url) -> impl Iterator<Item = String> {
-        let host = url.host_str().unwrap_or_default();
-        let applies = move |cookie: &&Kept| {
-            let below = url.path().strip_prefix(&cookie.path);
-            (host == cookie.domain || cookie.subdomains && is_within(host, &cookie.domain))
-                && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-                && (url.scheme() == "https" || !cookie.secure)
-        };
-        (self.0.iter().filter(applies)).map(|cookie| format!("{}={}", cookie.name, cookie.value))
+        let mut cookies = self.0.matches(url);
+        cookies.sort_by_key(|cookie| Reverse(cookie.path.len()));
+        cookies
+            .into_iter()
+            .map(|cookie| cookie.stripped().to_string())
     }
 }
 
@@ -95,11 +58,21 @@ mod tests {
         let sent = |url: &str| cookies.pairs(&url.parse().unwrap()).collect::<Vec<_>>();
         assert_eq!(
             sent("https://api.game.test/hub"),
-            ["own=1", "site=2", "safe=3"]
+            ["own=1", "safe=3", "site=2"]
         );
         assert_eq!(sent("http://api.game.test/hubcap"), ["site=2"]);
         assert_eq!(sent("https://pod.game.test/hub"), ["site=2"]);
         assert!(sent("https://other.test/").is_empty());
         assert!(sent("https://endgame.test/").is_empty());
+    }
+
+    #[test]
+    fn loopback_is_secure_values_go_back_unchanged_and_only_the_newest_are_kept() {
+        let mut cookies = Cookies::default();
+        let pair = |n| format!("c{n}=\"s%3A+/\"");
+        let line = |n| (SET_COOKIE, format!("{}; Secure", pair(n)).parse().unwrap());
+        let url = "http://127.0.0.1:7000/login".parse().unwrap();
+        cookies.keep(&url, &(0..=KEPT).map(line).collect());
+        assert!(cookies.pairs(&url).eq((1..=KEPT).map(pair)));
     }
 }
