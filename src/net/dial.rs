@@ -3,9 +3,11 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::header::USER_AGENT;
+use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response, Uri};
+use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
 use smol_str::{SmolStr, format_smolstr};
 use tokio_rustls::TlsConnector;
@@ -47,7 +49,7 @@ impl Dialler {
         group: u64,
     ) -> Result<(Connection, HeaderMap), Failure> {
         let uri = dial.url.parse().map_err(Failure::dial)?;
-        add_default_headers(&mut dial.headers);
+        add_default_headers(&mut dial.headers, &dial.url);
         let (stream, address) = self.open(&uri, group).await?;
         let upgrade = websocket::connect(uri, dial.headers, stream, LONGEST_MESSAGE);
         let (socket, headers) = upgrade.await?;
@@ -67,7 +69,8 @@ impl Dialler {
         group: u64,
     ) -> Result<Response<Bytes>, Failure> {
         let (stream, _) = self.open(request.uri(), group).await?;
-        add_default_headers(request.headers_mut());
+        let url = request.uri().to_string();
+        add_default_headers(request.headers_mut(), &url);
         request::send(request, stream).await
     }
 
@@ -102,8 +105,23 @@ impl Dialler {
     }
 }
 
-fn add_default_headers(headers: &mut HeaderMap) {
+fn add_default_headers(headers: &mut HeaderMap, url: &str) {
     // Many firewalls in front of game servers turn away a request that names no client.
     let name = HeaderValue::from_static(concat!("drainproof/", env!("CARGO_PKG_VERSION")));
     headers.entry(USER_AGENT).or_insert(name);
+    if let Some(credentials) = url_credentials(url) {
+        let basic = format!("Basic {credentials}").try_into();
+        headers
+            .entry(AUTHORIZATION)
+            .or_insert(basic.expect("base64 fits in a header"));
+    }
+}
+
+/// A URL's `user:password@`, as basic authentication sends it.
+pub fn url_credentials(url: &str) -> Option<String> {
+    let authority = url.split_once("://")?.1.split(['/', '?', '#']).next()?;
+    let (written, _) = authority.rsplit_once('@')?;
+    let (user, password) = written.split_once(':').unwrap_or((written, ""));
+    let pair = Vec::from_iter(percent_decode_str(&format!("{user}:{password}")));
+    Some(BASE64_STANDARD.encode(pair))
 }

@@ -14,7 +14,7 @@ pub mod websocket;
 use std::io;
 
 pub use connection::Connection;
-pub use dial::{Dial, Dialler};
+pub use dial::{Dial, Dialler, url_credentials};
 pub use tcp::Sources;
 pub use tls::{Tls, TlsError};
 

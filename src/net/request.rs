@@ -4,8 +4,8 @@ use std::error::Error;
 use std::io;
 
 use bytes::Bytes;
-use http::header::{CONNECTION, HOST};
-use http::{HeaderValue, Request, Response, Uri};
+use http::header::{ACCEPT, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::{HeaderValue, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
@@ -22,7 +22,19 @@ pub async fn send(mut request: Request<Bytes>, stream: Stream) -> Result<Respons
     let host = HeaderValue::try_from(host.unwrap_or_default()).map_err(Failure::dial)?;
     let path = uri.path_and_query().cloned();
     *request.uri_mut() = path.map_or_else(Uri::default, Uri::from);
+    let takes_body = matches!(
+        *request.method(),
+        Method::POST | Method::PUT | Method::PATCH
+    );
+    let length = request.body().len();
     let headers = request.headers_mut();
+    // hyper states no length for an empty body, and some servers answer that with 411.
+    if takes_body && !headers.contains_key(TRANSFER_ENCODING) {
+        headers.entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+    headers
+        .entry(ACCEPT)
+        .or_insert(HeaderValue::from_static("*/*"));
     headers.entry(HOST).or_insert(host);
     // The side that closes first keeps the port for a minute, and we have the fewer.
     let close = HeaderValue::from_static("close");

@@ -1,7 +1,7 @@
 //! Credentials that a server gives out during a run: tokens, tickets and cookies.
 //!
 //! Nothing lists them beforehand, so they are known by the name in front of them, by looking
-//! random, or by having been seen in such a place earlier in the same try.
+//! random, or by having been seen in such a place earlier in the same attempt.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -13,6 +13,7 @@ use regex::Regex;
 
 use crate::bot::{Action, Input};
 use crate::history::MatchId;
+use crate::net::url_credentials;
 use crate::scenario::{NamedValues, SecretSet, Secrets, mask, random_words};
 
 /// Each player remembers this many, the newest. A login and a ticket need a handful.
@@ -56,8 +57,12 @@ impl Redaction {
             Action::Connect(_, dial) => {
                 self.learn_from_headers(&dial.headers);
                 self.learn(&dial.url);
+                url_credentials(&dial.url).inspect(|basic| self.keep(basic));
             }
-            Action::Request(request) => self.learn_from_headers(request.headers()),
+            Action::Request(request) => {
+                self.learn_from_headers(request.headers());
+                url_credentials(&request.uri().to_string()).inspect(|basic| self.keep(basic));
+            }
             Action::Assigned { id, .. } | Action::Started { id, .. } => self.id = Some(id.clone()),
             _ => {}
         }
