@@ -1,4 +1,4 @@
-//! When a seat's inputs are due, and how long each waited for its acknowledgement.
+//! When a seat's inputs are due, how long each waited for its answer, and which got none.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -11,6 +11,11 @@ use crate::history::Time;
 const STALE: Duration = Duration::from_secs(1);
 /// A server need not acknowledge what reaches it as the match ends.
 const LAST_MOMENT: Duration = Duration::from_secs(1);
+/// A server may ignore inputs for up to one part in this many of a match before play, in a
+/// countdown, and again after it, on a podium. One that does so for longer is taken for deaf.
+const OUT_OF_PLAY: u32 = 3;
+/// A server that says nothing for longer than this may be frozen, and not showing a podium.
+const LONGEST_QUIET: Duration = Duration::from_secs(1);
 
 pub struct Pacer {
     interval: Duration,
@@ -23,6 +28,12 @@ pub struct Pacer {
     latest: Time,
     /// The same for those before it, back to the oldest that is unanswered. Usually there is none.
     earlier: VecDeque<Time>,
+    /// The lowest and the highest number that has been answered.
+    answered: Option<(u64, u64)>,
+    /// The longest gap between the server's messages since the latest answer.
+    quiet: Duration,
+    /// When the inputs' socket ended, unless they are still being sent.
+    stopped: Time,
 }
 
 impl Default for Pacer {
@@ -34,6 +45,9 @@ impl Default for Pacer {
             count: 0,
             latest: Time::NEVER,
             earlier: VecDeque::new(),
+            answered: None,
+            quiet: Duration::ZERO,
+            stopped: Time::NEVER,
         }
     }
 }
@@ -44,11 +58,18 @@ impl Pacer {
         if let Ok(interval) = Duration::try_from_secs_f64(1.0 / hz) {
             self.interval = interval.max(Duration::from_micros(1));
             self.due = now + interval.mul_f64(phase);
+            self.stopped = Time::NEVER;
         }
     }
 
-    pub fn stop(&mut self) {
+    pub fn stop(&mut self, now: Time) {
         self.due = Time::NEVER;
+        self.stopped = now;
+    }
+
+    /// Notes a message that came `gap` after the one before.
+    pub fn heard_after(&mut self, gap: Duration) {
+        self.quiet = self.quiet.max(gap);
     }
 
     pub fn due(&self) -> Time {
@@ -86,6 +107,9 @@ impl Pacer {
         if let Some(sent) = entry.filter(|sent| **sent != Time::NEVER) {
             meter.sample.rtt.record(meter.arrival(waited).since(*sent));
             *sent = Time::NEVER;
+            let (first, last) = self.answered.unwrap_or((seq, seq));
+            self.answered = Some((first.min(seq), last.max(seq)));
+            self.quiet = Duration::ZERO;
         }
         while self
             .earlier
@@ -94,20 +118,27 @@ impl Pacer {
         {}
     }
 
-    /// Records each unanswered input at the age that it has reached.
-    pub fn end(&mut self, with_result: bool, meter: &mut Meter) {
+    /// Counts the inputs that were never answered. `length` is the longest that a match lasts.
+    pub fn end(&mut self, with_result: bool, length: Duration, meter: &mut Meter) {
+        let ended = meter.now().min(self.stopped);
         let latest = std::mem::replace(&mut self.latest, Time::NEVER);
-        for sent in self
-            .earlier
-            .drain(..)
-            .chain([latest])
-            .filter(|sent| *sent != Time::NEVER)
-        {
-            let age = meter.now().since(sent);
-            if !with_result || age > LAST_MOMENT {
-                meter.sample.rtt.record(age);
+        let newest_first = self.earlier.drain(..).chain([latest]).rev();
+        let (mut countdown, mut in_play, mut podium) = (0, 0, 0);
+        for (seq, sent) in (1..=self.count).rev().zip(newest_first) {
+            match self.answered {
+                _ if sent == Time::NEVER || ended <= sent + LAST_MOMENT => {}
+                Some((first, _)) if seq < first => countdown += 1,
+                Some((_, last)) if seq > last => podium += 1,
+                _ => in_play += 1,
             }
         }
+        let is_countdown = self.interval.mul_f64(countdown as f64) <= length / OUT_OF_PLAY;
+        let is_podium = with_result
+            && self.quiet <= LONGEST_QUIET
+            && podium <= self.count / u64::from(OUT_OF_PLAY);
+        let ignored = countdown * u64::from(is_countdown) + podium * u64::from(is_podium);
+        meter.sample.inputs_ignored += ignored;
+        meter.sample.inputs_unanswered += countdown + in_play + podium - ignored;
     }
 }
 
@@ -130,14 +161,34 @@ mod tests {
         (pace, meter)
     }
 
+    /// Ignored and unanswered inputs of a match of 9 s, of whose 91 inputs these were answered.
+    fn missed(answered: impl IntoIterator<Item = u64>, quiet_ms: u64, result: bool) -> (u64, u64) {
+        let (mut pace, mut meter) = paced(9000);
+        let answered = answered.into_iter();
+        let count = answered
+            .map(|seq| pace.acked(seq, Duration::ZERO, &mut meter))
+            .count();
+        pace.heard_after(Duration::from_millis(quiet_ms));
+        pace.end(result, Duration::from_secs(9), &mut meter);
+        assert_eq!(meter.sample.rtt.count(), count as u64);
+        (meter.sample.inputs_ignored, meter.sample.inputs_unanswered)
+    }
+
     #[test]
-    fn unanswered_inputs_count_at_their_age_but_for_the_last_second_before_a_result() {
-        for (with_result, count) in [(true, 10), (false, 21)] {
-            let (mut pace, mut meter) = paced(2000);
-            pace.end(with_result, &mut meter);
-            assert_eq!(meter.sample.rtt.count(), count);
-            assert_eq!(meter.sample.rtt.stat(Stat::Max).unwrap().round(), 2001.0);
-        }
+    fn a_countdown_a_podium_and_the_last_second_are_not_held_against_the_server() {
+        assert_eq!(missed(21..=91, 0, true), (20, 0));
+        assert_eq!(missed(1..=60, 100, true), (20, 0));
+        assert_eq!(missed(1..=80, 1000, false), (0, 0));
+    }
+
+    #[test]
+    fn a_deaf_frozen_or_lossy_server_leaves_inputs_unanswered() {
+        assert_eq!(missed([], 100, true), (0, 80));
+        assert_eq!(missed(51..=91, 0, true), (0, 50));
+        assert_eq!(missed(1..=30, 100, true), (0, 50));
+        assert_eq!(missed(1..=60, 3000, true), (0, 20));
+        assert_eq!(missed(1..=60, 100, false), (0, 20));
+        assert_eq!(missed((1..=91).step_by(2), 0, true), (0, 40));
     }
 
     #[test]
@@ -168,13 +219,15 @@ mod tests {
         #![proptest_config(crate::seeded(64))]
 
         #[test]
-        fn each_input_is_timed_once_whatever_the_replies(acks in prop::collection::vec(0..30u64, 0..90)) {
+        fn each_input_is_timed_or_counted_once_whatever_the_replies(acks in prop::collection::vec(0..30u64, 0..90)) {
             let (mut pace, mut meter) = paced(1900);
             acks.iter().for_each(|&seq| pace.acked(seq, Duration::ZERO, &mut meter));
             let answered = (1..=20).filter(|seq| acks.contains(seq)).count();
             prop_assert_eq!(meter.sample.rtt.count(), answered as u64);
-            pace.end(false, &mut meter);
-            prop_assert_eq!(meter.sample.rtt.count(), 20);
+            meter.advance(Time(5_000_000));
+            pace.end(false, Duration::from_secs(2), &mut meter);
+            let sample = &meter.sample;
+            prop_assert_eq!(sample.rtt.count() + sample.inputs_ignored + sample.inputs_unanswered, 20);
         }
     }
 }

@@ -380,7 +380,7 @@ impl<'a> Player<'a> {
 
     fn close(&mut self, id: SocketId) {
         if self.attempt.game == Some(id) {
-            self.seat.pacer.stop();
+            self.seat.pacer.stop(self.shard.meter().now());
         }
         self.connections.close(self.shard, id);
     }

@@ -57,7 +57,10 @@ pub struct Seat {
     since: Time,
     /// When the attempt began.
     began: Time,
-    heard: Time,
+    /// The server's last sign of life, pings included.
+    last_packet: Time,
+    /// Its last message. A gateway may go on pinging for a server that has died.
+    last_message: Time,
     /// Whether the server may know of this attempt, so that walking away could break a match.
     pub known: bool,
     /// Whether the player counts in `Sample::players`.
@@ -78,7 +81,8 @@ impl Seat {
             stage: Stage::Idle,
             since: Time::ZERO,
             began: Time::ZERO,
-            heard: Time::ZERO,
+            last_packet: Time::ZERO,
+            last_message: Time::ZERO,
             known: false,
             admitted: false,
             outage: None,
@@ -98,7 +102,8 @@ impl Seat {
             stage: Stage::Queuing,
             since: now,
             began: now,
-            heard: now,
+            last_packet: now,
+            last_message: now,
             admitted: self.admitted,
             outage: self.outage,
             ..Self::new(self.player)
@@ -114,21 +119,24 @@ impl Seat {
     }
 
     pub fn heard(&mut self, now: Time) {
-        self.heard = now;
+        self.pacer.heard_after(now.since(self.last_message));
+        self.last_packet = now;
+        self.last_message = now;
     }
 
     /// Before play, the wait for the server begins again with each dial.
     pub fn dialling(&mut self, now: Time) {
         if !self.is_playing() {
-            self.heard = now;
+            self.heard(now);
         }
     }
 
     pub fn received(&mut self, received: &Received, now: Time) {
-        self.heard(now);
         let Received::Frame(frame) = received else {
+            self.last_packet = now;
             return;
         };
+        self.heard(now);
         let frame = frame.bytes();
         let kept = &frame[..frame.len().min(FRAME_BYTES)];
         let (length, bytes) = &mut self.frames[self.next_frame];
@@ -139,7 +147,7 @@ impl Seat {
 
     /// `listening` says whether the player has any connection on which it could be told to start.
     pub fn deadline(&self, rules: &Rules, listening: bool) -> Time {
-        let silent = self.heard + rules.silence;
+        let silent = self.last_packet + rules.silence;
         match self.stage {
             Stage::Idle => Time::NEVER,
             Stage::Queuing => self.since + rules.queue_timeout,
@@ -183,7 +191,8 @@ impl Seat {
             meter.sample.seated += 1;
             meter.sample.time_to_match.record(now.since(self.began));
         }
-        (self.since, self.heard) = (now, now);
+        self.since = now;
+        self.heard(now);
         let id = stored_id(id, rules);
         if let Some(dialled) = dialled {
             self.stage = Stage::Playing;
@@ -232,7 +241,7 @@ impl Seat {
     }
 
     fn end_match(&mut self, end: End, rules: &Rules, meter: &mut Meter) {
-        let silent = self.heard + rules.silence <= meter.now();
+        let silent = self.last_packet + rules.silence <= meter.now();
         let end = match end {
             End::Result { aborted: false } => SeatEnd::Result,
             End::Result { aborted: true } => SeatEnd::Aborted,
@@ -246,12 +255,20 @@ impl Seat {
             }
         };
         meter.sample.seated -= 1;
-        self.pacer
-            .end(matches!(end, SeatEnd::Result | SeatEnd::Aborted), meter);
+        let with_result = matches!(end, SeatEnd::Result | SeatEnd::Aborted);
+        self.pacer.end(with_result, rules.bot.length, meter);
+        // A seat that ends by waiting has been out of play since it last heard anything.
+        let quiet_since = match end {
+            SeatEnd::Silent => Some(self.last_packet),
+            SeatEnd::Overdue | SeatEnd::Disconnected(Disconnect::TimedOut(_)) => {
+                Some(self.last_message)
+            }
+            _ => None,
+        };
         let mut frames = Vec::new();
         if !matches!(end, SeatEnd::Result | SeatEnd::Unknown(_)) {
-            let silent = end == SeatEnd::Silent;
-            (self.outage).get_or_insert(if silent { self.heard } else { meter.now() });
+            self.outage
+                .get_or_insert(quiet_since.unwrap_or(meter.now()));
             if meter.keeps_frames() {
                 frames = self.last_frames(rules);
             }
@@ -259,7 +276,7 @@ impl Seat {
         meter.record(Event::SeatEnded {
             player: self.player,
             end,
-            heard: self.heard,
+            heard: quiet_since.unwrap_or(self.last_packet),
             frames,
         });
     }
@@ -295,7 +312,7 @@ impl Seat {
     /// The player is back in its match after losing its socket at `from`.
     pub fn rejoined(&mut self, from: Time, why: Disconnect, rules: &Rules, meter: &mut Meter) {
         let (player, why) = (self.player, self.cleaned(why, rules));
-        self.heard = meter.now();
+        self.heard(meter.now());
         meter.record(Event::Reconnected { player, why, from });
         meter.record(Event::Outage { player, from });
     }
