@@ -23,7 +23,7 @@ use crate::history::Disconnect;
 /// The longest message or HTTP body that a player accepts, in bytes.
 const LONGEST_MESSAGE: usize = 16 << 20;
 const TOO_LONG: Failure = Failure::Ours(
-    "room for a message of over 16 MiB, which is drainproof's own limit; have the server send it in parts",
+    "room for a message of over 16 MiB, which is drainproof's own limit; have the server send several shorter ones",
 );
 
 /// One whole message, however the transport split it.

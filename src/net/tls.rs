@@ -216,9 +216,9 @@ pub fn explain(error: &io::Error) -> Option<String> {
             "the server's certificate is from an unknown authority; name it in bot.tls.ca".into()
         }
         // These hold the time of day, and failures are counted by their text.
-        Error::InvalidCertificate(CertificateError::ExpiredContext { .. }) => {
-            "the server's certificate has expired".into()
-        }
+        Error::InvalidCertificate(
+            CertificateError::Expired | CertificateError::ExpiredContext { .. },
+        ) => "the server's certificate has expired".into(),
         Error::InvalidCertificate(CertificateError::NotValidYetContext { .. }) => {
             "the server's certificate is not valid yet".into()
         }

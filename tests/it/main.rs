@@ -5,6 +5,7 @@ mod autoscaling;
 mod ceiling;
 #[cfg(feature = "kubernetes")]
 mod cluster;
+mod connections;
 mod drains;
 mod fifty_runs;
 mod forecast;
@@ -34,4 +35,5 @@ mod secrets;
 mod stub;
 mod tally;
 mod targets;
+mod unanswered;
 mod unruly_servers;

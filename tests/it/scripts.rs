@@ -252,7 +252,7 @@ fn an_http_step_is_made_and_each_way_that_it_fails_is_named() {
                 "HTTP/1.1 200 OK\r\n\r\n[7]".into()
             }
             "/queue/full" => "HTTP/1.1 503 No\r\ncontent-length: 0\r\n\r\n".into(),
-            "/queue/huge" => format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(2 << 20)),
+            "/queue/huge" => format!("HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(17 << 20)),
             "/queue/other" => "SSH-2.0\r\n".into(),
             _ => String::new(),
         };
@@ -261,7 +261,7 @@ fn an_http_step_is_made_and_each_way_that_it_fails_is_named() {
     let cases = [
         ("ok", "turned away: 7"),
         ("full", "rejected: HTTP 503"),
-        ("huge", "an HTTP body of over"),
+        ("huge", "over 16 MiB"),
         ("other", "protocol error: HTTP"),
         ("none", "TCP closed"),
     ];

@@ -6,9 +6,13 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 
+use crate::connections::{self, RESULT, SCRIPT};
 use crate::harness::{Run, Trial, repository, side_by_side};
+use crate::mock::Mock;
 
 fn server_command(bot: &str) -> [String; 2] {
     let (program, file) = match bot {
@@ -146,14 +150,106 @@ fn make_certificates(folder: &Path) {
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
              -subj /CN={name} -keyout {name}.key -out {name}.pem {options}"
         );
-        let mut openssl = Command::new("openssl");
-        let made = openssl
-            .args(line.split_whitespace())
-            .current_dir(folder)
-            .output()
-            .unwrap();
-        assert!(made.status.success(), "{}", made.stderr.escape_ascii());
+        openssl(folder, &line);
     }
+}
+
+fn openssl(folder: &Path, line: &str) {
+    let mut openssl = Command::new("openssl");
+    openssl.args(line.split_whitespace()).current_dir(folder);
+    let made = openssl.output().unwrap();
+    assert!(made.status.success(), "{}", made.stderr.escape_ascii());
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn the_certificates_of_one_line_of_openssl_work_and_are_still_checked() {
+    drainproof::internal::install_crypto();
+    let provider = rustls::crypto::CryptoProvider::get_default().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str| folder.path().join(name);
+    let own = "req -x509 -key key -subj /CN=localhost";
+    for line in [
+        "genpkey -algorithm ec -pkeyopt ec_paramgen_curve:P-256 -out key",
+        "genpkey -algorithm ec -pkeyopt ec_paramgen_curve:P-256 -out other-key",
+        &format!("{own} -out plain"),
+        &format!("{own} -out named -addext subjectAltName=DNS:localhost"),
+        &format!("{own} -out elsewhere -addext subjectAltName=DNS:game.test"),
+        "x509 -in named -signkey key -days -1 -out expired",
+        "req -new -key key -subj /CN=bot -out request",
+        "x509 -req -in request -CA plain -CAkey key -out client",
+    ] {
+        openssl(folder.path(), line);
+    }
+    let cases = [
+        ("named", "named", "localhost", "key", 0, "Completed"),
+        ("plain", "plain", "localhost", "key", 0, "Completed"),
+        (
+            "plain",
+            "plain",
+            "127.0.0.1",
+            "key",
+            1,
+            "not valid for name",
+        ),
+        (
+            "elsewhere",
+            "elsewhere",
+            "localhost",
+            "key",
+            1,
+            "not valid for name",
+        ),
+        (
+            "expired",
+            "expired",
+            "localhost",
+            "key",
+            1,
+            "TLS: the server's certificate has expired",
+        ),
+        (
+            "named",
+            "plain",
+            "localhost",
+            "key",
+            1,
+            "name it in bot.tls.ca",
+        ),
+        (
+            "named",
+            "named",
+            "localhost",
+            "other-key",
+            2,
+            "does not go with",
+        ),
+    ];
+    side_by_side(cases, |(served, ca, host, key, code, expected)| {
+        let chain = vec![CertificateDer::from_pem_file(file(served)).unwrap()];
+        let config = rustls::ServerConfig::builder_with_provider(provider.clone());
+        let config = config
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth();
+        let config =
+            config.with_single_cert(chain, PrivateKeyDer::from_pem_file(file("key")).unwrap());
+        let acceptor = tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config.unwrap()));
+        let server = Mock::tcp(move |stream| {
+            let accept = acceptor.accept(stream);
+            async move {
+                let mut stream = accept.await.ok()?;
+                let head = connections::head(&mut stream).await?;
+                connections::play(stream, &head, &[RESULT]).await
+            }
+        });
+        let url = server
+            .url
+            .replace("ws://127.0.0.1", &format!("wss://{host}"));
+        let tls = json!({"ca": file(ca), "cert": file("client"), "key": file(key)});
+        let probe = connections::trial("probe", &url, SCRIPT).set(&format!("bot.tls={tls}"));
+        probe.run().exits(code).says(expected);
+    });
 }
 
 /// A pod whose port is nginx, which ends TLS and asks for a client certificate. It outlives the

@@ -284,14 +284,9 @@ fn a_flood_exhausts_neither_memory_nor_patience() {
         processes.is_empty().then_some(())
     });
     let run = run.finish();
-    run.exits(1);
+    // The first two seats of each match meet our own limit, which leaves the match unknown.
+    run.exits(3).says("over 16 MiB");
     assert!((1..MOST_KIB).contains(&most), "{most} KiB in {run}");
-    assert!(
-        rows(&run, "disconnects")
-            .iter()
-            .any(|row| row.starts_with("protocol error")),
-        "{run}"
-    );
 }
 
 #[test]

@@ -100,7 +100,7 @@ async fn a_socket_ends_as_it_would_in_a_browser() {
     for (bytes, expected) in [
         (&b"\x88\x04\x03\xf6up"[..], "close 1014 \"up\""),
         (b"\x88\x00", "close 1005"),
-        (b"\x81\x05hi", "TCP closed"),
+        (b"\x81\x04hi", "TCP closed"),
         (b"\x88\x02\x03\xee", "invalid code 1006"),
         (b"\x88\x01\x03", "half a code"),
         (b"\x88\x03\x03\xe8\xff", "not UTF-8"),
