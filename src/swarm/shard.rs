@@ -150,6 +150,8 @@ impl Shard {
     pub fn attribute(&self, failure: Failure) -> Result<Disconnect, End> {
         match failure {
             Failure::Theirs(why) => Ok(why),
+            // A probe has no verdict to leave inconclusive.
+            Failure::Ours(_) if self.rules.probe => Err(self.fail(failure)),
             Failure::Ours(what) => {
                 self.meter().short_of(what);
                 Err(End::Ours(failure.to_string()))

@@ -259,17 +259,17 @@ fn an_http_step_is_made_and_each_way_that_it_fails_is_named() {
         stream.write_all(answer.as_bytes()).await.ok()
     });
     let cases = [
-        ("ok", "turned away: 7"),
-        ("full", "rejected: HTTP 503"),
-        ("huge", "over 16 MiB"),
-        ("other", "protocol error: HTTP"),
-        ("none", "TCP closed"),
+        ("ok", 1, "turned away: 7"),
+        ("full", 1, "rejected: HTTP 503"),
+        ("huge", 2, "over 16 MiB"),
+        ("other", 1, "protocol error: HTTP"),
+        ("none", 1, "TCP closed"),
     ];
-    side_by_side(cases, |(path, expected)| {
+    side_by_side(cases, |(path, code, expected)| {
         let script = format!("bot.fail(bot.http('POST', '/{path}', {{ body = {{}} }}).json[1])");
         trial("probe", &server, &script)
             .run()
-            .exits(1)
+            .exits(code)
             .says(expected);
     });
 }
