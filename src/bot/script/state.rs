@@ -141,10 +141,16 @@ impl State {
 
     pub fn acknowledged(&mut self, seq: u64) {
         if self.pace.as_ref().is_some_and(|pace| pace.cumulative) {
-            let covered = self.acked + 1..=seq.min(self.sent);
-            self.acked = self.acked.max(*covered.end());
+            let last = seq.min(self.sent);
+            // The first stands for itself alone: those before it may have fallen in a countdown.
+            let first = if self.acked == 0 {
+                last.max(1)
+            } else {
+                self.acked + 1
+            };
+            self.acked = self.acked.max(last);
             self.actions
-                .extend(covered.map(|seq| Action::Acked { seq }));
+                .extend((first..=last).map(|seq| Action::Acked { seq }));
         } else {
             self.actions.push(Action::Acked { seq });
         }

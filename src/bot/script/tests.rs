@@ -245,10 +245,12 @@ fn acknowledgements_may_be_cumulative_or_computed() {
     let mut server = Server::playing(
         "ws:pace { send = {n = SEQ_TEXT}, ack = {last = SEQ}, cumulative = true }; ws:hold(9)",
     );
-    assert_eq!(server.input(2), r#"{"n":"2"}"#);
+    assert_eq!(server.input(4), r#"{"n":"4"}"#);
+    assert_eq!(server.says(r#"{"last":0}"#), "");
+    assert_eq!(server.says(r#"{"last":2}"#), "Acked { seq: 2 }");
     assert_eq!(
         server.says(r#"{"last":9000000000}"#),
-        "Acked { seq: 1 }; Acked { seq: 2 }"
+        "Acked { seq: 3 }; Acked { seq: 4 }"
     );
     assert_eq!(server.says(r#"{"last":"1"}"#), "");
 
