@@ -69,7 +69,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
 /// Makes its changes as `--set` does, so that the report shows the scenario as it was run.
 fn one_pod(args: &ScenarioArgs, replace: bool) -> Result<Scenario, Error> {
     let given = args.load()?;
-    if given.tier.spares_busy_servers() {
+    if given.manifests.spares_busy_servers() {
         return Err("a ceiling is that of one pod, so leave the Fleet or GameServerBuild out of `fleet.local.manifests`".into());
     }
     if given.load.arrivals > 0.0 {
@@ -93,7 +93,7 @@ fn one_pod(args: &ScenarioArgs, replace: bool) -> Result<Scenario, Error> {
         sets.into_iter()
             .filter_map(|(needed, set)| needed.then_some(set)),
     )?;
-    scenario.tier.autoscaler = None;
+    scenario.manifests.autoscaler = None;
     Ok(scenario)
 }
 

@@ -30,7 +30,7 @@ const LONGEST_LINE: u64 = 64 * 1024;
 /// A log that reaches this size replaces `NAME.log.1` and starts again.
 const LARGEST_LOG: u64 = 64 * 1024 * 1024;
 /// How long the end of the output is waited for. A process that detached may never close it.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const OUTPUT_WAIT: Duration = Duration::from_millis(500);
 /// The exit code that SIGKILL gives.
 pub const KILLED: i32 = 137;
 const TAIL_LINES: usize = 8;
@@ -170,7 +170,7 @@ fn run(job: &Job) -> io::Result<(Exit, mpsc::Receiver<()>)> {
     if !may_detach {
         end_descendants();
     }
-    let _ = copying.recv_timeout(LAST_WORDS);
+    let _ = copying.recv_timeout(OUTPUT_WAIT);
     let tail = tail.lines();
     Ok((Exit { code, tail }, copying))
 }

@@ -156,6 +156,11 @@ impl Document {
         (self.node.decode_at("spec")?).ok_or_else(|| self.node.error("spec", "is missing"))
     }
 
+    /// The same, with the file and the line in its error.
+    pub fn read_spec<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.spec().map_err(|error| self.explain(error))
+    }
+
     /// The kind and the name of the workload that this autoscaler manages.
     pub fn target(&self) -> Option<(&str, &str)> {
         if self.kind == Kind::FleetAutoscaler {

@@ -16,68 +16,68 @@ const STALL: Duration = Duration::from_secs(1);
 /// Sees a record as it is stored. It must be quick, and must record nothing itself.
 pub type Tap = Box<dyn FnMut(&Record) + Send>;
 
-struct Pages {
+struct Sinks {
     /// Gone once the history has ended, or could not be written.
     writer: Option<Writer>,
-    failure: Option<String>,
-    watch: LiveView,
+    failure: Option<Arc<history::Error>>,
+    live: LiveView,
     taps: Vec<Tap>,
 }
 
-impl Pages {
+impl Sinks {
     fn write(&mut self, write: impl FnOnce(&mut Writer) -> Result<(), history::Error>) {
         if let Some(Err(error)) = self.writer.as_mut().map(write) {
-            (self.writer, self.failure) = (None, Some(error.to_string()));
+            (self.writer, self.failure) = (None, Some(error.into()));
         }
     }
 }
 
 #[derive(Clone)]
 pub struct Journal {
-    pages: Arc<Mutex<Pages>>,
+    sinks: Arc<Mutex<Sinks>>,
     clock: Clock,
 }
 
 impl Journal {
     pub fn begin(folder: &Path, plan: Plan, taps: Vec<Tap>) -> Result<Self, history::Error> {
-        let pages = Pages {
+        let sinks = Sinks {
             writer: Some(Writer::create(folder)?),
             failure: None,
-            watch: LiveView::new(&plan),
+            live: LiveView::new(&plan),
             taps,
         };
         let journal = Self {
-            pages: Arc::new(Mutex::new(pages)),
+            sinks: Arc::new(Mutex::new(sinks)),
             clock: Clock::start(),
         };
         journal.recorder().event(Event::RunStarted(Box::new(plan)));
-        (journal.pages().writer.as_mut()).map_or(Ok(()), Writer::flush)?;
+        (journal.sinks().writer.as_mut()).map_or(Ok(()), Writer::flush)?;
         Ok(journal)
     }
 
-    fn pages(&self) -> MutexGuard<'_, Pages> {
-        self.pages.lock().unwrap_or_else(PoisonError::into_inner)
+    fn sinks(&self) -> MutexGuard<'_, Sinks> {
+        self.sinks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn recorder(&self) -> Recorder {
         let journal = self.clone();
         Recorder::new(self.clock, move |record| {
-            let pages = &mut *journal.pages();
+            let sinks = &mut *journal.sinks();
             // Whole frames may hold tokens that the server gave out, which nothing can mask.
             if !matches!(record.event, Event::Trace { .. }) {
-                pages.write(|writer| writer.append(&record));
+                sinks.write(|writer| writer.append(&record));
             }
-            pages.watch.observe(&record);
-            pages.taps.iter_mut().for_each(|tap| tap(&record));
+            sinks.live.observe(&record);
+            sinks.taps.iter_mut().for_each(|tap| tap(&record));
         })
     }
 
     pub fn look<T>(&self, at: impl FnOnce(&LiveView) -> T) -> T {
-        at(&self.pages().watch)
+        at(&self.sinks().live)
     }
 
     /// Flushes the history and watches for stalls. Returns only if the history cannot be written.
-    pub async fn keep(&self) -> String {
+    pub async fn maintain(&self) -> Arc<history::Error> {
         let (mut last, mut flushed) = (self.clock.now(), self.clock.now());
         loop {
             tokio::time::sleep(TICK).await;
@@ -86,23 +86,23 @@ impl Journal {
                 self.recorder().event(Event::Stalled { from: last });
             }
             last = now;
-            let mut pages = self.pages();
+            let mut sinks = self.sinks();
             if now >= flushed + FLUSH {
                 flushed = now;
-                pages.write(Writer::flush);
+                sinks.write(Writer::flush);
             }
-            if let Some(failure) = &pages.failure {
+            if let Some(failure) = &sinks.failure {
                 return failure.clone();
             }
         }
     }
 
     /// Ends the history, or says why it is not whole.
-    pub fn end(&self, end: RunEnd) -> Result<(), String> {
+    pub fn end(&self, end: RunEnd) -> Result<(), Arc<history::Error>> {
         self.recorder().event(Event::RunEnded(end));
-        let mut pages = self.pages();
-        pages.write(Writer::flush);
-        pages.writer = None;
-        pages.failure.clone().map_or(Ok(()), Err)
+        let mut sinks = self.sinks();
+        sinks.write(Writer::flush);
+        sinks.writer = None;
+        sinks.failure.clone().map_or(Ok(()), Err)
     }
 }

@@ -7,8 +7,8 @@ mod journal;
 pub mod sequencer;
 mod session;
 mod signals;
+mod site;
 mod steps;
-mod tier;
 
 use std::path::PathBuf;
 

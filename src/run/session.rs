@@ -2,13 +2,14 @@
 
 use std::future::pending;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
 use super::journal::Journal;
 use super::sequencer::{Condition, Timing};
-use super::tier::{Site, Tier};
+use super::site::Site;
 use super::{Error, FinishedRun, Options, folder, signals};
 use crate::bot;
 use crate::fleet::{Fleet, exec};
@@ -24,7 +25,7 @@ pub(super) const POLL: Duration = Duration::from_millis(25);
 /// than two of the workers' batches.
 const QUIET: Duration = Duration::from_millis(500);
 /// Leaving a queue and closing a socket take a few seconds at most.
-const LAST_GOODBYES: Duration = Duration::from_secs(10);
+const LEAVING: Duration = Duration::from_secs(10);
 
 /// A fleet that is ready, and a swarm that waits for a load.
 pub struct Session<'a> {
@@ -94,7 +95,7 @@ impl Session<'_> {
         let dismiss = async {
             if idle_for(QUIET).await {
                 self.swarm.enter(Phase::Dismissed);
-                idle_for(LAST_GOODBYES).await;
+                idle_for(LEAVING).await;
             }
         };
         tokio::select! {
@@ -106,13 +107,13 @@ impl Session<'_> {
     async fn follow_endpoints(&self) {
         match (&self.scenario.bot.url, self.fleet) {
             (None, Some(fleet)) => {
-                let mut door = fleet.endpoints();
-                door.mark_changed();
-                while door.changed().await.is_ok() {
-                    self.swarm.set_door(door.borrow_and_update().clone());
+                let mut endpoints = fleet.endpoints();
+                endpoints.mark_changed();
+                while endpoints.changed().await.is_ok() {
+                    self.swarm.set_door(endpoints.borrow_and_update().clone());
                 }
-                // A door that never changes has no sender.
-                self.swarm.set_door(door.borrow().clone());
+                // Endpoints that never change have no sender.
+                self.swarm.set_door(endpoints.borrow().clone());
             }
             (url, _) => self.swarm.set_door(Vec::from_iter(url.clone())),
         }
@@ -121,10 +122,10 @@ impl Session<'_> {
 
     async fn play(
         &self,
-        middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
+        body: impl AsyncFnOnce(&Session) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let play = async {
-            let played = middle(self).await;
+            let played = body(self).await;
             self.wind_down().await;
             played
         };
@@ -153,13 +154,13 @@ pub async fn dry_run(scenario: &Scenario) -> Result<String, Error> {
     Ok(site.describe(scenario))
 }
 
-/// Starts the fleet and the swarm, does `middle`, winds down, cleans up, and judges the history.
+/// Starts the fleet and the swarm, does `body`, winds down, cleans up, and judges the history.
 ///
 /// It writes no report. An error that comes once the history has begun is in the judgement.
 pub async fn conduct(
     scenario: &Scenario,
     options: Options,
-    middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
+    body: impl AsyncFnOnce(&Session) -> Result<(), Error>,
 ) -> Result<FinishedRun, Error> {
     if scenario.first_load() == 0.0 {
         return Err(
@@ -175,19 +176,19 @@ pub async fn conduct(
     let view = journal.clone();
     let progress = (!options.probe).then(|| Progress::start(move || view.look(LiveView::snapshot)));
 
-    let mut parts = Parts::default();
+    let mut started = Started::default();
     let mut end = tokio::select! {
         biased;
         () = interruption.cancelled() => RunEnd::Interrupted,
-        failure = journal.keep() => RunEnd::Error(failure),
-        played = parts.play(site, scenario, &demand, &journal, &folder, middle) => {
+        failure = journal.maintain() => RunEnd::Error(failure.to_string()),
+        played = started.play(site, scenario, &demand, &journal, &folder, body) => {
             played.map_or_else(|error| RunEnd::Error(error.to_string()), |()| RunEnd::Finished)
         }
     };
     if let (RunEnd::Interrupted, Some(progress)) = (&end, &progress) {
         progress.say("Stopping and cleaning up. Press Ctrl-C again to quit at once.");
     }
-    if let Err(error) = parts.stop().await {
+    if let Err(error) = started.stop().await {
         end = RunEnd::Error(match end {
             RunEnd::Error(first) => format!("{first}; and then {error}"),
             _ => error.to_string(),
@@ -197,20 +198,23 @@ pub async fn conduct(
         *error = scenario.secrets.scrub(error);
     }
     let stored = journal.end(end);
-    drop((progress, parts, journal));
+    drop((progress, started, journal));
     let mut judgement = judge_stored(&folder)?;
-    judgement.error = stored.err().or(judgement.error);
+    judgement.error = stored
+        .err()
+        .map(|error| error.to_string())
+        .or(judgement.error);
     Ok(FinishedRun { folder, judgement })
 }
 
 /// What has been started, and so must be stopped.
 #[derive(Default)]
-struct Parts {
-    tier: Option<Tier>,
+struct Started {
+    fleet: Option<Arc<dyn Fleet>>,
     swarm: Option<Swarm>,
 }
 
-impl Parts {
+impl Started {
     async fn play(
         &mut self,
         site: Site,
@@ -218,22 +222,21 @@ impl Parts {
         demand: &Demand,
         journal: &Journal,
         folder: &Path,
-        middle: impl AsyncFnOnce(&Session) -> Result<(), Error>,
+        body: impl AsyncFnOnce(&Session) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let recorder = journal.recorder();
-        let tier = Tier::new(site, scenario, recorder.clone(), folder)?;
-        let tier = self.tier.insert(tier);
-        let swarm = Swarm::start(demand, tier.start().await?, recorder.clone()).await?;
+        let workers = site.start(scenario, recorder.clone(), folder, &mut self.fleet);
+        let swarm = Swarm::start(demand, workers.await?, recorder.clone()).await?;
         let session = Session {
             scenario,
             rules: &demand.rules,
             swarm: self.swarm.insert(swarm),
-            fleet: tier.fleet(),
+            fleet: self.fleet.as_deref(),
             recorder,
             folder,
             journal,
         };
-        session.play(middle).await
+        session.play(body).await
     }
 
     async fn stop(&self) -> Result<(), Error> {
@@ -241,7 +244,7 @@ impl Parts {
             swarm.stop().await;
         }
         exec::wait_for_interrupted().await;
-        match self.tier.as_ref().and_then(Tier::fleet) {
+        match &self.fleet {
             Some(fleet) => fleet.stop().await,
             None => Ok(()),
         }

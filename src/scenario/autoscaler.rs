@@ -123,7 +123,7 @@ impl Scenario {
             .steps
             .iter()
             .position(scales)
-            .filter(|_| self.tier.is_autoscaled());
+            .filter(|_| self.manifests.is_autoscaled());
         require(
             undone.is_none(),
             &format!("steps.{}", undone.unwrap_or(0)),

@@ -145,7 +145,7 @@ impl Scenario {
                 )
             }
             Disruption::AwaitScaleIn => require(
-                cluster || self.tier.is_autoscaled(),
+                cluster || self.manifests.is_autoscaled(),
                 path,
                 "this fleet has no autoscaler; add its manifest to `fleet.local.manifests`",
             ),

@@ -12,7 +12,8 @@ use serde::de::IgnoredAny;
 use super::overrides::{self, Expander};
 use super::stored;
 use super::{
-    Autoscaling, Bot, Expect, Fleet, Forecast, LIMITS, Load, Match, Scenario, Secrets, Step, Tier,
+    Autoscaling, Bot, Expect, Fleet, Forecast, LIMITS, Load, Manifests, Match, Scenario, Secrets,
+    Step,
 };
 use crate::yaml::{self, Node, Origin};
 
@@ -139,15 +140,15 @@ pub(super) fn parse_in(
         };
         expander.expand(&mut root)?;
         let (built_in, most) = (location.built_in.as_deref(), crate::manifest::MOST_BYTES);
-        let (tier, defaults) =
-            Tier::read(&root, &|path| read(&location.folder, built_in, path, most))?;
+        let (manifests, defaults) =
+            Manifests::read(&root, &|path| read(&location.folder, built_in, path, most))?;
         if let Some(defaults) = &defaults {
             overrides::fill(&mut root, defaults);
             overrides::fill(&mut written, defaults);
         }
         stored::find_secrets(&root, &mut secrets);
         let text = stored::text(written, &location.folder, &secrets);
-        assemble(&root, name, location, tier, text, secrets.clone())
+        assemble(&root, name, location, manifests, text, secrets.clone())
     });
     scenario.map_err(|error| {
         let place = match error.origin {
@@ -178,7 +179,7 @@ fn assemble(
     root: &Node,
     name: &str,
     location: &Location,
-    tier: Tier,
+    manifests: Manifests,
     text: String,
     secrets: Secrets,
 ) -> Result<Scenario, yaml::Error> {
@@ -203,7 +204,7 @@ fn assemble(
         assume: file.assume,
         autoscaling: file.autoscaler,
         forecast: file.forecast,
-        tier,
+        manifests,
         folder: location.folder.clone(),
         built_in: location.built_in.clone(),
         text,

@@ -11,6 +11,7 @@ mod hook;
 mod kubernetes;
 mod load;
 mod local;
+mod manifests;
 mod overrides;
 mod plan;
 mod secrets;
@@ -18,7 +19,6 @@ mod step;
 mod stored;
 #[cfg(test)]
 mod tests;
-mod tier;
 mod tls;
 mod units;
 mod users;
@@ -37,9 +37,9 @@ pub use hook::{Hook, HttpGet, Probe};
 pub use kubernetes::*;
 pub use load::{Error, built_in, load, parse, schema};
 pub use local::*;
+pub use manifests::Manifests;
 pub use secrets::{SecretSet, Secrets, mask};
 pub use step::*;
-pub use tier::Tier;
 pub use tls::{Tls, TlsFiles};
 pub use units::*;
 pub use users::Users;
@@ -63,7 +63,7 @@ pub struct Scenario {
     pub autoscaling: Autoscaling,
     pub forecast: Forecast,
     /// What `fleet.local.manifests` holds.
-    pub tier: Tier,
+    pub manifests: Manifests,
     /// The folder that relative paths start from.
     pub folder: PathBuf,
     /// For a built-in scenario, its folder among the built-in files.

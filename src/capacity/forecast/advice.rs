@@ -3,20 +3,20 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::play::{Aim, Played, play, settled};
-use super::setup::Opening;
+use super::play::{Mode, Results, play, settled};
+use super::setup::InitialFleet;
 use super::{Log, Setup};
 use crate::history::{Floor, Headroom, Outlook, PreWarm, Time};
 
-/// In percent. A target of a twentieth is no longer headroom, but a floor in disguise.
+/// In percent. A target of a twentieth keeps so many pods idle that a floor is the better advice.
 const MOST_HEADROOM: u32 = 1900;
 
-pub fn outlook(setup: &Setup, played: &Played) -> Outlook {
+pub fn outlook(setup: &Setup, results: &Results) -> Outlook {
     let mut base = setup.start.clone();
     let places = (setup.rooms * u64::from(setup.scenario.rules.seats)) as f64;
     let maximum_too_low = (base.autoscaler.as_mut())
         .is_some_and(|autoscaler| autoscaler.lift_maximum(setup.pods_needed));
-    let first_wait = played
+    let first_wait = results
         .outlook
         .first_wait_s
         .map(|at| Time::ZERO + Duration::from_secs_f64(at));
@@ -38,13 +38,13 @@ pub fn outlook(setup: &Setup, played: &Played) -> Outlook {
         floor,
         headroom,
         pre_warm,
-        ..played.outlook.clone()
+        ..results.outlook.clone()
     }
 }
 
 /// The pod-hours of a trial in which nobody waits.
-fn meets(setup: &Setup, opening: Opening) -> Option<f64> {
-    let outlook = play(setup, opening, Aim::Trial, &mut Log(None))
+fn pod_hours_without_waits(setup: &Setup, initial: InitialFleet) -> Option<f64> {
+    let outlook = play(setup, initial, Mode::Trial, &mut Log(None))
         .ok()?
         .outlook;
     outlook.first_wait_s.is_none().then_some(outlook.pod_hours)
@@ -65,29 +65,32 @@ fn least<T>(range: RangeInclusive<u32>, trial: impl Fn(u32) -> Option<T>) -> Opt
     best
 }
 
-fn floor(setup: &Setup, base: &Opening) -> Option<Floor> {
+fn floor(setup: &Setup, base: &InitialFleet) -> Option<Floor> {
     // A rollout or a kill takes pods out of service, so the peak's own count may not do.
     let (pods, pod_hours) = least(1..=setup.pods_needed * 2 + 1, |pods| {
-        let mut opening = base.clone();
-        let keeps_start = opening.autoscaler.is_some() && setup.curve.is_some();
-        opening.replicas = if keeps_start {
-            opening.replicas.max(pods)
+        let mut initial = base.clone();
+        let keeps_start = initial.autoscaler.is_some() && setup.curve.is_some();
+        initial.replicas = if keeps_start {
+            initial.replicas.max(pods)
         } else {
             pods
         };
-        if let Some(autoscaler) = &mut opening.autoscaler {
+        if let Some(autoscaler) = &mut initial.autoscaler {
             autoscaler.set_floor(pods);
         }
-        meets(setup, opening)
+        pod_hours_without_waits(setup, initial)
     })?;
     Some(Floor { pods, pod_hours })
 }
 
-fn headroom(setup: &Setup, base: &Opening) -> Option<Headroom> {
+fn headroom(setup: &Setup, base: &InitialFleet) -> Option<Headroom> {
     let trial = |percent| {
-        let mut opening = base.clone();
-        let setting = opening.autoscaler.as_mut()?.add_headroom(percent)?;
-        Some((setting, meets(setup, settled(setup, opening).ok()?)?))
+        let mut initial = base.clone();
+        let setting = initial.autoscaler.as_mut()?.add_headroom(percent)?;
+        Some((
+            setting,
+            pod_hours_without_waits(setup, settled(setup, initial).ok()?)?,
+        ))
     };
     // Trials with much headroom run many pods, so the bracket is found from below.
     let (mut low, mut high) = (0, 25);
@@ -102,15 +105,15 @@ fn headroom(setup: &Setup, base: &Opening) -> Option<Headroom> {
     })
 }
 
-fn pre_warm(setup: &Setup, base: &Opening, first_wait: Time) -> Option<PreWarm> {
+fn pre_warm(setup: &Setup, base: &InitialFleet, first_wait: Time) -> Option<PreWarm> {
     let autoscaler = base.autoscaler.as_ref()?;
     let from = |lead_s: u32| first_wait - Duration::from_secs(lead_s.into());
     let trial = |pods, lead_s| {
-        let mut opening = base.clone();
-        let autoscaler = opening.autoscaler.as_mut()?;
+        let mut initial = base.clone();
+        let autoscaler = initial.autoscaler.as_mut()?;
         autoscaler.lift_maximum(pods);
         autoscaler.pre_warm = Some((from(lead_s), pods));
-        meets(setup, opening)
+        pod_hours_without_waits(setup, initial)
     };
     let longest = first_wait.seconds().ceil() as u32;
     // An HPA stops within its tolerance of a floor, and a rollout takes a quarter out of service.

@@ -7,7 +7,6 @@ use super::{Error, Log};
 use crate::capacity::scaling::view::{Load, PodMetrics};
 use crate::fleet::model::{PodId, PodState, Progress, Tier};
 use crate::history::{Event, PodEvent, PodExit, StoppedBy, Time};
-use crate::manifest::Kind;
 use crate::scenario::{Disruption, Hook, Rollout};
 
 /// Each pod that ever existed is in the history and the report.
@@ -36,7 +35,7 @@ struct Server {
     /// When it was last disturbed. Matches from before and from after are never recorded as one.
     disturbed: Option<Time>,
     /// The count of live matches that the history last gave.
-    shown: u64,
+    recorded: u64,
 }
 
 impl Server {
@@ -69,7 +68,7 @@ impl Server {
         if lost.matches > 0 {
             log.record(at, || lost.event(false));
         }
-        if self.shown > 0 {
+        if self.recorded > 0 {
             log.pod(at, pod.id, PodEvent::Holds(0));
         }
         if pod.running {
@@ -281,7 +280,7 @@ impl<'a> Fleet<'a> {
 
     /// Stops the spared servers that have emptied, and on Thundernetes any that has had its match.
     fn stop_emptied(&mut self, now: Time, log: &mut Log) {
-        let single_use = self.setup.scenario.tier.kind() == Some(Kind::GameServerBuild);
+        let single_use = self.setup.scenario.manifests.is_single_use();
         let emptied = self.tier.pods().iter().filter(|pod| {
             let server = &self.servers[index(pod.id)];
             let spent = single_use && server.youngest.is_some();
@@ -348,11 +347,11 @@ impl<'a> Fleet<'a> {
     }
 
     /// Puts each pod's completed and live matches in the history.
-    pub fn show(&mut self, now: Time, log: &mut Log) {
+    pub fn record_matches(&mut self, now: Time, log: &mut Log) {
         for pod in self.tier.pods() {
             let server = &mut self.servers[index(pod.id)];
             server.flush(log);
-            if std::mem::replace(&mut server.shown, server.live) != server.live {
+            if std::mem::replace(&mut server.recorded, server.live) != server.live {
                 log.pod(now, pod.id, PodEvent::Holds(server.live));
             }
         }

@@ -59,8 +59,8 @@ pub fn forecast(setup: &Setup, sink: &mut dyn FnMut(Record)) -> Result<(), Error
     (plan.expectations).retain(|bound| !matches!(bound.metric, Metric::Latency(measure, _) if measure != Measure::TimeToMatch));
     let mut log = Log(Some(sink));
     log.record(Time::ZERO, || Event::RunStarted(Box::new(plan)));
-    let played = match play::play(setup, setup.start.clone(), play::Aim::Record, &mut log) {
-        Ok(played) => played,
+    let results = match play::play(setup, setup.start.clone(), play::Mode::Record, &mut log) {
+        Ok(results) => results,
         Err(error) => {
             log.record(Time::ZERO, || {
                 Event::RunEnded(RunEnd::Error(error.to_string()))
@@ -68,8 +68,8 @@ pub fn forecast(setup: &Setup, sink: &mut dyn FnMut(Record)) -> Result<(), Error
             return Err(error);
         }
     };
-    let outlook = advice::outlook(setup, &played);
-    log.record(played.end, || Event::Outlook(Box::new(outlook)));
-    log.record(played.end, || Event::RunEnded(RunEnd::Finished));
+    let outlook = advice::outlook(setup, &results);
+    log.record(results.end, || Event::Outlook(Box::new(outlook)));
+    log.record(results.end, || Event::RunEnded(RunEnd::Finished));
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::fleet::Fleet;
 use super::queue::Queue;
-use super::setup::{Opening, Setup};
+use super::setup::{InitialFleet, Setup};
 use super::{Error, Log};
 use crate::capacity::scaling::agones::Offline;
 use crate::capacity::scaling::autoscaler::Autoscaler;
@@ -24,7 +24,7 @@ const ALLOWANCE: Duration = Duration::from_secs(60);
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Aim {
+pub enum Mode {
     /// The whole scenario.
     Record,
     /// The same, until a player first has to wait.
@@ -33,7 +33,7 @@ pub enum Aim {
     Settle(Duration),
 }
 
-pub struct Played {
+pub struct Results {
     /// With the figures filled in, and no advice.
     pub outlook: Outlook,
     pub end: Time,
@@ -71,32 +71,37 @@ struct World<'a, 'log> {
 }
 
 /// A curve begins in the middle of things, so the fleet starts at the size that it would have had.
-pub fn settled(setup: &Setup, mut opening: Opening) -> Result<Opening, Error> {
-    let (Some(curve), Some(mut autoscaler)) = (&setup.curve, opening.autoscaler.clone()) else {
-        return Ok(opening);
+pub fn settled(setup: &Setup, mut initial: InitialFleet) -> Result<InitialFleet, Error> {
+    let (Some(curve), Some(mut autoscaler)) = (&setup.curve, initial.autoscaler.clone()) else {
+        return Ok(initial);
     };
     let places = setup.rooms * u64::from(setup.scenario.rules.seats);
     let filled = (curve.at(Time::ZERO) / places as f64).ceil() as u32;
     autoscaler.begin(Time::ZERO, LEAD_IN);
-    let before = Opening {
+    let before = InitialFleet {
         replicas: filled.max(1),
         autoscaler: Some(autoscaler),
     };
-    let aim = Aim::Settle(LEAD_IN.div_f64(setup.scenario.autoscaling.speedup));
-    opening.replicas = play(setup, before, aim, &mut Log(None))?.replicas;
-    Ok(opening)
+    let mode = Mode::Settle(LEAD_IN.div_f64(setup.scenario.autoscaling.speedup));
+    initial.replicas = play(setup, before, mode, &mut Log(None))?.replicas;
+    Ok(initial)
 }
 
-pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<Played, Error> {
+pub fn play(
+    setup: &Setup,
+    initial: InitialFleet,
+    mode: Mode,
+    log: &mut Log,
+) -> Result<Results, Error> {
     let mut world = World {
         setup,
         now: Time::ZERO,
         seats: setup.scenario.rules.seats.into(),
-        fleet: Fleet::new(setup, opening.replicas, log)?,
+        fleet: Fleet::new(setup, initial.replicas, log)?,
         queue: Queue::default(),
         ramp: Ramp::default(),
         steps: BTreeMap::new(),
-        autoscaler: opening.autoscaler,
+        autoscaler: initial.autoscaler,
         lost: 0,
         recent: Default::default(),
         arriving: 0.0,
@@ -111,7 +116,7 @@ pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<
         let now = world.now;
         world.autoscale();
         world.fleet.reconcile(now, world.log)?;
-        while !winding_down && !matches!(aim, Aim::Settle(_)) {
+        while !winding_down && !matches!(mode, Mode::Settle(_)) {
             match sequencer.advance(now, &mut world) {
                 Next::Now => world.fleet.reconcile(now, world.log)?,
                 Next::Never if now >= setup.curve_end() => {
@@ -121,21 +126,21 @@ pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<
                 Next::Later | Next::Never => break,
             }
         }
-        let over = match aim {
-            Aim::Settle(span) => now >= Time::ZERO + span,
-            Aim::Trial if world.outlook.first_wait_s.is_some() => true,
+        let over = match mode {
+            Mode::Settle(span) => now >= Time::ZERO + span,
+            Mode::Trial if world.outlook.first_wait_s.is_some() => true,
             _ => winding_down && world.fleet.live == 0,
         };
         if now >= next_sample || over {
             world.record_sample();
             next_sample = Time(now.0 - now.0 % 1_000_000) + SAMPLE_PERIOD;
         }
-        if aim == Aim::Record && (now >= next_lanes || over) {
-            world.fleet.show(now, world.log);
+        if mode == Mode::Record && (now >= next_lanes || over) {
+            world.fleet.record_matches(now, world.log);
             next_lanes = now + setup.lane_period;
         }
         if over {
-            return Ok(Played {
+            return Ok(Results {
                 replicas: world.replicas(),
                 outlook: world.outlook,
                 end: now,
@@ -143,8 +148,8 @@ pub fn play(setup: &Setup, opening: Opening, aim: Aim, log: &mut Log) -> Result<
         }
         world.account();
         world.now = now + setup.tick;
-        let load = match aim {
-            Aim::Settle(_) => Some(world.load(Time::ZERO)),
+        let load = match mode {
+            Mode::Settle(_) => Some(world.load(Time::ZERO)),
             _ => (!winding_down).then(|| world.load(world.now)),
         };
         world.tick(load);
@@ -212,7 +217,7 @@ impl<'a> World<'a, '_> {
             Some(players) => {
                 let present = seated + self.queue.queued;
                 let staying = self
-                    .still_here(players as u64)
+                    .still_playing(players as u64)
                     .min(present + completed * self.seats);
                 let wanted = staying.max(players as u64);
                 self.queue.join(now, wanted.saturating_sub(present), false);
@@ -245,7 +250,7 @@ impl<'a> World<'a, '_> {
 
     /// A bot that is told to go home first finishes its match, so a lowered load takes a match
     /// length to show. A curve counts players as they really left.
-    fn still_here(&mut self, asked: u64) -> u64 {
+    fn still_playing(&mut self, asked: u64) -> u64 {
         if self.setup.curve.is_some() {
             return asked;
         }

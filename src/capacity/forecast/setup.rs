@@ -23,7 +23,7 @@ pub struct Setup<'a> {
     pub(super) scenario: &'a Scenario,
     pub(super) local: &'a Local,
     pub(super) curve: Option<Curve>,
-    pub(super) start: Opening,
+    pub(super) start: InitialFleet,
     /// Whether the autoscaler's calendar stands for a date that the user gave.
     pub(super) dated: bool,
     /// The matches that one pod holds.
@@ -42,7 +42,7 @@ pub struct Setup<'a> {
 
 /// The fleet at time zero.
 #[derive(Clone)]
-pub struct Opening {
+pub struct InitialFleet {
     pub replicas: u32,
     pub autoscaler: Option<Autoscaler>,
 }
@@ -116,7 +116,7 @@ impl<'a> Setup<'a> {
             scenario,
             local,
             curve,
-            start: Opening {
+            start: InitialFleet {
                 replicas: local.replicas,
                 autoscaler,
             },
@@ -127,8 +127,8 @@ impl<'a> Setup<'a> {
                 local.startup_delay.0 + local.readiness.initial_delay.0,
                 |span| span.0,
             ),
-            packed: scenario.tier.is_packed(),
-            spares_busy: scenario.tier.spares_busy_servers(),
+            packed: scenario.manifests.is_packed(),
+            spares_busy: scenario.manifests.spares_busy_servers(),
             pods_needed: pods_needed as u32,
             tick,
             ticks_a_match,
@@ -226,7 +226,7 @@ fn ceiling(scenario: &Scenario, local: &Local) -> Result<u64, Error> {
     let bounds = given
         .or(local.capacity.map(u64::from))
         .into_iter()
-        .chain(scenario.tier.places.map(u64::from));
+        .chain(scenario.manifests.places.map(u64::from));
     let missing = "set `forecast.ceiling` to the players that one pod holds, or to the folder of a `ceiling` run";
     Ok(bounds.min().ok_or(missing)?.min(u32::MAX.into()))
 }

@@ -56,14 +56,14 @@ pub struct Unable(String);
 impl Autoscaler {
     /// None if nothing scales the fleet. `today` is the date unless the scenario sets one.
     pub fn new(scenario: &Scenario, today: Timestamp) -> Result<Option<Self>, Error> {
-        let (tier, settings) = (&scenario.tier, scenario.autoscaling.clone());
+        let (manifests, settings) = (&scenario.manifests, scenario.autoscaling.clone());
         let date = settings.date.unwrap_or(today);
-        for document in tier.workload.iter().chain(&tier.autoscaler) {
+        for document in manifests.workload.iter().chain(&manifests.autoscaler) {
             if let Some(problem) = admission::problems(document, date).into_iter().next() {
                 return Err(document.explain(problem.error));
             }
         }
-        let model = match (&tier.autoscaler, &tier.workload) {
+        let model = match (&manifests.autoscaler, &manifests.workload) {
             (Some(document), _) if document.kind == Kind::FleetAutoscaler => {
                 Model::Fleet(Box::new(FleetAutoscaler::new(scenario, document)?))
             }
@@ -219,10 +219,10 @@ fn is_allocated(pod: &PodMetrics) -> bool {
 
 impl FleetAutoscaler {
     fn new(scenario: &Scenario, document: &Document) -> Result<Self, Error> {
-        let spec: FleetAutoscalerSpec = document.spec().map_err(|error| document.explain(error))?;
+        let spec: FleetAutoscalerSpec = document.read_spec()?;
         let metadata = |path| {
             let map = scenario
-                .tier
+                .manifests
                 .workload
                 .as_ref()
                 .map(|fleet| fleet.node.decode_at(path));
@@ -233,7 +233,7 @@ impl FleetAutoscaler {
             namespace: document.namespace().to_owned(),
             labels: metadata("metadata.labels"),
             annotations: metadata("metadata.annotations"),
-            spec: scenario.tier.fleet_spec()?,
+            spec: scenario.manifests.fleet_spec()?,
             ..agones::Fleet::default()
         };
         if let Some(problem) = admission::missing_key(document, &fleet.spec) {

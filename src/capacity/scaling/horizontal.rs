@@ -6,7 +6,7 @@ use super::hpa::{Counts, Hpa, Limit, SYNC};
 use super::signal::{Reading, Signal, Source};
 use super::view::{Choice, Moment, View};
 use crate::manifest::autoscaling::{
-    FallbackBehavior, HpaSpec, ScaledObjectSpec, Select, TargetKind,
+    Behavior, FallbackBehavior, HpaSpec, ScaledObjectSpec, Select, TargetKind,
 };
 use crate::manifest::{Document, Error, Kind, Quantity};
 
@@ -41,7 +41,7 @@ impl Horizontal {
         if document.kind == Kind::ScaledObject {
             return Self::of_scaled_object(document, cpu_request);
         }
-        let spec: HpaSpec = document.spec().map_err(|error| document.explain(error))?;
+        let spec: HpaSpec = document.read_spec()?;
         let mut signals = Vec::new();
         for (at, metric) in spec.metrics.iter().enumerate() {
             let signal = Signal::of_metric(metric, cpu_request);
@@ -52,19 +52,28 @@ impl Horizontal {
             let signal = Signal::cpu(TargetKind::Utilization, target, cpu_request);
             signals.push(signal.map_err(|why| document.error("spec", why))?);
         }
-        let (min, max) = (spec.min_replicas.unwrap_or(1), spec.max_replicas);
+        let range = (spec.min_replicas.unwrap_or(1), spec.max_replicas);
+        Ok(Self::with(range, spec.behavior, signals, None))
+    }
+
+    fn with(
+        (min, max): (u32, u32),
+        behavior: Option<Behavior>,
+        signals: Vec<Signal>,
+        keda: Option<Keda>,
+    ) -> Self {
         let hpa = Hpa {
             min,
             max,
-            behavior: spec.behavior,
+            behavior,
             ..Hpa::default()
         };
-        Ok(Self {
+        Self {
             hpa,
             signals,
-            keda: None,
+            keda,
             next_sync: Duration::ZERO,
-        })
+        }
     }
 
     fn of_scaled_object(document: &Document, cpu_request: Option<Quantity>) -> Result<Self, Error> {
@@ -76,7 +85,7 @@ impl Horizontal {
         {
             return Err(document.error(MODIFIERS, "drainproof does not model scaling modifiers"));
         }
-        let spec: ScaledObjectSpec = document.spec().map_err(|error| document.explain(error))?;
+        let spec: ScaledObjectSpec = document.read_spec()?;
         let mut signals = Vec::new();
         for (at, trigger) in spec.triggers.iter().enumerate() {
             let signal = Signal::of_trigger(trigger, cpu_request);
@@ -98,7 +107,7 @@ impl Horizontal {
             behavior.get_or_insert_default().scale_up.select_policy = Select::Disabled;
         }
         let pinned = annotation("paused-replicas").and_then(|count| count.parse().ok());
-        let (min, max) = (spec.min_replica_count.max(1), spec.max_replica_count);
+        let range = (spec.min_replica_count.max(1), spec.max_replica_count);
         let keda = Keda {
             spec,
             paused: (pinned.is_some() || flag("paused")).then_some(pinned),
@@ -106,18 +115,7 @@ impl Horizontal {
             last_active: None,
             next_poll: Duration::ZERO,
         };
-        let hpa = Hpa {
-            min,
-            max,
-            behavior,
-            ..Hpa::default()
-        };
-        Ok(Self {
-            hpa,
-            signals,
-            keda: Some(keda),
-            next_sync: Duration::ZERO,
-        })
+        Ok(Self::with(range, behavior, signals, Some(keda)))
     }
 
     pub fn due(&self) -> Duration {
@@ -153,10 +151,8 @@ impl Horizontal {
                 return Ok(choice);
             }
         }
-        match syncs && view.replicas > 0 {
-            true => self.sync(moment, view).map(Some),
-            false => Ok(None),
-        }
+        let is_due = syncs && view.replicas > 0;
+        is_due.then(|| self.sync(moment, view)).transpose()
     }
 
     fn sync(&mut self, moment: &Moment, view: &View) -> Result<Choice, String> {

@@ -33,17 +33,23 @@ enum Value {
     Vector(Vec<(Key, f64)>),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("the query is past the limit of {MOST_BYTES} bytes and {MOST_OPERATORS} operators")]
+    TooLarge,
+    #[error("not valid PromQL: {0}")]
+    Invalid(String),
+}
+
 /// Any valid PromQL, within our limit on size.
-pub fn parse(text: &str) -> Result<Expr, String> {
+pub fn parse(text: &str) -> Result<Expr, ParseError> {
     let operators = text
         .matches(['(', '+', '-', '*', '/', '^', '%', '<', '>'])
         .count();
     if text.len() > MOST_BYTES || operators > MOST_OPERATORS {
-        return Err(format!(
-            "the query is past the limit of {MOST_BYTES} bytes and {MOST_OPERATORS} operators"
-        ));
+        return Err(ParseError::TooLarge);
     }
-    parser::parse(text).map_err(|why| format!("not valid PromQL: {why}"))
+    parser::parse(text).map_err(ParseError::Invalid)
 }
 
 /// `expr` and all that is inside it.
@@ -106,7 +112,7 @@ fn unsupported(expr: &Expr) -> Option<String> {
 
 impl Query {
     pub fn new(text: &str) -> Result<Self, String> {
-        let expr = parse(text)?;
+        let expr = parse(text).map_err(|error| error.to_string())?;
         match parts(&expr).into_iter().find_map(unsupported) {
             Some(what) => Err(format!(
                 "{what} is outside the PromQL that drainproof evaluates: selectors, sum, avg, min, max, count, arithmetic, comparisons, and, or, unless"

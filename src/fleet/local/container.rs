@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
@@ -34,13 +35,18 @@ impl Port {
     }
 }
 
-/// What a probe found.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    Yes,
-    No(String),
-    /// Nothing came within the probe's timeout.
-    Silence,
+/// Why a hook or a probe failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The exit code and the last output.
+    #[error("{0}")]
+    Exited(String),
+    #[error(transparent)]
+    Http(#[from] http::Error),
+    #[error(transparent)]
+    Tcp(#[from] io::Error),
+    #[error("no answer within {0:?}")]
+    TimedOut(Duration),
 }
 
 pub struct Container {
@@ -74,37 +80,34 @@ impl Container {
         self.launcher.spawn(&job).await
     }
 
-    async fn exec(&self, command: Vec<String>, log: Option<PathBuf>) -> Result<(), String> {
+    async fn exec(&self, command: Vec<String>, log: Option<PathBuf>) -> Result<(), Failure> {
         let process = self.spawn(command, log).await;
         let mut exit = process.ended().await;
         for line in &mut exit.tail {
             *line = self.launcher.secrets.scrub_cut(line);
         }
-        exit.failure().map_or(Ok(()), Err)
+        exit.failure()
+            .map_or(Ok(()), |how| Err(Failure::Exited(how)))
     }
 
-    pub async fn ask(&self, probe: &Probe, default_path: &str) -> Answer {
+    pub async fn ask(&self, probe: &Probe, default_path: &str) -> Result<(), Failure> {
         let asking = async {
             if let Some(command) = &probe.exec {
                 return self.exec(self.expand(command), None).await;
             }
             if probe.tcp {
-                let connected = TcpStream::connect(self.port.address).await;
-                return connected.map(drop).map_err(|error| error.to_string());
+                TcpStream::connect(self.port.address).await?;
+                return Ok(());
             }
             let get = probe.request(default_path);
-            let answer = http::probe(&self.http, self.port.address, &get).await;
-            answer.map_err(|error| error.to_string())
+            Ok(http::probe(&self.http, self.port.address, &get).await?)
         };
-        match tokio::time::timeout(probe.timeout.0, asking).await {
-            Ok(Ok(())) => Answer::Yes,
-            Ok(Err(why)) => Answer::No(why),
-            Err(_) => Answer::Silence,
-        }
+        let answer = tokio::time::timeout(probe.timeout.0, asking).await;
+        answer.unwrap_or(Err(Failure::TimedOut(probe.timeout.0)))
     }
 
     /// Runs a preStop hook, which has no timeout of its own.
-    pub async fn run_hook(&self, hook: &Hook) -> Result<(), String> {
+    pub async fn run_hook(&self, hook: &Hook) -> Result<(), Failure> {
         match hook {
             // A kubelet replaces no `$(NAME)` here.
             Hook::Exec(command) if hook.sleep().is_none() => {
@@ -112,10 +115,7 @@ impl Container {
                 let log = self.log.with_extension("hook.log");
                 self.exec(command, Some(log)).await
             }
-            Hook::HttpGet(get) => {
-                let answer = http::hook(&self.http, self.port.address, get).await;
-                answer.map_err(|error| error.to_string())
-            }
+            Hook::HttpGet(get) => Ok(http::hook(&self.http, self.port.address, get).await?),
             Hook::Exec(_) | Hook::Sleep(_) => {
                 tokio::time::sleep(hook.sleep().unwrap_or_default()).await;
                 Ok(())

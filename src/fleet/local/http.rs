@@ -14,7 +14,6 @@ const MOST_BODY_BYTES: usize = 10 * 1024;
 /// A kubelet gives up when this many requests in a row have been redirected.
 const MOST_REDIRECTS: usize = 10;
 
-/// Why a hook or a probe failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("GET {0}: {why}", why = root_cause(.1))]

@@ -1,7 +1,7 @@
 //! The local fleet: child processes, treated as a kubelet and a Deployment treat pods.
 //!
-//! Where Kubernetes leaves room for luck, this fleet takes the harsher side, so that what passes
-//! here does not owe its pass to the fleet.
+//! Where the timing of Kubernetes varies, this fleet takes the worst case, so that a server that
+//! passes here does not pass by luck.
 
 mod autoscale;
 mod cluster;
@@ -21,10 +21,10 @@ use tokio::time::{sleep, timeout};
 
 #[cfg(all(test, feature = "wasm"))]
 pub use self::autoscale::Caller;
-use self::autoscale::Manager;
+use self::autoscale::ScalingController;
 use self::cluster::kubelet::{DIRECT_PERIOD, READY_PATH, START_GAP};
 use self::cluster::{Cluster, State};
-use self::container::{Answer, Container, Port};
+use self::container::{Container, Port};
 use super::model::rollout::Strategy;
 use super::model::{LEAST_NOTICE, PodState, Progress};
 use super::procfs::{Connections, Tree};
@@ -41,16 +41,14 @@ const WAVE_ALLOWANCE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(50);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 
-/// Clones share the same pods.
-#[derive(Clone)]
 pub struct LocalFleet {
     cluster: Arc<Cluster>,
     matchmaker: Option<Arc<Container>>,
     endpoints: watch::Receiver<Vec<String>>,
     exec: exec::Context,
-    manager: Option<Manager>,
+    scaling: Option<ScalingController>,
     /// Whether players go by a `bot.url` that has yet to be seen to lead to these pods.
-    url_in_doubt: Arc<AtomicBool>,
+    url_unchecked: AtomicBool,
 }
 
 /// What a test can see of a pod.
@@ -78,33 +76,21 @@ impl LocalFleet {
             .local()
             .ok_or("the scenario has no `fleet.local`")?;
         let exec = exec::Context::with_program(scenario, out, program)?;
-        let logs = exec.out.join("pods");
-        std::fs::create_dir_all(&logs)
-            .map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
-
         let reference = preflight::needs_matchmaker(scenario, spec);
         let port = reference.then(Port::reserve).transpose()?;
-        let url = |port: &Port| ("MATCHMAKER_URL".into(), format!("ws://{}", port.address));
-        let shared_env = port
-            .iter()
-            .map(url)
-            .chain(spec.capacity.map(|it| ("CAPACITY".into(), it.to_string())));
-        let manager = Manager::new(scenario, &recorder)?;
-        let launcher = exec.launcher.clone();
-        let cluster = Cluster::new(
-            scenario,
-            spec,
-            shared_env.collect(),
-            launcher,
-            recorder,
-            logs,
-        )?;
+        let scaling = ScalingController::new(scenario, &recorder)?;
+        let matchmaker = port.as_ref().map(|port| port.address);
+        let cluster = Cluster::new(scenario, spec, matchmaker, &exec, recorder)?;
         let endpoints = match &port {
             Some(port) => watch::channel(vec![format!("ws://{}{QUEUE_PATH}", port.address)]).1,
             None => cluster.service.subscribe(),
         };
         let placing = Rollout {
-            env: [("PACKED".into(), Text(scenario.tier.is_packed().to_string()))].into(),
+            env: [(
+                "PACKED".into(),
+                Text(scenario.manifests.is_packed().to_string()),
+            )]
+            .into(),
             ..Rollout::default()
         };
         let matchmaker = |port| cluster.container("matchmaker", "matchmaker", &placing, port);
@@ -113,8 +99,8 @@ impl LocalFleet {
             cluster: Arc::new(cluster),
             endpoints,
             exec,
-            manager,
-            url_in_doubt: Arc::new(scenario.bot.url.is_some().into()),
+            scaling,
+            url_unchecked: scenario.bot.url.is_some().into(),
         })
     }
 
@@ -135,7 +121,7 @@ impl LocalFleet {
 
     async fn start_matchmaker(&self, matchmaker: &Arc<Container>) -> Result<(), Error> {
         let mut process = matchmaker.start().await;
-        while matchmaker.ask(&Probe::default(), READY_PATH).await != Answer::Yes {
+        while matchmaker.ask(&Probe::default(), READY_PATH).await.is_err() {
             if let Ok(exit) = timeout(DIRECT_PERIOD / 4, process.ended()).await {
                 let how = exit.failure().unwrap_or_else(|| "exited".into());
                 return Err(format!("the reference matchmaker {how}").into());
@@ -187,20 +173,20 @@ impl LocalFleet {
             .into());
         }
         self.cluster.mark_started();
-        if let Some(manager) = self.manager.clone() {
+        if let Some(scaling) = self.scaling.clone() {
             let matchmaker = self
                 .matchmaker
                 .as_ref()
                 .map(|container| container.port.address);
-            manager.start(&self.cluster, matchmaker).await?;
+            scaling.start(&self.cluster, matchmaker).await?;
         }
         Ok(())
     }
 
     async fn until(&self, mut condition: impl FnMut(&State) -> bool) -> Result<(), Error> {
         let mut changes = self.cluster.state.subscribe();
-        let state = changes.wait_for(|state| state.broken.is_some() || condition(state));
-        match &state.await?.broken {
+        let state = changes.wait_for(|state| state.error.is_some() || condition(state));
+        match &state.await?.error {
             Some(why) => Err(why.clone().into()),
             None => Ok(()),
         }
@@ -221,8 +207,8 @@ impl LocalFleet {
         variables.into()
     }
 
-    /// Matches that are played elsewhere would be shared out among these pods by timing, and pass
-    /// for exposed.
+    /// Fails if no player reaches these pods. The judge would otherwise take matches that are played
+    /// on some other server for theirs.
     async fn require_players(&self) -> Result<(), Error> {
         let mut connections = tokio::task::spawn_blocking(Connections::read).await?;
         let pods = &self.cluster.state.borrow().runtimes;
@@ -241,7 +227,7 @@ impl LocalFleet {
     }
 
     async fn carry_out(&self, step: &Disruption) -> Result<(), Error> {
-        if step.removes_pods(self.replicas()) && self.url_in_doubt.swap(false, Ordering::Relaxed) {
+        if step.removes_pods(self.replicas()) && self.url_unchecked.swap(false, Ordering::Relaxed) {
             self.require_players().await?;
         }
         match step {
@@ -302,7 +288,7 @@ impl Fleet for LocalFleet {
         let waves = replicas.div_ceil(surge.saturating_add(unavailable).max(1));
         let command = match step {
             Disruption::Exec(_) => exec::PATIENCE,
-            _ => (self.manager.as_ref()).map_or(Duration::ZERO, |manager| manager.extra_time(step)),
+            _ => (self.scaling.as_ref()).map_or(Duration::ZERO, |scaling| scaling.extra_time(step)),
         };
         let starts = wave.saturating_mul(waves.max(1)) + START_GAP * replicas;
         command + starts + spec.grace.0 + LEAST_NOTICE
@@ -322,7 +308,7 @@ impl Fleet for LocalFleet {
         });
         let waits: Vec<_> = waits.collect();
         if waits.is_empty() {
-            return match self.manager {
+            return match self.scaling {
                 Some(_) => format!(
                     "every pod is ready, and the count stays at {}",
                     state.tier.replicas()

@@ -13,8 +13,8 @@ pub fn check(scenario: &Scenario, local: &Local) -> Result<(), Error> {
             Local::MAX_REPLICAS
         ).into());
     }
-    if !scenario.tier.refused.is_empty() {
-        let refused = scenario.tier.refused.iter().map(ToString::to_string);
+    if !scenario.manifests.refused.is_empty() {
+        let refused = scenario.manifests.refused.iter().map(ToString::to_string);
         let refused = refused.collect::<Vec<_>>().join("\n");
         return Err(scenario.secrets.scrub(&refused).into());
     }

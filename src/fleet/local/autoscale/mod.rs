@@ -23,7 +23,6 @@ use crate::capacity::scaling::view::{Load, PodMetrics, Series, View, parse_page}
 use crate::fleet::Error;
 use crate::fleet::model::PodId;
 use crate::history::{PodEvent, Recorder, StoppedBy, Time};
-use crate::manifest::Kind;
 use crate::scenario::{Action, Autoscaling, Disruption, Gauge, Local, Scenario, Secrets};
 
 pub use remote::Caller;
@@ -36,7 +35,7 @@ const MOST_PAGE_BYTES: usize = 8 << 20;
 const ARRIVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(super) struct Manager {
+pub(super) struct ScalingController {
     autoscaler: Option<Autoscaler>,
     settings: Autoscaling,
     spares: bool,
@@ -44,17 +43,17 @@ pub(super) struct Manager {
     single_use: bool,
     match_length: Duration,
     /// The slowest change of load, which may be under way while a scale-in is awaited.
-    falls: Duration,
+    longest_ramp: Duration,
     secrets: Secrets,
     recorder: Recorder,
     http: reqwest::Client,
-    /// When each server that is closed to new players can have had its last one.
+    /// For each server that is closed to new players: the time after which none can still arrive.
     closed: HashMap<PodId, Time>,
     used: HashSet<PodId>,
 }
 
 /// A pod, with what its `/metrics` page said.
-struct Seen {
+struct Scraped {
     id: PodId,
     pod: PodMetrics,
     address: SocketAddr,
@@ -63,27 +62,27 @@ struct Seen {
     outgoing: bool,
 }
 
-impl Manager {
+impl ScalingController {
     /// None if the Deployment alone manages the fleet.
     pub fn new(scenario: &Scenario, recorder: &Recorder) -> Result<Option<Self>, Error> {
         let changes = scenario.steps.iter().filter_map(|step| match step.action {
             Action::Load { over, .. } => Some(over.0),
             _ => None,
         });
-        let manager = Self {
+        let scaling = Self {
             autoscaler: Autoscaler::new(scenario, jiff::Timestamp::now())?,
             settings: scenario.autoscaling.clone(),
-            spares: scenario.tier.spares_busy_servers(),
-            single_use: scenario.tier.kind() == Some(Kind::GameServerBuild),
+            spares: scenario.manifests.spares_busy_servers(),
+            single_use: scenario.manifests.is_single_use(),
             match_length: scenario.rules.length.0,
-            falls: changes.max().unwrap_or_default(),
+            longest_ramp: changes.max().unwrap_or_default(),
             secrets: scenario.secrets.clone(),
             recorder: recorder.clone(),
             http: super::http::client()?,
             closed: HashMap::new(),
             used: HashSet::new(),
         };
-        Ok((manager.spares || manager.autoscaler.is_some()).then_some(manager))
+        Ok((scaling.spares || scaling.autoscaler.is_some()).then_some(scaling))
     }
 
     /// What a step may take beyond a Deployment's own time.
@@ -94,18 +93,18 @@ impl Manager {
             .filter(|_| matches!(step, Disruption::AwaitScaleIn));
         // One match for players to go home, and one for a spared server to empty.
         awaited.map_or(Duration::ZERO, |autoscaler| {
-            autoscaler.reaction() + self.falls
+            autoscaler.reaction() + self.longest_ramp
         }) + self.match_length * 2
     }
 
-    /// Checks that the first pods tell what must be known of them, and takes charge.
+    /// Checks that the first pods export the metrics that are needed, and starts the control loop.
     pub async fn start(
         self,
         cluster: &Arc<Cluster>,
         matchmaker: Option<SocketAddr>,
     ) -> Result<(), Error> {
-        let seen = self.look(cluster).await;
-        if let Some(Seen { id, pod, .. }) = seen.first() {
+        let scraped = self.scrape_pods(cluster).await;
+        if let Some(Scraped { id, pod, .. }) = scraped.first() {
             let name = id.name();
             if self.spares && pod.load.is_busy().is_none() {
                 return Err(format!(
@@ -145,9 +144,9 @@ impl Manager {
         });
         loop {
             let began = cluster.now();
-            let seen = self.look(&cluster).await;
+            let scraped = self.scrape_pods(&cluster).await;
             if self.spares {
-                self.spare(&cluster, &seen, began, matchmaker.is_some())
+                self.stop_emptied(&cluster, &scraped, began, matchmaker.is_some())
                     .await;
             }
             if let Some((mut autoscaler, mut caller)) =
@@ -155,7 +154,8 @@ impl Manager {
             {
                 let replicas = cluster.state.borrow().tier.replicas();
                 let queued = self.queued(matchmaker).await;
-                let pods: Vec<PodMetrics> = seen.into_iter().map(|seen| seen.pod).collect();
+                let pods: Vec<PodMetrics> =
+                    scraped.into_iter().map(|scraped| scraped.pod).collect();
                 let step = tokio::task::spawn_blocking(move || {
                     let view = View {
                         replicas,
@@ -167,7 +167,7 @@ impl Manager {
                 });
                 let Ok((choice, parts)) = step.await else {
                     return cluster.change(|state| {
-                        state.broken = Some("the autoscaler's model failed".into())
+                        state.error = Some("the autoscaler's model failed".into())
                     });
                 };
                 deciding = Some(parts);
@@ -232,9 +232,9 @@ impl Manager {
         page.iter().find(is_queue).map(|series| series.value)
     }
 
-    async fn look(&self, cluster: &Cluster) -> Vec<Seen> {
-        let pods: Vec<Seen> = (cluster.state.borrow().pods())
-            .map(|(pod, runtime)| Seen {
+    async fn scrape_pods(&self, cluster: &Cluster) -> Vec<Scraped> {
+        let pods: Vec<Scraped> = (cluster.state.borrow().pods())
+            .map(|(pod, runtime)| Scraped {
                 id: pod.id,
                 pod: PodMetrics {
                     cpu_cores: runtime.supervisor.map(|_| runtime.cpu_cores),
@@ -245,34 +245,35 @@ impl Manager {
                 outgoing: pod.terminating && pod.stop.is_none(),
             })
             .collect();
-        let scrape = |mut seen: Seen| async {
-            if seen.has_process {
-                seen.pod.page = self.scrape(seen.address).await;
-                seen.pod.load = Load::read(&seen.pod.page, &self.settings.gauges);
+        let scrape = |mut scraped: Scraped| async {
+            if scraped.has_process {
+                scraped.pod.page = self.scrape(scraped.address).await;
+                scraped.pod.load = Load::read(&scraped.pod.page, &self.settings.gauges);
             }
-            seen
+            scraped
         };
         join_all(pods.into_iter().map(scrape)).await
     }
 
-    /// `seen` was scraped no earlier than `began`.
-    async fn spare(
+    /// Closes each outgoing server to new players, stops it once it is empty, and records which
+    /// servers are busy. No page in `scraped` is older than `began`.
+    async fn stop_emptied(
         &mut self,
         cluster: &Arc<Cluster>,
-        seen: &[Seen],
+        scraped: &[Scraped],
         began: Time,
         has_matchmaker: bool,
     ) {
-        let living: HashSet<_> = seen.iter().map(|seen| seen.id).collect();
+        let living: HashSet<_> = scraped.iter().map(|scraped| scraped.id).collect();
         self.closed.retain(|id, _| living.contains(id));
         self.used.retain(|id| living.contains(id));
-        for Seen {
+        for Scraped {
             id,
             pod,
             address,
             has_process,
             outgoing,
-        } in seen
+        } in scraped
         {
             let busy = pod.load.is_busy();
             if self.single_use && busy == Some(true) {
@@ -300,7 +301,7 @@ impl Manager {
             }
         }
         cluster.change(|state| {
-            for Seen { id, pod, .. } in seen {
+            for Scraped { id, pod, .. } in scraped {
                 let (Some(own), Some(busy)) = (state.tier.pod_mut(*id), pod.load.is_busy()) else {
                     continue;
                 };

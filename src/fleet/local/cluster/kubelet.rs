@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Cluster;
-use crate::fleet::local::container::{Answer, Container};
+use crate::fleet::local::container::{Container, Failure};
 use crate::fleet::model::{PodId, Stop};
 use crate::fleet::process::Process;
 use crate::history::{PodEvent, StoppedBy, Time};
@@ -21,9 +21,9 @@ const LIVE_PATH: &str = "/healthz";
 pub const START_GAP: Duration = Duration::from_millis(50);
 /// The first restart is immediate. The wait then doubles from the first of these to the second.
 const BACKOFF: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(300));
-/// A container that has run for this long is forgiven its crashes.
+/// After running for this long, a container restarts with no wait again.
 const BACKOFF_RESET: Duration = Duration::from_secs(600);
-/// How often readiness is asked when we want the answer ourselves, and not as a kubelet would.
+/// How often drainproof asks for readiness for its own use, apart from the probe.
 pub const DIRECT_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Kubelet {
@@ -130,7 +130,7 @@ impl Kubelet {
             }
             // A hook that is still running at the deadline has not failed, and has no end to record.
             if let Ok(result) = timeout_at(deadline, self.container.run_hook(hook)).await {
-                let error = result.err();
+                let error = result.err().map(|failure| failure.to_string());
                 self.record(PodEvent::HookEnded { error });
             }
             self.set_hook_running(false);
@@ -161,9 +161,9 @@ impl Kubelet {
         loop {
             let ready = match self.container.ask(probe, READY_PATH).await {
                 // A server that drains keeps its port open too.
-                Answer::Yes => (!probe.tcp).then_some(true),
-                Answer::No(_) => Some(false),
-                Answer::Silence => None,
+                Ok(()) => (!probe.tcp).then_some(true),
+                Err(Failure::TimedOut(_)) => None,
+                Err(_) => Some(false),
             };
             if let Some(ready) = ready.filter(|&ready| last.replace(ready) != Some(ready)) {
                 self.record(PodEvent::Asked { ready });
@@ -174,14 +174,10 @@ impl Kubelet {
     }
 
     /// One probe, begun when `due`. A probe that overruns its period delays the next.
-    async fn probe(&self, probe: &Probe, path: &str, due: &mut Instant) -> Result<(), String> {
+    async fn probe(&self, probe: &Probe, path: &str, due: &mut Instant) -> Result<(), Failure> {
         sleep_until(*due).await;
         *due = Instant::now() + probe.period.0;
-        match self.container.ask(probe, path).await {
-            Answer::Yes => Ok(()),
-            Answer::No(why) => Err(why),
-            Answer::Silence => Err(format!("no answer within {:?}", probe.timeout.0)),
-        }
+        self.container.ask(probe, path).await
     }
 
     /// Goes on while the pod terminates, as a kubelet's does.
@@ -207,7 +203,7 @@ impl Kubelet {
                     (successes, failures) = (0, failures + 1);
                     ready &= failures < probe.failures;
                     if !ready {
-                        self.cluster.probed(self.id, Some(why));
+                        self.cluster.probed(self.id, Some(why.to_string()));
                     }
                 }
             }
@@ -219,7 +215,7 @@ impl Kubelet {
         let Some(probe) = &self.cluster.spec.liveness else {
             return pending().await;
         };
-        // A first pod stands for one that has long been up, so a slow start is not held against it.
+        // The first pods stand for ones that were already running, so a slow start fails no probe.
         while self.initial && self.cluster.is_starting() {
             sleep(DIRECT_PERIOD).await;
         }

@@ -22,6 +22,7 @@ use super::container::{Container, Port};
 use crate::fleet::model::{PodId, PodState, Stop, Tier};
 use crate::fleet::process::{Launcher, OWN_NAME};
 use crate::fleet::supervisor::Exit;
+use crate::fleet::{Error, exec};
 use crate::history::{PodEvent, PodExit, Recorder, Time};
 use crate::scenario::{Action, Local, Rollout, Scenario, Step};
 
@@ -47,10 +48,10 @@ pub struct State {
     pub tier: Tier,
     pub runtimes: BTreeMap<PodId, Runtime>,
     /// A failure of our own, after which no pod is made.
-    pub broken: Option<String>,
+    pub error: Option<String>,
     pub running: bool,
     /// Changes that have yet to reach the Service: when they do, and whether the address joins.
-    unrouted: VecDeque<(Time, SocketAddr, bool)>,
+    pending_routes: VecDeque<(Time, SocketAddr, bool)>,
 }
 
 pub struct Cluster {
@@ -83,28 +84,36 @@ impl Cluster {
     pub fn new(
         scenario: &Scenario,
         spec: &Local,
-        shared_env: Vec<(String, String)>,
-        launcher: Launcher,
+        matchmaker: Option<SocketAddr>,
+        exec: &exec::Context,
         recorder: Recorder,
-        logs: PathBuf,
-    ) -> reqwest::Result<Self> {
-        let tier = Tier::new(spec, spec.replicas, scenario.tier.spares_busy_servers());
+    ) -> Result<Self, Error> {
+        let logs = exec.out.join("pods");
+        std::fs::create_dir_all(&logs)
+            .map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
+        let url = matchmaker.map(|address| ("MATCHMAKER_URL".into(), format!("ws://{address}")));
+        let capacity = spec.capacity.map(|it| ("CAPACITY".into(), it.to_string()));
+        let tier = Tier::new(
+            spec,
+            spec.replicas,
+            scenario.manifests.spares_busy_servers(),
+        );
         let state = State {
             tier,
             runtimes: BTreeMap::new(),
-            broken: None,
+            error: None,
             running: false,
-            unrouted: VecDeque::new(),
+            pending_routes: VecDeque::new(),
         };
         let disrupts = |step: &Step| matches!(step.action, Action::Disrupt(_));
         Ok(Self {
             spec: spec.clone(),
             counts_connections: scenario.bot.url.is_some() && scenario.steps.iter().any(disrupts),
-            shared_env,
+            shared_env: url.into_iter().chain(capacity).collect(),
             state: watch::Sender::new(state),
             service: watch::Sender::default(),
             stopped: CancellationToken::new(),
-            launcher,
+            launcher: exec.launcher.clone(),
             next_to_start: tokio::sync::Mutex::default(),
             recorder,
             logs,
@@ -180,7 +189,7 @@ impl Cluster {
     pub fn change(self: &Arc<Self>, edit: impl FnOnce(&mut State)) {
         self.state.send_modify(|state| {
             edit(state);
-            if state.running && state.broken.is_none() && !self.stopped.is_cancelled() {
+            if state.running && state.error.is_none() && !self.stopped.is_cancelled() {
                 state.tier.reconcile(self.now());
                 self.carry_out(state);
                 self.route(state);
@@ -222,7 +231,7 @@ impl Cluster {
         let port = match Port::reserve() {
             Ok(port) => port,
             Err(error) => {
-                state.broken = Some(format!("cannot reserve a port for a new pod: {error}"));
+                state.error = Some(format!("cannot reserve a port for a new pod: {error}"));
                 return;
             }
         };
@@ -264,14 +273,18 @@ impl Cluster {
         for (&id, runtime) in &mut state.runtimes {
             let serves = state.tier.pod(id).is_some_and(PodState::is_serving);
             if std::mem::replace(&mut runtime.in_service, serves) != serves {
-                state.unrouted.push_back((due, runtime.address, serves));
+                state
+                    .pending_routes
+                    .push_back((due, runtime.address, serves));
             }
         }
-        while let Some((_, address, joins)) = state.unrouted.pop_front_if(|next| next.0 <= now) {
+        while let Some((_, address, joins)) =
+            state.pending_routes.pop_front_if(|next| next.0 <= now)
+        {
             let url = format!("ws://{address}");
-            self.service.send_modify(|urls| match joins {
-                true => urls.push(url),
-                false => urls.retain(|routed| *routed != url),
+            self.service.send_modify(|urls| {
+                urls.retain(|routed| *routed != url);
+                urls.extend(joins.then_some(url));
             });
         }
     }

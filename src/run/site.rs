@@ -1,6 +1,7 @@
 //! Joins a scenario to the fleet that it names, and to the workers that come with that fleet.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::Error;
 use crate::fleet::Fleet;
@@ -11,15 +12,7 @@ use crate::history::Recorder;
 use crate::scenario::{self, Scenario};
 use crate::swarm::{Demand, Remote, Swarm};
 
-pub enum Tier {
-    /// A plain load test of `bot.url`.
-    Unseen,
-    Local(Box<LocalFleet>),
-    #[cfg(feature = "kubernetes")]
-    Kubernetes(Box<KubernetesFleet>),
-}
-
-/// Where a scenario will run, looked at and found fit before anything is made.
+/// Where a scenario will run, checked before anything is made.
 pub enum Site {
     Here,
     #[cfg(feature = "kubernetes")]
@@ -63,50 +56,31 @@ impl Site {
         };
         scenario.secrets.scrub(&text)
     }
-}
 
-impl Tier {
-    /// Starts nothing, and changes nothing.
-    pub fn new(
-        site: Site,
+    /// Starts the fleet, if there is one, having first put it in `slot` so that it can be stopped
+    /// at any point. Gives the workers to use, or none if they are to run on this machine.
+    pub async fn start(
+        self,
         scenario: &Scenario,
         recorder: Recorder,
         out: &Path,
-    ) -> Result<Self, Error> {
-        Ok(match site {
-            Site::Here if scenario.fleet.is_none() => Self::Unseen,
-            Site::Here => Self::Local(Box::new(LocalFleet::new(scenario, recorder, out)?)),
-            #[cfg(feature = "kubernetes")]
-            Site::Cluster(target) => Self::Kubernetes(Box::new(KubernetesFleet::new(
-                *target, scenario, recorder, out,
-            )?)),
-        })
-    }
-
-    pub fn fleet(&self) -> Option<&dyn Fleet> {
+        slot: &mut Option<Arc<dyn Fleet>>,
+    ) -> Result<Vec<Remote>, Error> {
         match self {
-            Self::Unseen => None,
-            Self::Local(fleet) => Some(&**fleet),
+            Self::Here if scenario.fleet.is_none() => Ok(Vec::new()),
+            Self::Here => {
+                let fleet = Arc::new(LocalFleet::new(scenario, recorder, out)?);
+                slot.insert(fleet).start().await?;
+                Ok(Vec::new())
+            }
             #[cfg(feature = "kubernetes")]
-            Self::Kubernetes(fleet) => Some(&**fleet),
+            Self::Cluster(target) => {
+                let fleet = Arc::new(KubernetesFleet::new(*target, scenario, recorder, out)?);
+                slot.insert(fleet.clone()).start().await?;
+                let pods = fleet.start_workers().await?;
+                Ok(pods.into_iter().map(remote).collect())
+            }
         }
-    }
-
-    /// Starts the fleet. Gives the workers to use, or none if they are to run on this machine.
-    pub async fn start(&self) -> Result<Vec<Remote>, Error> {
-        if let Some(fleet) = self.fleet() {
-            fleet.start().await?;
-        }
-        #[cfg(feature = "kubernetes")]
-        if let Self::Kubernetes(fleet) = self {
-            return Ok(fleet
-                .start_workers()
-                .await?
-                .into_iter()
-                .map(remote)
-                .collect());
-        }
-        Ok(Vec::new())
     }
 }
 
