@@ -11,6 +11,8 @@ use crate::yaml::{Error, Node};
 
 /// An annotation that says, as `"false"`, that a workload is no session tier.
 pub const HOLDS_MATCHES: &str = "drainproof/holds-matches";
+/// An annotation of a pod that names its main container.
+pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 pub const DEFAULT_GRACE_SECONDS: u64 = 30;
 
 /// The grace period to ask for when a drain may take `needed`: a quarter more, in whole seconds.
@@ -174,15 +176,25 @@ impl Container {
         let named = self.ports.iter().find(|p| p.name.as_deref() == Some(port));
         named.map_or(port.parse().ok(), |port| port.container_port)
     }
+}
 
-    fn is_infrastructure(&self) -> bool {
-        let image = self.image.as_deref().unwrap_or("");
-        let mut words = image.split(['/', ':', '@']);
-        words.any(|word| {
-            let named = |name: &&str| word == *name || word.ends_with(&format!("-{name}"));
-            INFRASTRUCTURE.iter().any(named)
-        })
-    }
+fn is_infrastructure(image: Option<&str>) -> bool {
+    let mut words = image.unwrap_or("").split(['/', ':', '@']);
+    words.any(|word| {
+        let named = |name: &&str| word == *name || word.ends_with(&format!("-{name}"));
+        INFRASTRUCTURE.iter().any(named)
+    })
+}
+
+/// The position of the game server among a pod's containers, each given as its name and image: the
+/// one that is `named`, or else the first that is no well-known sidecar.
+pub fn game_container<'a>(
+    named: Option<&str>,
+    mut containers: impl Iterator<Item = (&'a str, Option<&'a str>)> + Clone,
+) -> usize {
+    let by_name = containers.clone().position(|(name, _)| Some(name) == named);
+    let by_image = containers.position(|(_, image)| !is_infrastructure(image));
+    by_name.or(by_image).unwrap_or(0)
 }
 
 impl Document {
@@ -211,15 +223,10 @@ impl Document {
     pub fn game_container(&self, pod: &PodSpec) -> usize {
         let named = match self.server_path() {
             Some(server) => self.text(&format!("{server}.container")),
-            None => self.annotation(
-                "spec.template.metadata",
-                "kubectl.kubernetes.io/default-container",
-            ),
+            None => self.annotation("spec.template.metadata", DEFAULT_CONTAINER),
         };
-        let position = |test: &dyn Fn(&Container) -> bool| pod.containers.iter().position(test);
-        position(&|container| Some(&*container.name) == named)
-            .or_else(|| position(&|container| !container.is_infrastructure()))
-            .unwrap_or(0)
+        let containers = pod.containers.iter();
+        game_container(named, containers.map(|it| (&*it.name, it.image.as_deref())))
     }
 
     /// Whether this is a workload that may be a session tier.
@@ -231,8 +238,10 @@ impl Document {
             return said != "false";
         }
         let containers = self.pod().map_or(Vec::new(), |pod| pod.containers);
-        let infrastructure =
-            !containers.is_empty() && containers.iter().all(Container::is_infrastructure);
+        let infrastructure = !containers.is_empty()
+            && containers
+                .iter()
+                .all(|it| is_infrastructure(it.image.as_deref()));
         self.kind.spares_busy_servers() || !(infrastructure || self.name().contains("matchmak"))
     }
 

@@ -20,7 +20,7 @@ pub struct Kubernetes {
     pub namespace: String,
     /// `deployment/NAME`, `statefulset/NAME`, `fleet/NAME` (Agones) or `gameserverbuild/NAME` (Thundernetes).
     pub workload: String,
-    /// The container that runs the game. By default, the one that kubectl would pick.
+    /// The container that runs the game. By default, the one that `lint` takes for it.
     pub container: Option<String>,
     /// Whether to put the image back after a `rollout` step changed it, which is another rollout.
     pub restore_image: bool,

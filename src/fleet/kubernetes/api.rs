@@ -18,7 +18,7 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 /// Ends a connection that went dead without a reset. Watches and workers speak far more often.
 const READ_DEADLINE: Duration = Duration::from_secs(30);
 /// How long an API server that is away may hold up the start or the end of a run.
-const PERSIST_DEADLINE: Duration = Duration::from_secs(20);
+const RETRY_DEADLINE: Duration = Duration::from_secs(20);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -75,7 +75,11 @@ impl Connection {
     ///
     /// The first file in `KUBECONFIG` wins, so a small one that holds no credentials, written to
     /// `folder`, is enough to replace the current context.
-    pub fn aim(&self, namespace: &str, folder: &Path) -> Result<Vec<(String, String)>, Error> {
+    pub fn kubeconfig_env(
+        &self,
+        namespace: &str,
+        folder: &Path,
+    ) -> Result<Vec<(String, String)>, Error> {
         let Some(named) = &self.context else {
             return Ok(Vec::new());
         };
@@ -202,33 +206,25 @@ pub async fn once<T, E: Into<Failure>>(
     outcome.map_err(Into::into)
 }
 
-/// Makes a request that is safe to repeat until it succeeds or is refused for good, telling
-/// `put_off` of each failure that it outlasts. The caller enforces the deadline.
-pub async fn insist<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
+/// Repeats a request through failures that may pass, for as long as `goes_on` says.
+pub async fn retry<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
     request: impl Fn() -> F,
-    put_off: impl Fn(&Failure),
+    goes_on: impl Fn(&Failure) -> bool,
 ) -> Result<T, Failure> {
     loop {
         match once(request()).await {
-            Err(failure) if failure.may_pass() => put_off(&failure),
-            outcome => return outcome,
+            Err(failure) if failure.may_pass() && goes_on(&failure) => sleep(RETRY_PAUSE).await,
+            answer => return answer,
         }
-        sleep(RETRY_PAUSE).await;
     }
 }
 
 /// The same, for a request that has no step to give it a deadline.
-pub async fn persist<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
+pub async fn retry_briefly<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
     request: impl Fn() -> F,
 ) -> Result<T, Failure> {
-    let deadline = Instant::now() + PERSIST_DEADLINE;
-    loop {
-        match once(request()).await {
-            Err(failure) if failure.may_pass() && Instant::now() < deadline => {}
-            outcome => return outcome,
-        }
-        sleep(RETRY_PAUSE).await;
-    }
+    let deadline = Instant::now() + RETRY_DEADLINE;
+    retry(request, |_| Instant::now() < deadline).await
 }
 
 /// Counts as done a request about an object that has already gone, or been replaced.

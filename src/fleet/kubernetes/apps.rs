@@ -10,7 +10,7 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::core::Selector;
 use serde::Deserialize;
 
-use super::workload::{Kind, Shape};
+use super::workload::{Kind, WorkloadState};
 use crate::fleet::Error;
 
 pub struct Deployments;
@@ -66,7 +66,7 @@ struct Condition {
     message: String,
 }
 
-fn shape(object: &DynamicObject) -> Result<Shape, Error> {
+fn state(object: &DynamicObject) -> Result<WorkloadState, Error> {
     let Object { spec, status } = Object::deserialize(&object.data)?;
     let generation = object.metadata.generation.unwrap_or_default();
     let cannot_roll = if spec.paused {
@@ -104,7 +104,7 @@ fn shape(object: &DynamicObject) -> Result<Shape, Error> {
     } else {
         None
     };
-    Ok(Shape {
+    Ok(WorkloadState {
         selector: Selector::try_from(spec.selector)?.to_string(),
         replicas: wanted,
         template: spec.template,
@@ -125,17 +125,13 @@ impl Kind for Deployments {
         ApiResource::erase::<Deployment>(&())
     }
 
-    fn shape(&self, object: &DynamicObject) -> Result<Shape, Error> {
-        shape(object)
+    fn state(&self, object: &DynamicObject) -> Result<WorkloadState, Error> {
+        state(object)
     }
 
     fn revision(&self, workload: &str, pod: &Pod) -> Option<String> {
         let hash = pod.labels().get("pod-template-hash")?;
         is_owned(pod, "ReplicaSet", &format!("{workload}-{hash}")).then(|| hash.clone())
-    }
-
-    fn drains_in_turn(&self) -> bool {
-        false
     }
 }
 
@@ -144,8 +140,8 @@ impl Kind for StatefulSets {
         ApiResource::erase::<StatefulSet>(&())
     }
 
-    fn shape(&self, object: &DynamicObject) -> Result<Shape, Error> {
-        shape(object)
+    fn state(&self, object: &DynamicObject) -> Result<WorkloadState, Error> {
+        state(object)
     }
 
     fn revision(&self, workload: &str, pod: &Pod) -> Option<String> {
@@ -164,11 +160,11 @@ mod tests {
 
     use super::*;
 
-    fn read(mut spec: Value, status: Value) -> Shape {
+    fn read(mut spec: Value, status: Value) -> WorkloadState {
         spec["replicas"] = json!(3);
         spec["selector"] = json!({"matchLabels": {"app": "tier"}});
         let object = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
-        shape(&from_value(object).unwrap()).unwrap()
+        state(&from_value(object).unwrap()).unwrap()
     }
 
     fn counts(seen: u32, all: u32, updated: u32, available: u32) -> Value {
@@ -202,9 +198,9 @@ mod tests {
             json!({"updateStrategy": {"type": "OnDelete"}}),
             json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}}),
         ] {
-            let shape = read(spec, counts(2, 3, 1, 3));
-            assert!(shape.cannot_roll.is_some());
-            assert_eq!(shape.unfinished, None);
+            let state = read(spec, counts(2, 3, 1, 3));
+            assert!(state.cannot_roll.is_some());
+            assert_eq!(state.unfinished, None);
         }
     }
 

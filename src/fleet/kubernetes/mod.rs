@@ -4,17 +4,19 @@
 //! that workload alone, and stores how to undo each change before making it. It needs to reach
 //! nothing but the API server.
 
-mod access;
 mod api;
 mod apps;
 mod autoscaler;
-mod calendar;
 mod change;
 mod client;
+mod clock;
+mod kinds;
 mod observer;
 mod patch;
+mod permissions;
 mod pod;
 mod pool;
+mod preflight;
 mod steps;
 mod target;
 #[cfg(test)]
@@ -28,8 +30,8 @@ mod workload;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -38,12 +40,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Error, Fleet, exec};
-use crate::history::Recorder;
+use crate::history::{Event, Recorder};
 use crate::scenario::{self, Disruption, Scenario};
 use api::Connection;
-use calendar::Calendar;
+use clock::ClusterClock;
 use observer::Observer;
-use pool::Pool;
+use pool::{Inventory, Pool};
 use tracker::Tracker;
 use undo::Undo;
 use view::View;
@@ -55,8 +57,8 @@ pub use workers::{Unreachable, WorkerPod};
 
 /// A kubelet reports an exit a second or two late. If we stopped looking at once, a server that
 /// crashed under the last matches would seem to have outlived them.
-const LAST_REPORTS: Duration = Duration::from_secs(3);
-/// For the last sightings to reach the history.
+const EXIT_REPORT_DELAY: Duration = Duration::from_secs(3);
+/// For the last observations to reach the history.
 const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
 /// A wait that lasts this long is explained.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
@@ -66,7 +68,7 @@ pub struct KubernetesFleet {
     observer: Observer,
     view: Arc<watch::Sender<View>>,
     /// Ends the observer, and whatever else was spawned.
-    observing: Mutex<Vec<DropGuard>>,
+    tasks: DropGuard,
     pool: Option<Arc<Pool>>,
     /// Whether a `scale` step has taken the count out of the autoscaler's hands.
     pinned: Arc<AtomicBool>,
@@ -85,16 +87,24 @@ impl KubernetesFleet {
         recorder: Recorder,
         out: &Path,
     ) -> Result<Self, Error> {
-        let calendar = Calendar::new(recorder.clock().now(), jiff::Timestamp::now());
-        let view = View::new(Tracker::new(&target.game, calendar), target.found.clone());
+        let clock = ClusterClock::new(recorder.clock().now(), jiff::Timestamp::now());
+        let view = View::new(Tracker::new(&target.game, clock), target.found.clone());
         let view = Arc::new(watch::Sender::new(view));
         let watches = Watches::new(recorder.clone());
+        let pool = |platform| Pool {
+            platform,
+            workload: target.workload.clone(),
+            object: target.object.clone(),
+            how: target.allocation.clone().unwrap_or_default(),
+            inventory: watch::Sender::new(Inventory::new(&target.workload)),
+            recorder: recorder.clone(),
+            watches: watches.clone(),
+        };
         Ok(Self {
-            undo: Undo::new(target.connection.client.clone(), target.workload.clone()),
-            pool: Pool::new(&target, recorder.clone(), watches.clone()),
+            undo: Undo::new(target.workload.clone()),
+            pool: target.platform.map(pool).map(Arc::new),
             pinned: Arc::default(),
             observer: Observer {
-                client: target.connection.client.clone(),
                 workload: target.workload.clone(),
                 game: target.game.clone(),
                 view: view.clone(),
@@ -104,7 +114,7 @@ impl KubernetesFleet {
             },
             target,
             view,
-            observing: Mutex::default(),
+            tasks: CancellationToken::new().drop_guard(),
             endpoints: watch::Sender::default(),
             exec: exec::Context::new(scenario, out)?,
             out: out.to_owned(),
@@ -113,10 +123,10 @@ impl KubernetesFleet {
 
     /// Starts the worker pods, if the scenario has any, and returns when they all run.
     pub async fn start_workers(&self) -> Result<Vec<WorkerPod>, Error> {
-        let Some(crew) = &self.target.crew else {
+        let Some(workers) = &self.target.workers else {
             return Ok(Vec::new());
         };
-        crew.start().await
+        workers.start().await
     }
 
     async fn until(&self, condition: impl FnMut(&View) -> bool) {
@@ -124,43 +134,49 @@ impl KubernetesFleet {
         let _ = self.view.subscribe().wait_for(condition).await;
     }
 
-    fn obstacle(&self, subject: String) -> Obstacle<'_> {
+    fn blocker(&self, subject: String) -> Blocker<'_> {
         let view = &self.view;
-        Obstacle { view, subject }
+        Blocker { view, subject }
     }
 
     /// Runs `task` until `stop`.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let guard = CancellationToken::new();
-        tokio::spawn((guard.clone()).run_until_cancelled_owned(task));
-        let mut guards = self
-            .observing
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        guards.push(guard.drop_guard());
+        tokio::spawn(self.tasks.token().clone().run_until_cancelled_owned(task));
+    }
+
+    /// Records each count that the autoscaler chooses, for as long as the future is polled.
+    fn record_decisions(&self) -> impl Future<Output = ()> + use<> {
+        let owner = self.target.autoscaler.as_ref().map(ToString::to_string);
+        let (mut view, pinned) = (self.view.subscribe(), self.pinned.clone());
+        let recorder = self.observer.recorder.clone();
+        async move {
+            let Some(reason) = owner else { return };
+            let mut from = view.borrow().workload.replicas;
+            while view.changed().await.is_ok() {
+                let to = view.borrow_and_update().workload.replicas;
+                if to != from && !pinned.load(Ordering::Relaxed) {
+                    let reason = reason.clone();
+                    recorder.event(Event::Scaled { from, to, reason });
+                }
+                from = to;
+            }
+        }
     }
 
     async fn settle(&self) -> Result<(), Error> {
         let target = &self.target;
-        tracing::info!("testing {}", target.headline());
+        tracing::info!("testing {target}");
         self.spawn(self.observer.clone().run());
         self.spawn(self.record_decisions());
 
         let deadline = target::START_UP + target.found.grace();
-        if timeout(EXPLAIN_AFTER, self.until(View::is_settled))
-            .await
-            .is_err()
-        {
+        let settled_within = |limit| timeout(limit, self.until(View::is_settled));
+        if settled_within(EXPLAIN_AFTER).await.is_err() {
             tracing::info!("waiting for {}: {}", target.workload, self.waiting_for());
-            timeout(deadline, self.until(View::is_settled))
-                .await
-                .map_err(|_| {
-                    format!(
-                        "{} was not ready within {deadline:?}: {}",
-                        target.workload,
-                        self.waiting_for()
-                    )
-                })?;
+            if settled_within(deadline).await.is_err() {
+                let (workload, why) = (&target.workload, self.waiting_for());
+                return Err(format!("{workload} was not ready within {deadline:?}: {why}").into());
+            }
         }
         if let Some(pool) = &self.pool {
             self.open_pool(pool).await?;
@@ -170,7 +186,7 @@ impl KubernetesFleet {
             view.recording = true;
         });
         self.until(View::is_recorded).await;
-        if target.crew.is_some() || !target.steps.is_empty() {
+        if target.workers.is_some() || !target.steps.is_empty() {
             let command = &target.undo_command;
             tracing::info!("if this run is killed, put the cluster back with: {command}");
         }
@@ -179,17 +195,14 @@ impl KubernetesFleet {
 
     async fn put_back(&self) -> Result<(), Error> {
         if self.view.borrow().recording {
-            sleep(LAST_REPORTS).await;
+            sleep(EXIT_REPORT_DELAY).await;
         }
         let _ = timeout(FLUSH_DEADLINE, self.until(View::is_recorded)).await;
-        self.observing
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clear();
+        self.tasks.token().cancel();
         self.observer.watches.finish();
         let remove_workers = async {
-            match &self.target.crew {
-                Some(crew) => crew.remove().await,
+            match &self.target.workers {
+                Some(workers) => workers.remove().await,
                 None => Ok(()),
             }
         };
@@ -204,32 +217,32 @@ impl KubernetesFleet {
 
 /// Puts back what an interrupted run changed, removes its workers, and says what it did.
 pub async fn undo(section: &scenario::Kubernetes) -> Result<Vec<String>, Error> {
-    let connection = Connection::open(section).await?;
-    let (workload, client) = (Workload::named(section, &connection)?, connection.client);
-    let removed = workers::remove_strays(&client, &workload, section.workers_namespace()).await;
-    let mut undo = Undo::new(client, workload.clone());
+    let (kind, _) = kinds::named(section)?;
+    let workload = Workload::new(kind, section, Connection::open(section).await?.client);
+    let removed = workers::remove_strays(&workload, section.workers_namespace()).await;
+    let mut undo = Undo::new(workload.clone());
     undo.adopt(&workload.read().await?)?;
     let reverted = undo.revert_all().await;
     let reverted = reverted.map_err(|why| format!("not all could be put back: {why}"))?;
     Ok([reverted, removed?].concat())
 }
 
-/// Something that a step waits for, which `waiting_for` shows until it is cleared. Dropping it
-/// clears nothing, as a step that is given up must still be explained.
-struct Obstacle<'a> {
+/// Something that a step waits for, which `waiting_for` shows until it is cleared. It stays when
+/// dropped, so that a step that has timed out can still be explained.
+struct Blocker<'a> {
     view: &'a watch::Sender<View>,
     subject: String,
 }
 
-impl Obstacle<'_> {
-    fn is(&self, why: impl Display) {
+impl Blocker<'_> {
+    fn set(&self, why: impl Display) {
         self.view.send_modify(|view| {
-            view.obstacles.insert(self.subject.clone(), why.to_string());
+            view.blockers.insert(self.subject.clone(), why.to_string());
         });
     }
 
     fn clear(self) {
-        (self.view).send_if_modified(|view| view.obstacles.remove(&self.subject).is_some());
+        (self.view).send_if_modified(|view| view.blockers.remove(&self.subject).is_some());
     }
 }
 
@@ -243,16 +256,17 @@ impl Fleet for KubernetesFleet {
     }
 
     fn replicas(&self) -> u32 {
-        let build = self.pool.as_ref().and_then(|pool| pool.build_size());
-        build.unwrap_or_else(|| self.view.borrow().shape.replicas)
+        let size = |pool: &Arc<Pool>| Some(pool.inventory.borrow().current()?.size);
+        let build = self.pool.as_ref().and_then(size);
+        build.unwrap_or_else(|| self.view.borrow().workload.replicas)
     }
 
     fn disrupt<'a>(&'a self, step: &'a Disruption) -> BoxFuture<'a, Result<(), Error>> {
-        Box::pin(self.carry_out(step))
+        Box::pin(async { steps::of(step).run(self).await })
     }
 
     fn timeout(&self, step: &Disruption) -> Duration {
-        self.target.patience(step, self.replicas())
+        steps::of(step).timeout(&self.target, self.replicas())
     }
 
     fn waiting_for(&self) -> String {

@@ -6,14 +6,14 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream;
 use k8s_openapi::api::core::v1::{Event as ClusterEvent, Pod};
+use kube::ResourceExt;
 use kube::api::{Api, DynamicObject, LogParams};
 use kube::runtime::watcher::{self, Event as Seen};
-use kube::{Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::pod;
-use super::tracker::Sighting;
+use super::tracker::Observation;
 use super::view::View;
 use super::watches::Watches;
 use super::workload::Workload;
@@ -35,7 +35,6 @@ const LOGS_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
 pub struct Observer {
-    pub client: Client,
     pub workload: Workload,
     pub game: String,
     pub view: Arc<watch::Sender<View>>,
@@ -51,7 +50,7 @@ impl Observer {
             self.watch_pods(),
             self.watch_workload(),
             self.watch_events(),
-            self.take_pulse(),
+            self.heartbeat(),
             self.record()
         );
     }
@@ -60,12 +59,8 @@ impl Observer {
         self.recorder.clock().now()
     }
 
-    fn pods(&self) -> Api<Pod> {
-        Api::namespaced(self.client.clone(), &self.workload.namespace)
-    }
-
     async fn watch_pods(&self) {
-        let config = watcher::Config::default().labels(&self.view.borrow().shape.selector);
+        let config = watcher::Config::default().labels(&self.view.borrow().workload.selector);
         let mut last_heard = Time::ZERO;
         let on_change = |seen: Seen<Pod>| {
             let now = self.now();
@@ -95,7 +90,9 @@ impl Observer {
                 last_heard = now;
             }
         };
-        self.watches.follow(self.pods(), config, on_change).await;
+        self.watches
+            .follow(self.workload.pods(), config, on_change)
+            .await;
     }
 
     async fn watch_workload(&self) {
@@ -104,21 +101,22 @@ impl Observer {
         } = &self.workload;
         let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
         let on_change = |seen: Seen<DynamicObject>| {
-            let shape = match seen {
-                Seen::InitApply(object) | Seen::Apply(object) => kind.shape(&object),
+            let state = match seen {
+                Seen::InitApply(object) | Seen::Apply(object) => kind.state(&object),
                 Seen::Delete(_) => Err("it has been deleted".into()),
                 Seen::Init | Seen::InitDone => return,
             };
-            self.view.send_modify(|view| match shape {
-                Ok(shape) => view.shape = shape,
-                Err(error) => view.shape.unfinished = Some(error.to_string()),
+            self.view.send_modify(|view| match state {
+                Ok(state) => view.workload = state,
+                Err(error) => view.workload.unfinished = Some(error.to_string()),
             });
         };
         self.watches.follow(api.clone(), config, on_change).await;
     }
 
     async fn watch_events(&self) {
-        let events = Api::<ClusterEvent>::namespaced(self.client.clone(), &self.workload.namespace);
+        let events =
+            Api::<ClusterEvent>::namespaced(self.workload.client.clone(), &self.workload.namespace);
         let config = watcher::Config::default().fields("involvedObject.kind=Pod");
         let on_change = |seen| {
             if let Seen::InitApply(event) | Seen::Apply(event) = seen {
@@ -129,7 +127,7 @@ impl Observer {
     }
 
     /// Notices an API server that is away, which a quiet watch cannot, and reads its clock.
-    async fn take_pulse(&self) {
+    async fn heartbeat(&self) {
         let mut last_answer = self.now();
         loop {
             let sent = self.now();
@@ -137,7 +135,7 @@ impl Observer {
                 let request = http::Request::get(HEARTBEAT_PATH)
                     .body(Vec::new().into())
                     .ok()?;
-                let response = self.client.send(request).await.ok()?;
+                let response = self.workload.client.send(request).await.ok()?;
                 let (head, body) = response.into_parts();
                 let received = self.now();
                 body.collect_bytes().await.ok()?;
@@ -150,7 +148,7 @@ impl Observer {
                 });
                 if let Some(date) = date {
                     self.view
-                        .send_modify(|view| view.tracker.calendar.learn(sent, date, received));
+                        .send_modify(|view| view.tracker.clock.learn(sent, date, received));
                 }
                 self.watches.works(HEARTBEAT_PATH, received);
                 last_answer = received;
@@ -162,14 +160,14 @@ impl Observer {
         }
     }
 
-    /// Records the tracker's sightings in order, and follows up each pod that is told to stop.
+    /// Records the tracker's observations in order, and follows up each pod that is told to stop.
     async fn record(&self) {
         let batches = stream::unfold(self.view.subscribe(), |mut changes| async {
             changes.changed().await.ok()?;
             let mut batch = Vec::new();
             self.view.send_if_modified(|view| {
                 if view.recording {
-                    batch = view.tracker.take_sightings();
+                    batch = view.tracker.take_observations();
                 }
                 view.unrecorded += batch.len();
                 false
@@ -177,16 +175,16 @@ impl Observer {
             Some((stream::iter(batch), changes))
         });
         let recorded = (batches.flatten().boxed())
-            .map(|sighting| self.with_log(sighting))
+            .map(|observation| self.with_log(observation))
             .buffered(LOGS_AT_ONCE)
             .boxed()
-            .filter_map(|sighting| {
-                let Sighting {
+            .filter_map(|observation| {
+                let Observation {
                     at,
                     uid,
                     pod,
                     change,
-                } = sighting;
+                } = observation;
                 let drains = matches!(
                     change,
                     PodEvent::Stopping {
@@ -204,10 +202,10 @@ impl Observer {
         recorded.boxed().for_each_concurrent(None, follow_up).await;
     }
 
-    async fn with_log(&self, mut sighting: Sighting) -> Sighting {
-        match &mut sighting.change {
+    async fn with_log(&self, mut observation: Observation) -> Observation {
+        match &mut observation.change {
             PodEvent::Exited(exit) if exit.code.is_some_and(|code| code != 0) => {
-                let restarted = (self.view.borrow().tracker.get(&sighting.uid))
+                let restarted = (self.view.borrow().tracker.get(&observation.uid))
                     .is_some_and(|pod| pod.running.is_some());
                 let which = LogParams {
                     container: Some(self.game.clone()),
@@ -216,8 +214,8 @@ impl Observer {
                     limit_bytes: Some(LOG_BYTES),
                     ..Default::default()
                 };
-                let pods = self.pods();
-                if let Ok(Ok(log)) = timeout(LOG_DEADLINE, pods.logs(&sighting.pod, &which)).await
+                let pods = self.workload.pods();
+                if let Ok(Ok(log)) = timeout(LOG_DEADLINE, pods.logs(&observation.pod, &which)).await
                     // The kubelet answers in this way, with status 200, once the container is removed.
                     && !log.starts_with("unable to retrieve container logs")
                 {
@@ -230,7 +228,7 @@ impl Observer {
             }
             _ => {}
         }
-        sighting
+        observation
     }
 
     /// Asks a stopping pod's readiness path until it says no. The kubelet's probes are too slow
@@ -259,7 +257,12 @@ impl Observer {
     }
 
     async fn is_ready(&self, request: http::Request<()>) -> Option<bool> {
-        let response = (self.client.send(request.map(|()| Vec::new().into())).await).ok()?;
+        let response = (self
+            .workload
+            .client
+            .send(request.map(|()| Vec::new().into()))
+            .await)
+            .ok()?;
         let status = response.status();
         if status.is_success() || status.is_redirection() {
             return Some(true);
@@ -267,7 +270,7 @@ impl Observer {
         let body = response.into_body().collect_bytes().await.ok()?;
         let body = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
         if body["kind"] == "Status" {
-            // The API server speaks for itself, not for the pod.
+            // This error is the API server's own, not the pod's.
             let message = body["message"].as_str()?;
             return message.contains("connection refused").then_some(false);
         }

@@ -32,7 +32,7 @@ pub fn condition<'a>(pod: &'a Pod, kind: &str) -> Option<&'a PodCondition> {
     conditions.iter().find(|condition| condition.type_ == kind)
 }
 
-pub fn holds(pod: &Pod, kind: &str) -> bool {
+pub fn has_condition(pod: &Pod, kind: &str) -> bool {
     condition(pod, kind).is_some_and(|condition| condition.status == "True")
 }
 
@@ -54,7 +54,7 @@ pub fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
 }
 
 /// What keeps the pod from running, if it is more than time.
-pub fn trouble(pod: &Pod) -> Option<String> {
+pub fn problem(pod: &Pod) -> Option<String> {
     let words = |reason: &Option<String>, message: &Option<String>| {
         let parts = [reason, message].into_iter().flatten();
         parts.cloned().collect::<Vec<_>>().join(": ")
@@ -76,14 +76,19 @@ pub fn trouble(pod: &Pod) -> Option<String> {
         .map(|waiting| words(&waiting.reason, &waiting.message))
 }
 
+/// `host:port`, with an IPv6 address in brackets.
+pub fn authority(host: &str, port: impl std::fmt::Display) -> SmolStr {
+    if host.contains(':') {
+        format_smolstr!("[{host}]:{port}")
+    } else {
+        format_smolstr!("{host}:{port}")
+    }
+}
+
 /// The addresses that lead to this pod and no other.
 pub fn addresses(pod: &Pod) -> Vec<SmolStr> {
     let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else {
         return Vec::new();
-    };
-    let as_host = |ip: &String| match ip.contains(':') {
-        true => format_smolstr!("[{ip}]"),
-        false => ip.into(),
     };
     let mut addresses = Vec::new();
     if spec.host_network != Some(true) {
@@ -98,7 +103,7 @@ pub fn addresses(pod: &Pod) -> Vec<SmolStr> {
     let ports = (spec.containers.iter()).flat_map(|container| container.ports.iter().flatten());
     for port in ports.filter_map(|port| port.host_port) {
         let hosts = status.host_ips.iter().flatten();
-        addresses.extend(hosts.map(|it| format_smolstr!("{}:{port}", as_host(&it.ip))));
+        addresses.extend(hosts.map(|it| authority(&it.ip, port)));
     }
     if let (Some(host), Some(service), Some(namespace)) =
         (&spec.hostname, &spec.subdomain, &pod.metadata.namespace)

@@ -1,7 +1,7 @@
 //! Turns what the API server shows of pods into the events of a history.
 //!
 //! A watch shows states, may skip some and may repeat others. So each event comes from comparing
-//! a state with what has been said of that pod already, and is said once. Pods are known by their
+//! a state with what has been recorded of that pod already, and is recorded once. Pods are known by their
 //! UID, since a StatefulSet uses a name again.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, Event, Pod};
 use kube::ResourceExt;
 
-use super::calendar::Calendar;
+use super::clock::ClusterClock;
 use super::pod::{self, Hook};
 use crate::history::{PodEvent, PodExit, PodName, StoppedBy, Time};
 
@@ -18,16 +18,16 @@ use crate::history::{PodEvent, PodExit, PodName, StoppedBy, Time};
 const MOST_NOTES: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct Observation {
     pub at: Time,
     pub uid: String,
     pub pod: PodName,
     pub change: PodEvent,
 }
 
-/// One pod, and what has been said of it.
+/// One pod, and what has been recorded of it.
 #[derive(Debug, Default)]
-pub struct Tracked {
+pub struct TrackedPod {
     pub uid: String,
     pub name: PodName,
     /// The pod as last seen.
@@ -44,25 +44,25 @@ pub struct Tracked {
     /// Whether a `kill` step is about to delete it.
     pub marked_for_kill: bool,
     created: bool,
-    /// The ids of the containers whose end has been said.
+    /// The ids of the containers whose end has been recorded.
     ended: BTreeSet<String>,
     /// Set when the event comes before the deletion, which is on another watch.
     hook_failed: bool,
     notes: BTreeSet<String>,
     /// The time of its last event, which no later one may precede.
     latest: Time,
-    unsent: Vec<Sighting>,
+    unsent: Vec<Observation>,
 }
 
-impl Tracked {
+impl TrackedPod {
     /// Whether the workload's controller counts it.
     pub fn is_active(&self) -> bool {
         self.stopping.is_none() && !pod::is_over(&self.object)
     }
 
-    fn say(&mut self, at: Time, change: PodEvent) {
+    fn emit(&mut self, at: Time, change: PodEvent) {
         self.latest = self.latest.max(at);
-        self.unsent.push(Sighting {
+        self.unsent.push(Observation {
             at: self.latest,
             uid: self.uid.clone(),
             pod: self.name.clone(),
@@ -74,26 +74,26 @@ impl Tracked {
         if !std::mem::replace(&mut self.created, true) {
             let revision = self.revision.clone();
             let node = pod::node(&self.object).map(str::to_owned);
-            self.say(self.first_seen, PodEvent::Created { revision, node });
+            self.emit(self.first_seen, PodEvent::Created { revision, node });
         }
     }
 
     fn note(&mut self, at: Time, text: String) {
         if self.notes.len() < MOST_NOTES && self.notes.insert(text.clone()) {
             self.announce();
-            // A note is no step in the pod's life, so it holds back none of them.
+            // A note does not move the earliest time that the pod's next event may have.
             let latest = self.latest;
-            self.say(at, PodEvent::Note(text));
+            self.emit(at, PodEvent::Note(text));
             self.latest = latest;
         }
     }
 
     fn stop(&mut self, at: Time, grace: Duration, by: StoppedBy, game: &str) {
-        self.say(at, PodEvent::Stopping { grace, by });
+        self.emit(at, PodEvent::Stopping { grace, by });
         let hook = pod::container(&self.object, game).and_then(pod::hook);
         self.hook = hook.filter(|_| self.running.is_some() && by != StoppedBy::Kill);
         if self.hook.is_some() {
-            self.say(at, PodEvent::HookStarted);
+            self.emit(at, PodEvent::HookStarted);
         }
         if self.hook_failed {
             self.fail_hook(at);
@@ -110,7 +110,7 @@ impl Tracked {
             self.stopping = Some((told, given));
             // The API counts it from the first delete, and the kubelet from this one.
             let (grace, by) = (given, StoppedBy::Deletion);
-            self.say(now, PodEvent::Stopping { grace, by });
+            self.emit(now, PodEvent::Stopping { grace, by });
         }
     }
 
@@ -119,7 +119,7 @@ impl Tracked {
         if let Some(Hook { action, .. }) = self.hook.take() {
             // The kubelet keeps the hook's own words for its log.
             let error = Some(format!("`{action}` failed (the kubelet's log says why)"));
-            self.say(at, PodEvent::HookEnded { error });
+            self.emit(at, PodEvent::HookEnded { error });
         }
     }
 
@@ -134,7 +134,7 @@ impl Tracked {
                 .filter(|reason| reason != "Completed" && reason != "Error"),
             log_tail: Vec::new(),
         };
-        self.say(at, PodEvent::Exited(exit));
+        self.emit(at, PodEvent::Exited(exit));
     }
 
     fn run(&mut self, at: Time, id: &str) {
@@ -144,19 +144,19 @@ impl Tracked {
             }
             self.running = Some(id.to_owned());
             let addresses = pod::addresses(&self.object);
-            self.say(at, PodEvent::Running { addresses });
+            self.emit(at, PodEvent::Running { addresses });
         }
     }
 
     fn set_ready(&mut self, at: Time, ready: bool) {
         if std::mem::replace(&mut self.ready, ready) != ready {
-            self.say(at, PodEvent::Ready(ready));
+            self.emit(at, PodEvent::Ready(ready));
         }
     }
 }
 
 /// One change that a state shows.
-enum Change<'a> {
+enum Transition<'a> {
     Ran(&'a str),
     TurnedReady,
     Deleted(Duration, StoppedBy),
@@ -168,32 +168,32 @@ enum Change<'a> {
 pub struct Tracker {
     /// The name of the game container.
     game: String,
-    pub calendar: Calendar,
-    pods: BTreeMap<String, Tracked>,
+    pub clock: ClusterClock,
+    pods: BTreeMap<String, TrackedPod>,
     /// While a list is being read: the pods that it has yet to show.
     unlisted: BTreeSet<String>,
-    /// The UID and count of each event that has been taken in, by pod.
-    heard: BTreeMap<String, BTreeSet<(String, i32)>>,
-    unsent: Vec<Sighting>,
+    /// The UID and count of each event that has been handled, by pod.
+    seen_events: BTreeMap<String, BTreeSet<(String, i32)>>,
+    unsent: Vec<Observation>,
 }
 
 impl Tracker {
-    pub fn new(game: &str, calendar: Calendar) -> Self {
+    pub fn new(game: &str, clock: ClusterClock) -> Self {
         Self {
             game: game.to_owned(),
-            calendar,
+            clock,
             pods: BTreeMap::new(),
             unlisted: BTreeSet::new(),
-            heard: BTreeMap::new(),
+            seen_events: BTreeMap::new(),
             unsent: Vec::new(),
         }
     }
 
-    pub fn pods(&self) -> impl Iterator<Item = &Tracked> {
+    pub fn pods(&self) -> impl Iterator<Item = &TrackedPod> {
         self.pods.values()
     }
 
-    pub fn get(&self, uid: &str) -> Option<&Tracked> {
+    pub fn get(&self, uid: &str) -> Option<&TrackedPod> {
         self.pods.get(uid)
     }
 
@@ -208,12 +208,12 @@ impl Tracker {
         self.unsent.clear();
     }
 
-    pub fn has_sightings(&self) -> bool {
+    pub fn has_observations(&self) -> bool {
         !self.unsent.is_empty() || self.pods().any(|pod| !pod.unsent.is_empty())
     }
 
     /// What there is to record, with each pod's events in order.
-    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+    pub fn take_observations(&mut self) -> Vec<Observation> {
         let living = self.pods.values_mut().flat_map(|pod| pod.unsent.drain(..));
         self.unsent.drain(..).chain(living).collect()
     }
@@ -223,14 +223,14 @@ impl Tracker {
         self.unlisted.remove(&uid);
         if !self.pods.contains_key(&uid) {
             let name = PodName::from(object.name_any());
-            let namesake = self.pods().find(|pod| pod.name == name);
+            let same_name = self.pods().find(|pod| pod.name == name);
             let born = (object.metadata.creation_timestamp.as_ref()).map(|time| time.0);
-            let born = self.calendar.prompt(born, now);
+            let born = self.clock.date_watched(born, now);
             // It stays among the unlisted, as one whose end was missed.
-            if let Some(namesake) = namesake.map(|pod| pod.uid.clone()) {
-                self.remove(&namesake, born);
+            if let Some(same_name) = same_name.map(|pod| pod.uid.clone()) {
+                self.remove(&same_name, born);
             }
-            let pod = Tracked {
+            let pod = TrackedPod {
                 uid: uid.clone(),
                 name,
                 revision,
@@ -246,42 +246,42 @@ impl Tracker {
         if pod::node(object).is_some() {
             pod.announce();
         }
-        for (at, change) in changes(object, pod, &self.game, &self.calendar, now) {
+        for (at, change) in changes(object, pod, &self.game, &self.clock, now) {
             pod.announce();
             match change {
-                Change::Ran(id) => pod.run(at, id),
-                Change::TurnedReady => pod.set_ready(at, true),
-                Change::TurnedUnready => pod.set_ready(at, false),
-                Change::Deleted(grace, by) => {
+                Transition::Ran(id) => pod.run(at, id),
+                Transition::TurnedReady => pod.set_ready(at, true),
+                Transition::TurnedUnready => pod.set_ready(at, false),
+                Transition::Deleted(grace, by) => {
                     pod.stop(at, grace, by, &self.game);
                     pod.stopping = Some((pod.latest, grace));
                 }
-                Change::Ended(container, end) if container == self.game => {
+                Transition::Ended(container, end) if container == self.game => {
                     if pod.running.is_some()
                         && (end.container_id.is_none() || end.container_id == pod.running)
                     {
                         pod.exit(at, Some(end));
                     }
                 }
-                Change::Ended(container, end) => {
+                Transition::Ended(container, end) => {
                     if end
                         .container_id
                         .clone()
                         .is_some_and(|id| pod.ended.insert(id))
                     {
                         let (container, code) = (container.to_owned(), end.exit_code);
-                        pod.say(at, PodEvent::SidecarExited { container, code });
+                        pod.emit(at, PodEvent::SidecarExited { container, code });
                     }
                 }
             }
         }
         pod.shorten_grace(now);
-        if let Some(trouble) = pod::trouble(object) {
+        if let Some(trouble) = pod::problem(object) {
             pod.note(now, trouble);
         }
     }
 
-    /// Takes in that a pod, whose last state has been handled, is no more.
+    /// Notes that a pod, whose last state has been handled, has been deleted.
     pub fn handle_deleted(&mut self, uid: &str, now: Time) {
         if let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.running.is_some()) {
             pod.exit(now, None);
@@ -290,10 +290,10 @@ impl Tracker {
     }
 
     fn remove(&mut self, uid: &str, at: Time) {
-        self.heard.remove(uid);
+        self.seen_events.remove(uid);
         if let Some(mut pod) = self.pods.remove(uid) {
             pod.announce();
-            pod.say(at, PodEvent::Gone);
+            pod.emit(at, PodEvent::Gone);
             self.unsent.append(&mut pod.unsent);
         }
     }
@@ -318,10 +318,10 @@ impl Tracker {
         let occurrence = (event.uid().unwrap_or_default(), event.count.unwrap_or(1));
         let stamp = (event.last_timestamp.as_ref().map(|time| time.0))
             .or(event.event_time.as_ref().map(|time| time.0));
-        let at = self.calendar.prompt(stamp, now);
+        let at = self.clock.date_watched(stamp, now);
         if at == Time::ZERO
             || !self
-                .heard
+                .seen_events
                 .entry(pod.uid.clone())
                 .or_default()
                 .insert(occurrence)
@@ -360,78 +360,78 @@ impl Tracker {
         }
     }
 
-    /// Takes in what a stopping pod's readiness path answered.
+    /// Notes what a stopping pod's readiness path answered.
     pub fn handle_answer(&mut self, uid: &str, ready: bool, now: Time) {
         if let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.running.is_some()) {
             // Its exit may have come first, and be reported later.
             let latest = pod.latest;
-            pod.say(now, PodEvent::Asked { ready });
+            pod.emit(now, PodEvent::Asked { ready });
             pod.latest = latest;
         }
     }
 
-    /// Takes in that a hook which only sleeps has had its time.
+    /// Notes that a hook which only sleeps has had its time.
     pub fn handle_slept(&mut self, uid: &str, now: Time) {
         if let Some(pod) = self.pods.get_mut(uid)
             && pod.hook.take().is_some()
         {
-            pod.say(now, PodEvent::HookEnded { error: None });
+            pod.emit(now, PodEvent::HookEnded { error: None });
         }
     }
 }
 
-/// What `object` shows that may not have been said yet, in the order in which it happened.
+/// What `object` shows that may not have been recorded yet, in the order in which it happened.
 fn changes<'a>(
     object: &'a Pod,
-    known: &Tracked,
+    known: &TrackedPod,
     game: &str,
-    calendar: &Calendar,
+    clock: &ClusterClock,
     now: Time,
-) -> Vec<(Time, Change<'a>)> {
+) -> Vec<(Time, Transition<'a>)> {
     let mut changes = Vec::new();
     let mut last_end = None;
     for status in pod::statuses(object) {
         let is_game = status.name == game;
-        // An init container that has done its work is no news, unlike one that runs as a sidecar.
-        let is_chore = (object
+        // An init container that has done its work is not recorded, unlike one that runs as a sidecar.
+        let is_init = (object
             .spec
             .iter()
             .flat_map(|spec| spec.init_containers.iter().flatten()))
         .any(|init| init.name == status.name && init.restart_policy.is_none());
         let states = [&status.last_state, &status.state].into_iter().flatten();
         for end in states.filter_map(|state| state.terminated.as_ref()) {
-            let at = calendar.delayed(end.finished_at.as_ref().map(|time| time.0), now);
+            let at = clock.date_reported(end.finished_at.as_ref().map(|time| time.0), now);
             let before_the_run = at == Time::ZERO && end.container_id != known.running;
-            if before_the_run || (is_chore && end.exit_code == 0) {
+            if before_the_run || (is_init && end.exit_code == 0) {
                 continue;
             }
             if let Some(id) = end.container_id.as_ref().filter(|_| is_game) {
-                let started = calendar.delayed(end.started_at.as_ref().map(|time| time.0), now);
-                changes.push((started.min(at), Change::Ran(id)));
+                let started = clock.date_reported(end.started_at.as_ref().map(|time| time.0), now);
+                changes.push((started.min(at), Transition::Ran(id)));
             }
             last_end = last_end.max(is_game.then_some(at));
-            changes.push((at, Change::Ended(&status.name, end)));
+            changes.push((at, Transition::Ended(&status.name, end)));
         }
         let running = status
             .state
             .as_ref()
             .and_then(|state| state.running.as_ref());
         if let (true, Some(running), Some(id)) = (is_game, running, &status.container_id) {
-            let at = calendar.delayed(running.started_at.as_ref().map(|time| time.0), now);
-            changes.push((at.max(last_end.unwrap_or_default()), Change::Ran(id)));
+            let at = clock.date_reported(running.started_at.as_ref().map(|time| time.0), now);
+            changes.push((at.max(last_end.unwrap_or_default()), Transition::Ran(id)));
         }
     }
     let turned =
         pod::condition(object, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
-    let turned = calendar.prompt(turned.map(|time| time.0), now);
-    match (known.ready, pod::holds(object, "Ready")) {
-        (false, true) => changes.push((turned, Change::TurnedReady)),
-        (true, false) => changes.push((turned, Change::TurnedUnready)),
+    let turned = clock.date_watched(turned.map(|time| time.0), now);
+    match (known.ready, pod::has_condition(object, "Ready")) {
+        (false, true) => changes.push((turned, Transition::TurnedReady)),
+        (true, false) => changes.push((turned, Transition::TurnedUnready)),
         _ => {}
     }
     if let (None, Some(deadline)) = (known.stopping, &object.metadata.deletion_timestamp) {
         let mut grace = pod::seconds(object.metadata.deletion_grace_period_seconds.unwrap_or(0));
-        let mut at = calendar.prompt(deadline.0.checked_sub(grace).ok(), now);
+        let mut at = clock.date_watched(deadline.0.checked_sub(grace).ok(), now);
         if let Some(end) =
             last_end.filter(|end| *end + Duration::from_secs(1) > at && pod::is_over(object))
         {
@@ -443,7 +443,7 @@ fn changes<'a>(
         }
         let by = match (
             known.marked_for_kill,
-            pod::holds(object, "DisruptionTarget"),
+            pod::has_condition(object, "DisruptionTarget"),
         ) {
             (true, _) => StoppedBy::Kill,
             (_, true) => StoppedBy::Eviction,
@@ -451,10 +451,10 @@ fn changes<'a>(
         };
         let before_ends = changes
             .iter()
-            .position(|(when, change)| *when >= at && matches!(change, Change::Ended(..)));
+            .position(|(when, change)| *when >= at && matches!(change, Transition::Ended(..)));
         changes.insert(
             before_ends.unwrap_or(changes.len()),
-            (at, Change::Deleted(grace, by)),
+            (at, Transition::Deleted(grace, by)),
         );
     }
     changes.sort_by_key(|(at, _)| *at);

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
 use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
-use kube::{Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
-use super::api::{Failure, persist};
+use super::api::{Failure, retry_briefly};
 use super::change::{self, Change, Field, MANAGER, Object};
 use super::patch::difference;
 use super::workload::Workload;
@@ -68,7 +68,6 @@ impl Edit {
 }
 
 pub struct Undo {
-    client: Client,
     workload: Workload,
     record: Mutex<Record>,
 }
@@ -85,17 +84,13 @@ fn stored_by(workload: &Value) -> Option<jiff::Timestamp> {
 }
 
 impl Undo {
-    pub fn new(client: Client, workload: Workload) -> Self {
+    pub fn new(workload: Workload) -> Self {
         let record = Mutex::new(Record {
             began: jiff::Timestamp::now(),
             changes: Vec::new(),
             builds: 0,
         });
-        Self {
-            client,
-            workload,
-            record,
-        }
+        Self { workload, record }
     }
 
     /// Takes over the record that an interrupted run left on the workload, if there is one.
@@ -171,12 +166,12 @@ impl Undo {
         }
         let objects = BTreeSet::from_iter(record.changes.iter().map(|change| &change.object));
         let objects = join_all(objects.into_iter().map(|object| async move {
-            let outcome = persist(|| self.put_back(object, record)).await;
+            let outcome = retry_briefly(|| self.put_back(object, record)).await;
             (self.name(object), outcome)
         }));
         let builds = join_all((1..=record.builds).map(|nth| async move {
             let (name, how) = (self.workload.build_name(nth), DeleteParams::background());
-            let outcome = persist(|| self.workload.api.delete(&name, &how)).await;
+            let outcome = retry_briefly(|| self.workload.api.delete(&name, &how)).await;
             let outcome = outcome.map(|_| vec!["deleted".to_owned()]);
             (format!("build {name}"), outcome)
         }));
@@ -196,7 +191,7 @@ impl Undo {
             }
         };
         if failed.is_empty() {
-            match persist(|| self.update(&Object::Workload, forget)).await {
+            match retry_briefly(|| self.update(&Object::Workload, forget)).await {
                 Err(why) if !why.is_not_found() => failed.push(format!("{}: {why}", self.workload)),
                 _ => return Ok(done),
             }
@@ -257,16 +252,13 @@ impl Undo {
     }
 
     fn api<'a>(&'a self, object: &'a Object) -> (Api<DynamicObject>, &'a str) {
-        let (client, namespace) = (self.client.clone(), &self.workload.namespace);
+        let workload = &self.workload;
         match object {
-            Object::Workload => (self.workload.api.clone(), &self.workload.name),
-            Object::Node(name) => (
-                Api::all_with(client, &ApiResource::erase::<Node>(&())),
-                name,
-            ),
-            Object::Autoscaler(kind, name) => {
-                let api = Api::namespaced_with(client, namespace, &kind.resource());
-                (api, name)
+            Object::Workload => (workload.api.clone(), &workload.name),
+            Object::Autoscaler(kind, name) => (workload.beside(&kind.resource()), name),
+            Object::Node(name) => {
+                let nodes = ApiResource::erase::<Node>(&());
+                (Api::all_with(workload.client.clone(), &nodes), name)
             }
         }
     }

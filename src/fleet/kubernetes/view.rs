@@ -3,38 +3,38 @@
 use std::collections::BTreeMap;
 
 use super::pod;
-use super::tracker::{Tracked, Tracker};
-use super::workload::Shape;
+use super::tracker::{TrackedPod, Tracker};
+use super::workload::WorkloadState;
 use crate::fleet::first_few;
 
 pub struct View {
     pub tracker: Tracker,
-    pub shape: Shape,
+    pub workload: WorkloadState,
     /// Whether the pods have been listed once.
     pub listed: bool,
-    /// Whether sightings go to the history. They wait until the workload has first settled, so
+    /// Whether observations go to the history. They wait until the workload has first settled, so
     /// that the pods of an earlier deploy, which no player meets, have no part in the verdict.
     pub recording: bool,
-    /// Sightings that have left the tracker and are not in the history yet.
+    /// Observations that have left the tracker and are not in the history yet.
     pub unrecorded: usize,
     /// What steps are waiting for besides pods, by subject.
-    pub obstacles: BTreeMap<String, String>,
+    pub blockers: BTreeMap<String, String>,
 }
 
 impl View {
-    pub fn new(tracker: Tracker, shape: Shape) -> Self {
+    pub fn new(tracker: Tracker, workload: WorkloadState) -> Self {
         Self {
             tracker,
-            shape,
+            workload,
             listed: false,
             recording: false,
             unrecorded: 0,
-            obstacles: BTreeMap::new(),
+            blockers: BTreeMap::new(),
         }
     }
 
     /// The pods that the controller counts, the oldest first, as those have the most matches.
-    pub fn active(&self) -> Vec<&Tracked> {
+    pub fn active(&self) -> Vec<&TrackedPod> {
         let mut pods = (self.tracker.pods().filter(|pod| pod.is_active())).collect::<Vec<_>>();
         pods.sort_by_key(|pod| (pod.first_seen, &pod.name));
         pods
@@ -42,24 +42,24 @@ impl View {
 
     /// Whether the history has all that has been seen.
     pub fn is_recorded(&self) -> bool {
-        !self.recording || (self.unrecorded == 0 && !self.tracker.has_sightings())
+        !self.recording || (self.unrecorded == 0 && !self.tracker.has_observations())
     }
 
     /// Whether the asked pods are ready and no other is left. The controller's word is not
     /// enough: it calls a rollout done while old pods still drain.
     pub fn is_settled(&self) -> bool {
         // This is asked at every change of any pod, so a rollout is ruled out without visiting them.
-        let is_done = self.listed && self.shape.unfinished.is_none();
+        let is_done = self.listed && self.workload.unfinished.is_none();
         is_done && self.is_recorded() && self.unsettled().is_empty()
     }
 
     /// The likeliest to be the root of the trouble first.
     fn unsettled(&self) -> Vec<String> {
         let active = self.active();
-        let (mut troubled, mut slow) = (Vec::new(), Vec::new());
+        let (mut failing, mut slow) = (Vec::new(), Vec::new());
         for pod in active.iter().filter(|pod| !pod.ready) {
-            match pod::trouble(&pod.object) {
-                Some(trouble) => troubled.push(format!("{} is not ready: {trouble}", pod.name)),
+            match pod::problem(&pod.object) {
+                Some(trouble) => failing.push(format!("{} is not ready: {trouble}", pod.name)),
                 None if pod.running.is_some() => {
                     slow.push(format!(
                         "{} runs but has not passed its readiness probe",
@@ -69,10 +69,10 @@ impl View {
                 None => slow.push(format!("{} is starting", pod.name)),
             }
         }
-        if self.shape.is_pool {
-            return troubled
+        if self.workload.is_pool {
+            return failing
                 .into_iter()
-                .chain(self.shape.unfinished.clone())
+                .chain(self.workload.unfinished.clone())
                 .collect();
         }
         let stopping = self.tracker.pods().filter_map(|pod| {
@@ -82,21 +82,16 @@ impl View {
                 None => format!("{} has stopped but has not been removed", pod.name),
             })
         });
-        let (have, want) = (active.len(), self.shape.replicas as usize);
-        let count = (self.shape.unfinished.clone()).or_else(|| {
+        let (have, want) = (active.len(), self.workload.replicas as usize);
+        let count = (self.workload.unfinished.clone()).or_else(|| {
             (have != want).then(|| format!("{have} pods exist where {want} are wanted"))
         });
-        (troubled
-            .into_iter()
-            .chain(slow)
-            .chain(stopping)
-            .chain(count))
-        .collect()
+        (failing.into_iter().chain(slow).chain(stopping).chain(count)).collect()
     }
 
     pub fn waiting_for(&self) -> String {
-        let obstacles = (self.obstacles.iter()).map(|(subject, why)| format!("{subject}: {why}"));
-        let mut reasons = obstacles.chain(self.unsettled()).collect::<Vec<_>>();
+        let blockers = (self.blockers.iter()).map(|(subject, why)| format!("{subject}: {why}"));
+        let mut reasons = blockers.chain(self.unsettled()).collect::<Vec<_>>();
         if reasons.is_empty() {
             reasons.push("the controller has not acted on the step".to_owned());
         }

@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use tokio::io::DuplexStream;
 use tokio::time::{Instant, sleep};
 
-use super::access::Needs;
-use super::api::{Connection, RETRY_PAUSE, is_quota_race, once, persist, unless_gone};
+use super::api::{RETRY_PAUSE, is_quota_race, once, retry_briefly, unless_gone};
 use super::change::MANAGER;
 use super::patch::merge;
+use super::permissions::{Permission, need};
 use super::pod;
 use super::workload::Workload;
 use crate::fleet::Error;
@@ -30,16 +30,16 @@ const START_DEADLINE: Duration = Duration::from_secs(180);
 const EXPIRY: Duration = Duration::from_secs(240);
 /// Added to the scenario's own length, for a search that takes as long as it takes. The Job's
 /// deadline is only for pods that cannot expire, such as those that never started.
-const SPARE_LIFE: Duration = Duration::from_secs(6 * 3600);
+const DEADLINE_MARGIN: Duration = Duration::from_secs(6 * 3600);
 /// How long a finished Job stays, with its pods' logs, when we were not there to delete it.
 const LINGER_S: u32 = 60;
 /// The annotation that says which workload a worker plays on.
 const PLAYS_ON: &str = "drainproof/workload";
 /// How long the workers of a run that has just ended may take to be deleted.
-const CLEARING: Duration = Duration::from_secs(15);
+const DELETION_DEADLINE: Duration = Duration::from_secs(15);
 const JOB_NAME: &str = "batch.kubernetes.io/job-name";
 /// Reasons for which a container waits that time does not cure.
-const HOPELESS: [&str; 4] = [
+const FATAL_REASONS: [&str; 4] = [
     "ImagePullBackOff",
     "ErrImageNeverPull",
     "InvalidImageName",
@@ -47,7 +47,7 @@ const HOPELESS: [&str; 4] = [
 ];
 
 /// The workers of one run.
-pub struct Crew {
+pub struct WorkerJob {
     client: Client,
     section: scenario::Workers,
     namespace: String,
@@ -57,10 +57,10 @@ pub struct Crew {
     pub lifetime: Duration,
 }
 
-impl Crew {
-    pub fn new(section: &scenario::Workers, workload: &Workload, connection: &Connection) -> Self {
+impl WorkerJob {
+    pub fn new(section: &scenario::Workers, workload: &Workload) -> Self {
         Self {
-            client: connection.client.clone(),
+            client: workload.client.clone(),
             section: section.clone(),
             namespace: (section.namespace.clone()).unwrap_or_else(|| workload.namespace.clone()),
             plays_on: plays_on(workload),
@@ -69,24 +69,14 @@ impl Crew {
         }
     }
 
-    pub fn add_needs(&self, needs: &mut Needs) {
-        let here = Some(self.namespace.as_str());
-        needs.add(
-            &["create", "delete"],
-            "jobs.batch",
-            here,
-            None,
-            "run the workers",
-        );
-        needs.add(&["list"], "pods", here, None, "find the workers");
-        // A WebSocket upgrade is a GET, which newer clusters authorize as `create` as well.
-        needs.add(
-            &["get", "create"],
-            "pods/portforward",
-            here,
-            None,
-            "reach the workers",
-        );
+    pub fn permissions(&self) -> [Permission; 3] {
+        [
+            need(&["create", "delete"], "jobs.batch", "run the workers"),
+            need(&["list"], "pods", "find the workers"),
+            // A WebSocket upgrade is a GET, which newer clusters authorize as `create` as well.
+            need(&["get", "create"], "pods/portforward", "reach the workers"),
+        ]
+        .map(|need| need.in_namespace(&self.namespace))
     }
 
     pub async fn remove(&self) -> Result<(), Error> {
@@ -114,7 +104,8 @@ impl Crew {
             "app.kubernetes.io/name": "drainproof",
             "app.kubernetes.io/component": "worker",
         });
-        let lifetime_s = (self.lifetime.saturating_add(SPARE_LIFE).as_secs()).min(i32::MAX as u64);
+        let lifetime_s =
+            (self.lifetime.saturating_add(DEADLINE_MARGIN).as_secs()).min(i32::MAX as u64);
         let mut pod = json!({
             "metadata": {
                 "labels": labels,
@@ -187,7 +178,7 @@ impl Crew {
             field_manager: Some(MANAGER.to_owned()),
         };
         let job = self.job()?;
-        match persist(|| jobs.create(&how, &job)).await {
+        match retry_briefly(|| jobs.create(&how, &job)).await {
             // It exists: an earlier try went through, and its answer was lost.
             Err(why) if why.status == Some(409) && !why.may_pass() => Ok(()),
             Err(why) => Err(format!("cannot create the workers' Job: {why}").into()),
@@ -196,7 +187,7 @@ impl Crew {
     }
 
     /// Has the API server validate the Job without storing it.
-    pub async fn rehearse(&self) -> Result<(), Error> {
+    pub async fn dry_run(&self) -> Result<(), Error> {
         self.create(true).await
     }
 
@@ -210,7 +201,7 @@ impl Crew {
         loop {
             let waiting = match once(pods.list(&ours)).await {
                 Err(failure) => failure.to_string(),
-                Ok(list) => match self.holdup(&list.items).await? {
+                Ok(list) => match self.delay(&list.items).await? {
                     Some(waiting) => waiting,
                     None => {
                         let mut names = list.iter().map(Pod::name_any).collect::<Vec<_>>();
@@ -241,8 +232,8 @@ impl Crew {
     }
 
     /// What keeps the workers from all running; an error if waiting will not help.
-    async fn holdup(&self, pods: &[Pod]) -> Result<Option<String>, Error> {
-        let mut holdup = None;
+    async fn delay(&self, pods: &[Pod]) -> Result<Option<String>, Error> {
+        let mut delay = None;
         for pod in pods {
             let name = pod.name_any();
             if let Some(end) = ending(pod) {
@@ -253,13 +244,17 @@ impl Crew {
                 )
                 .into());
             }
-            match pod::trouble(pod) {
-                Some(trouble) if HOPELESS.iter().any(|reason| trouble.starts_with(reason)) => {
+            match pod::problem(pod) {
+                Some(trouble)
+                    if FATAL_REASONS
+                        .iter()
+                        .any(|reason| trouble.starts_with(reason)) =>
+                {
                     return Err(format!("worker {name} cannot start: {trouble}").into());
                 }
-                Some(trouble) => holdup = Some(format!("{name}: {trouble}")),
-                None if !pod::holds(pod, "Ready") => {
-                    holdup.get_or_insert(format!("{name} is starting"));
+                Some(trouble) => delay = Some(format!("{name}: {trouble}")),
+                None if !pod::has_condition(pod, "Ready") => {
+                    delay.get_or_insert(format!("{name} is starting"));
                 }
                 None => {}
             }
@@ -273,15 +268,15 @@ impl Crew {
                 if !is_quota_race(&why) {
                     return Err(format!("the cluster refuses the workers' pods: {why}").into());
                 }
-                holdup = Some(why);
+                delay = Some(why);
             }
-            holdup.get_or_insert(format!(
+            delay.get_or_insert(format!(
                 "{} of {} pods exist",
                 pods.len(),
                 self.section.count
             ));
         }
-        Ok(holdup)
+        Ok(delay)
     }
 }
 
@@ -294,18 +289,14 @@ async fn remove_job(client: Client, namespace: &str, name: &str) -> Result<(), E
         Api::<Job>::namespaced(client, namespace),
         DeleteParams::background(),
     );
-    let outcome = unless_gone(persist(|| jobs.delete(name, &how)).await);
+    let outcome = unless_gone(retry_briefly(|| jobs.delete(name, &how)).await);
     Ok(outcome.map_err(|why| format!("cannot delete job/{name}: {why}"))?)
 }
 
 /// The Jobs in `namespace` whose workers play on `workload`, as those of a killed run do until
 /// they expire.
-async fn strays(
-    client: &Client,
-    workload: &Workload,
-    namespace: &str,
-) -> Result<BTreeSet<String>, Error> {
-    let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+async fn strays(workload: &Workload, namespace: &str) -> Result<BTreeSet<String>, Error> {
+    let pods = Api::<Pod>::namespaced(workload.client.clone(), namespace);
     let workers = ListParams::default().labels("app.kubernetes.io/name=drainproof");
     let listed = once(pods.list(&workers)).await;
     let list =
@@ -321,13 +312,9 @@ async fn strays(
 }
 
 /// Whether another run's workers would take seats in our matches, which would then count as lost.
-pub async fn has_strays(
-    client: &Client,
-    workload: &Workload,
-    namespace: &str,
-) -> Result<bool, Error> {
-    let deadline = Instant::now() + CLEARING;
-    while !strays(client, workload, namespace).await?.is_empty() {
+pub async fn has_strays(workload: &Workload, namespace: &str) -> Result<bool, Error> {
+    let deadline = Instant::now() + DELETION_DEADLINE;
+    while !strays(workload, namespace).await?.is_empty() {
         if Instant::now() > deadline {
             return Ok(true);
         }
@@ -337,14 +324,10 @@ pub async fn has_strays(
 }
 
 /// Deletes them, and says what it deleted.
-pub async fn remove_strays(
-    client: &Client,
-    workload: &Workload,
-    namespace: &str,
-) -> Result<Vec<String>, Error> {
+pub async fn remove_strays(workload: &Workload, namespace: &str) -> Result<Vec<String>, Error> {
     let mut done = Vec::new();
-    for job in strays(client, workload, namespace).await? {
-        remove_job(client.clone(), namespace, &job).await?;
+    for job in strays(workload, namespace).await? {
+        remove_job(workload.client.clone(), namespace, &job).await?;
         done.push(format!("job/{job}: deleted"));
     }
     Ok(done)
@@ -358,7 +341,7 @@ fn ending(pod: &Pod) -> Option<String> {
     let worker = pod::statuses(pod).find(|status| status.name == "worker");
     let Some(end) = worker.and_then(|status| status.state.as_ref()?.terminated.as_ref()) else {
         return pod::is_over(pod)
-            .then(|| format!("failed: {}", pod::trouble(pod).unwrap_or_default()));
+            .then(|| format!("failed: {}", pod::problem(pod).unwrap_or_default()));
     };
     let words =
         (end.message.as_deref().and_then(|log| log.lines().next())).or(end.reason.as_deref());

@@ -3,25 +3,28 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodTemplateSpec};
+use kube::Client;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 
-use super::api::{Connection, once};
-use super::apps;
-use super::pool::{self, Platform};
+use super::api::once;
+use super::permissions::{Permission, need};
 use crate::fleet::Error;
+use crate::manifest::workload::{DEFAULT_CONTAINER, game_container};
 use crate::scenario;
 
 /// One kind of workload. Everything here is a pure reading of objects.
 pub trait Kind: Send + Sync {
     fn resource(&self) -> ApiResource;
 
-    fn shape(&self, object: &DynamicObject) -> Result<Shape, Error>;
+    fn state(&self, object: &DynamicObject) -> Result<WorkloadState, Error>;
 
     /// The version of `pod`, or none if it belongs to something else that shares its labels.
     fn revision(&self, workload: &str, pod: &Pod) -> Option<String>;
 
     /// Whether a pod is replaced only after the one before it has gone.
-    fn drains_in_turn(&self) -> bool;
+    fn drains_in_turn(&self) -> bool {
+        false
+    }
 
     /// The key of its `spec` that a `scale` step sets.
     fn replicas_key(&self) -> &'static str {
@@ -33,9 +36,9 @@ pub trait Kind: Send + Sync {
         &["spec", "template", "spec"]
     }
 
-    /// The platform that allocates its pods, if one does.
-    fn platform(&self) -> Option<&'static dyn Platform> {
-        None
+    /// Whether a new version is a new workload, whose replica count leaves out the servers in use.
+    fn has_builds(&self) -> bool {
+        false
     }
 }
 
@@ -52,17 +55,9 @@ pub fn rbac_name(resource: &ApiResource) -> String {
     format!("{}.{}", resource.plural, resource.group)
 }
 
-/// Every kind that a scenario may name, with the short name that kubectl has for it.
-const KINDS: &[(&dyn Kind, &str)] = &[
-    (&apps::Deployments, "deploy"),
-    (&apps::StatefulSets, "sts"),
-    (&pool::Fleets, "flt"),
-    (&pool::Builds, "gsb"),
-];
-
 /// What a workload is asked to be, and how far its controller has got.
 #[derive(Clone, Debug, Default)]
-pub struct Shape {
+pub struct WorkloadState {
     /// The label selector of its pods.
     pub selector: String,
     pub replicas: u32,
@@ -78,7 +73,7 @@ pub struct Shape {
     pub is_pool: bool,
 }
 
-impl Shape {
+impl WorkloadState {
     pub fn grace(&self) -> Duration {
         super::pod::grace(self.template.spec.as_ref())
     }
@@ -88,25 +83,23 @@ impl Shape {
         containers.iter().find(|container| container.name == name)
     }
 
-    /// The container that runs the game: `wanted`, or else the one that kubectl would pick.
+    /// The name of the container that runs the game: `wanted`, or else the one that lint reviews.
     pub fn game_container(&self, wanted: Option<&str>) -> Result<String, Error> {
-        let names = (self.template.spec.iter().flat_map(|spec| &spec.containers))
-            .map(|container| container.name.as_str())
-            .collect::<Vec<_>>();
-        let annotated = (self.template.metadata.as_ref()).and_then(|meta| {
-            (meta.annotations.as_ref()?).get("kubectl.kubernetes.io/default-container")
-        });
-        let name = (wanted.or(annotated.map(String::as_str)))
-            .or(names.first().copied())
-            .unwrap_or_default();
-        if !names.contains(&name) {
-            return Err(format!(
-                "the workload has no container {name:?}; set fleet.kubernetes.container to one of: {}",
-                names.join(", ")
-            )
-            .into());
+        let containers = self.template.spec.iter().flat_map(|spec| &spec.containers);
+        let names = Vec::from_iter(containers.clone().map(|it| it.name.as_str()));
+        if let Some(name) = wanted.filter(|name| !names.contains(name)) {
+            let names = names.join(", ");
+            return Err(format!("the workload has no container {name:?}; set fleet.kubernetes.container to one of: {names}").into());
         }
-        Ok(name.to_owned())
+        let annotations = self
+            .template
+            .metadata
+            .as_ref()
+            .and_then(|it| it.annotations.as_ref());
+        let annotated = annotations.and_then(|it| it.get(DEFAULT_CONTAINER));
+        let named = wanted.or(annotated.map(String::as_str));
+        let at = game_container(named, containers.map(|it| (&*it.name, it.image.as_deref())));
+        Ok(names.get(at).copied().unwrap_or_default().to_owned())
     }
 }
 
@@ -117,35 +110,34 @@ pub struct Workload {
     pub name: String,
     pub namespace: String,
     pub api: Api<DynamicObject>,
+    pub client: Client,
 }
 
 impl Workload {
-    pub fn kind_named(section: &scenario::Kubernetes) -> Result<&'static dyn Kind, Error> {
-        let (word, _) = section.kind_and_name().unwrap_or_default();
-        let word = word.split('.').next().unwrap_or_default();
-        let singular = |kind: &dyn Kind| kind.resource().kind.to_lowercase();
-        let (kind, _) = *(KINDS.iter())
-            .find(|(kind, short)| [short, &*singular(*kind), &*kind.resource().plural].contains(&word))
-            .ok_or_else(|| {
-                let kinds = KINDS.iter().map(|(kind, _)| singular(*kind));
-                format!(
-                    "fleet.kubernetes.workload: {word:?} is not a kind that drainproof can disrupt; use one of: {}",
-                    kinds.collect::<Vec<_>>().join(", ")
-                )
-            })?;
-        Ok(kind)
-    }
-
-    pub fn named(section: &scenario::Kubernetes, connection: &Connection) -> Result<Self, Error> {
-        let kind = Self::kind_named(section)?;
+    pub fn new(kind: &'static dyn Kind, section: &scenario::Kubernetes, client: Client) -> Self {
         let (_, name) = section.kind_and_name().unwrap_or_default();
-        let client = connection.client.clone();
-        Ok(Self {
+        Self {
             kind,
             name: name.to_owned(),
             namespace: section.namespace.clone(),
-            api: Api::namespaced_with(client, &section.namespace, &kind.resource()),
-        })
+            api: Api::namespaced_with(client.clone(), &section.namespace, &kind.resource()),
+            client,
+        }
+    }
+
+    /// The pods of its namespace.
+    pub fn pods(&self) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// Any other resource of its namespace.
+    pub fn beside(&self, resource: &ApiResource) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), &self.namespace, resource)
+    }
+
+    /// The permission to do `verbs` to it.
+    pub fn need(&self, verbs: &'static [&str], purpose: &'static str) -> Permission {
+        need(verbs, &self.resource(), purpose).named(&self.name)
     }
 
     pub fn resource(&self) -> String {
@@ -165,11 +157,7 @@ impl Workload {
 
 impl std::fmt::Display for Workload {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{}/{}",
-            self.kind.resource().kind.to_lowercase(),
-            self.name
-        )
+        let kind = self.kind.resource().kind.to_lowercase();
+        write!(f, "{kind}/{}", self.name)
     }
 }

@@ -101,7 +101,10 @@ impl Tier {
             .unwrap();
         tier["spec"]["replicas"] = json!(2);
         change(tier);
-        tier["metadata"]["annotations"] = json!({});
+        tier["metadata"]
+            .as_object_mut()
+            .unwrap()
+            .remove("annotations");
         let manifest = tier.clone();
         kubectl(&APPLY, &list.to_string());
         Self {

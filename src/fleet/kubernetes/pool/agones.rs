@@ -7,11 +7,12 @@ use kube::api::{ApiResource, DynamicObject};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::roster::{Server, Set, State};
-use super::{Granted, Order, Platform, Watched};
+use super::inventory::{Server, Set, State};
+use super::{AllocationRequest, Granted, Platform, Refusal, Watched};
 use crate::fleet::Error;
-use crate::fleet::kubernetes::access::Needs;
-use crate::fleet::kubernetes::workload::{Kind, Shape, custom};
+use crate::fleet::kubernetes::permissions::{Permission, need};
+use crate::fleet::kubernetes::workload::{Kind, WorkloadState, custom};
+use crate::manifest::workload::DEFAULT_CONTAINER;
 use crate::protocol::Session;
 use crate::scenario::Allocation;
 
@@ -38,7 +39,7 @@ fn server_spec(fleet: &DynamicObject) -> &Value {
 /// Whether Agones has given a server all of its Fleet's `allocationOverflow`. None if the Fleet has none.
 fn is_surplus(fleet: &DynamicObject, server: &DynamicObject) -> Option<bool> {
     let overflow = &fleet.data["spec"]["allocationOverflow"];
-    // A server may set the same label on itself, which is no news to it.
+    // A server may set the same label on itself, and that is not Agones asking it to leave.
     let controller = writer(server, "labels", SET_LABEL);
     [
         ("labels", server.labels()),
@@ -68,7 +69,7 @@ impl Kind for Fleets {
         custom("agones.dev", "v1", "Fleet")
     }
 
-    fn shape(&self, fleet: &DynamicObject) -> Result<Shape, Error> {
+    fn state(&self, fleet: &DynamicObject) -> Result<WorkloadState, Error> {
         if fleet.name_any().len() > LONGEST_NAME {
             return Err(format!(
                 "the pods of a Fleet cannot be told by their names if its own is over {LONGEST_NAME} characters"
@@ -83,18 +84,15 @@ impl Kind for Fleets {
                 .get_or_insert_default()
                 .annotations
                 .get_or_insert_default();
-            annotations.insert(
-                "kubectl.kubernetes.io/default-container".to_owned(),
-                game.to_owned(),
-            );
+            annotations.insert(DEFAULT_CONTAINER.to_owned(), game.to_owned());
         }
-        Ok(Shape {
+        Ok(WorkloadState {
             selector: "agones.dev/role=gameserver".to_owned(),
             replicas: fleet.data["spec"]["replicas"].as_u64().unwrap_or(0) as u32,
             template,
             generation: fleet.metadata.generation.unwrap_or_default(),
             is_pool: true,
-            ..Shape::default()
+            ..WorkloadState::default()
         })
     }
 
@@ -108,16 +106,8 @@ impl Kind for Fleets {
         (set.len() == 5 && server.len() == 5).then(|| set.to_owned())
     }
 
-    fn drains_in_turn(&self) -> bool {
-        false
-    }
-
     fn pod_path(&self) -> &'static [&'static str] {
         &["spec", "template", "spec", "template", "spec"]
-    }
-
-    fn platform(&self) -> Option<&'static dyn Platform> {
-        Some(&Self)
     }
 }
 
@@ -128,10 +118,6 @@ impl Platform for Fleets {
 
     fn sets(&self, fleet: &str) -> Watched {
         of_fleet("GameServerSet", fleet)
-    }
-
-    fn details(&self) -> Option<Watched> {
-        None
     }
 
     fn server(&self, fleet: &DynamicObject, server: &DynamicObject) -> Option<Server> {
@@ -153,10 +139,6 @@ impl Platform for Fleets {
 
     fn set(&self, _: &str, set: &DynamicObject) -> Option<Set> {
         Some(Set::of(set, set.name_any(), "replicas"))
-    }
-
-    fn has_builds(&self) -> bool {
-        false
     }
 
     fn cannot_allocate(&self, how: &Allocation, fleet: &DynamicObject) -> Option<String> {
@@ -181,13 +163,13 @@ impl Platform for Fleets {
         })
     }
 
-    fn add_allocation_needs(&self, needs: &mut Needs, namespace: &str) {
+    fn allocation_permission(&self) -> Permission {
         let resource = "gameserverallocations.allocation.agones.dev";
-        needs.add(&["create"], resource, Some(namespace), None, "seat players");
+        need(&["create"], resource, "seat players")
     }
 
-    fn order(&self, order: &Order) -> Result<Request<Vec<u8>>, http::Error> {
-        let Order {
+    fn request(&self, order: &AllocationRequest) -> Result<Request<Vec<u8>>, http::Error> {
+        let AllocationRequest {
             session,
             how,
             workload,
@@ -235,19 +217,18 @@ impl Platform for Fleets {
         how: &Allocation,
         code: StatusCode,
         body: &[u8],
-    ) -> Result<Granted, String> {
+    ) -> Result<Granted, Refusal> {
         let answer: Value = serde_json::from_slice(body).unwrap_or_default();
         if !code.is_success() {
             let message = answer["message"].as_str().unwrap_or_default();
-            let reason = format!("allocation failed: HTTP {} {message}", code.as_u16());
-            return Err(reason.trim_end().to_owned());
+            return Err(Refusal::http(code, message));
         }
         // The status code is 201 even when nothing was allocated.
         let status = &answer["status"];
         match status["state"].as_str() {
             Some("Allocated") => {}
-            Some(state) => return Err(format!("allocation: {state}")),
-            None => return Err("allocation failed: the answer has no state".to_owned()),
+            Some(state) => return Err(Refusal::NoServer(state.to_owned())),
+            None => return Err(Refusal::Failed("the answer has no state".to_owned())),
         }
         let mut ports = status["ports"].as_array().into_iter().flatten();
         let port = ports.find(|port| how.port.as_ref().is_none_or(|name| port["name"] == **name));
@@ -258,6 +239,6 @@ impl Platform for Fleets {
                 port: port?["port"].as_u64()?.try_into().ok()?,
             })
         };
-        granted().ok_or_else(|| "allocation failed: the server has no address and port".to_owned())
+        granted().ok_or(Refusal::NoAddress)
     }
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
+use http::header::CONTENT_TYPE;
 use serde::Serialize;
 use smol_str::{SmolStr, format_smolstr};
 use tokio::net::{TcpListener, TcpStream};
@@ -19,18 +20,19 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
 use tokio_tungstenite::{WebSocketStream, accept_async_with_config};
 
-use super::{Granted, Order, Pool, uuid};
+use super::{AllocationRequest, Granted, Pool, Refusal, uuid};
 use crate::fleet::Error;
 use crate::fleet::kubernetes::api::{RETRY_PAUSE, once};
+use crate::fleet::kubernetes::pod::authority;
 use crate::history::{Event, PodName};
 use crate::protocol::{
     Assignment, FromMatchmaker, Mode, PLAY_PATH, QUEUE_PATH, QueueRequest, Session, ToMatchmaker,
 };
 
 /// For a player to send its request, or to close after its answer.
-const COURTESY: Duration = Duration::from_secs(10);
+const PLAYER_DEADLINE: Duration = Duration::from_secs(10);
 /// For the watch to show which server an allocation got, where the answer does not say.
-const NAMING: Duration = Duration::from_secs(5);
+const NAME_DEADLINE: Duration = Duration::from_secs(5);
 
 type Socket = WebSocketStream<TcpStream>;
 
@@ -85,7 +87,7 @@ impl Gateway {
         let config = WebSocketConfig::default()
             .read_buffer_size(512)
             .max_message_size(Some(4096));
-        let greeting = timeout(COURTESY, async {
+        let greeting = timeout(PLAYER_DEADLINE, async {
             let mut socket = accept_async_with_config(stream, Some(config)).await.ok()?;
             Some((receive(&mut socket).await?.into_data(), socket))
         });
@@ -99,7 +101,7 @@ impl Gateway {
             Ok(ToMatchmaker::Cancel) => FromMatchmaker::Cancelled,
             Err(error) => refused(format!("not a queue request: {error}")),
         };
-        let farewell = timeout(COURTESY, async {
+        let farewell = timeout(PLAYER_DEADLINE, async {
             send(&mut socket, &answer).await?;
             let (code, reason) = (CloseCode::Normal, "".into());
             socket.close(Some(CloseFrame { code, reason })).await.ok()?;
@@ -150,9 +152,9 @@ impl Gateway {
             players: waiters.iter().map(|waiter| waiter.player.clone()).collect(),
             key: format_smolstr!("{:032x}", rand::random::<u128>()),
         };
-        let outcome = self.pool.allocate(&session).await;
+        let allocated = self.pool.allocate(&session).await;
         for (waiter, ticket) in waiters.into_iter().zip(session.tickets()) {
-            let _ = waiter.answer.send(match outcome.clone() {
+            let _ = waiter.answer.send(match allocated.clone() {
                 Ok((pod, url)) => {
                     let match_id = session.match_id.clone();
                     FromMatchmaker::Assigned(Assignment {
@@ -162,7 +164,9 @@ impl Gateway {
                         ticket,
                     })
                 }
-                Err(reason) => FromMatchmaker::Refused { reason },
+                Err(why) => FromMatchmaker::Refused {
+                    reason: why.to_string(),
+                },
             });
         }
     }
@@ -170,70 +174,61 @@ impl Gateway {
 
 impl Pool {
     /// Asks the platform for a server, once, and returns its name and URL.
-    async fn allocate(&self, session: &Session) -> Result<(PodName, String), String> {
+    async fn allocate(&self, session: &Session) -> Result<(PodName, String), Refusal> {
         let clock = self.recorder.clock();
         let from = clock.now();
         let granted = self.ask(session).await;
         let answered = clock.now();
-        let outcome = match granted {
-            Ok(Granted { server, host, port }) => {
-                let host = if host.contains(':') {
-                    format!("[{host}]")
-                } else {
-                    host
-                };
-                let name = match server {
-                    Some(name) => Ok(name),
-                    None => self.server_of(&session.match_id).await,
-                };
-                name.map(|name| (name, format!("ws://{host}:{port}{PLAY_PATH}")))
-            }
-            Err(reason) => Err(reason),
+        let found = async {
+            let Granted { server, host, port } = granted?;
+            let name = match server {
+                Some(name) => name,
+                None => self.server_of(&session.match_id).await?,
+            };
+            Ok((name, format!("ws://{}{PLAY_PATH}", authority(&host, port))))
         };
-        let pod = outcome.as_ref().ok().map(|(pod, _)| pod.clone());
+        let found = found.await;
+        let pod = found.as_ref().ok().map(|(pod, _)| pod.clone());
         let players = session.players.clone();
         self.recorder
             .event_at(answered, Event::Allocation { from, pod, players });
-        outcome
+        found
     }
 
-    async fn ask(&self, session: &Session) -> Result<Granted, String> {
-        let build_id =
-            &(self.roster.borrow().current()).map_or(String::new(), |(_, build)| build.id.clone());
-        let (how, workload) = (&self.how, &self.workload);
-        let request = self.platform.order(&Order {
+    async fn ask(&self, session: &Session) -> Result<Granted, Refusal> {
+        let build_id = self
+            .inventory
+            .borrow()
+            .current()
+            .map(|build| build.id.clone());
+        let request = self.platform.request(&AllocationRequest {
             session,
-            how,
-            workload,
-            build_id,
+            how: &self.how,
+            workload: &self.object,
+            build_id: &build_id.unwrap_or_default(),
         });
-        let mut request = request.map_err(|error| error.to_string())?;
+        let mut request = request.map_err(|error| Refusal::Failed(error.to_string()))?;
         let json = http::HeaderValue::from_static("application/json");
-        request
-            .headers_mut()
-            .insert(http::header::CONTENT_TYPE, json);
+        request.headers_mut().insert(CONTENT_TYPE, json);
         let exchange = once(async {
-            let (head, body) = self
-                .client
-                .send(request.map(Into::into))
-                .await?
-                .into_parts();
-            Ok::<_, kube::Error>((head.status, body.collect_bytes().await?))
+            let response = self.workload.client.send(request.map(Into::into)).await?;
+            let status = response.status();
+            Ok::<_, kube::Error>((status, response.into_body().collect_bytes().await?))
         });
         let (status, body) = exchange
             .await
-            .map_err(|why| format!("allocation failed: {why}"))?;
-        self.platform.read_answer(how, status, &body)
+            .map_err(|why| Refusal::Failed(why.to_string()))?;
+        self.platform.read_answer(&self.how, status, &body)
     }
 
-    async fn server_of(&self, session: &str) -> Result<PodName, String> {
+    async fn server_of(&self, session: &str) -> Result<PodName, Refusal> {
         let mut found = None;
-        let shown = self.until(|roster| {
-            let mut serving = roster.named(|server| server.session.as_deref() == Some(session));
+        let shown = self.until(|inventory| {
+            let mut serving = inventory.named(|server| server.session.as_deref() == Some(session));
             found = serving.next().cloned();
             found.is_some()
         });
-        let _ = timeout(NAMING, shown).await;
-        found.ok_or_else(|| "the platform allocated a server that it does not show".to_owned())
+        let _ = timeout(NAME_DEADLINE, shown).await;
+        found.ok_or(Refusal::Unlisted)
     }
 }

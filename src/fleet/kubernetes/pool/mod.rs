@@ -5,34 +5,33 @@
 
 mod agones;
 mod gateway;
-mod roster;
-mod steps;
+mod inventory;
 mod thundernetes;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use http::{Request, StatusCode};
-use kube::api::{Api, ApiResource, DynamicObject};
+use kube::ResourceExt;
+use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher::{self, Event as Seen};
-use kube::{Client, ResourceExt};
 use tokio::sync::watch;
 
-use super::access::Needs;
-use super::target::Target;
+use super::permissions::{Permission, need};
 use super::watches::Watches;
-use super::workload::{Kind, Workload, rbac_name};
-use crate::fleet::Error;
+use super::workload::{Workload, rbac_name};
 use crate::history::{PodEvent, PodName, Recorder};
 use crate::protocol::Session;
-use crate::scenario::{self, Allocation, Disruption, Scenario};
-use roster::{Roster, Server, Set};
+use crate::scenario::Allocation;
+use inventory::Set;
 
 pub use agones::Fleets;
-pub use thundernetes::Builds;
+pub use gateway::open as open_gateway;
+pub use inventory::{Inventory, Server, State};
+pub use thundernetes::{Builds, successor};
 
 /// Objects to watch: their resource, and a label selector.
-type Watched = (ApiResource, String);
+pub type Watched = (ApiResource, String);
 
 /// What differs from one platform to the next. Nothing here does I/O.
 pub trait Platform: Send + Sync {
@@ -41,23 +40,22 @@ pub trait Platform: Send + Sync {
     fn sets(&self, workload: &str) -> Watched;
 
     /// Objects that say who is connected to the server of the same name.
-    fn details(&self) -> Option<Watched>;
+    fn details(&self) -> Option<Watched> {
+        None
+    }
 
     /// None for a server or a set of another workload.
     fn server(&self, workload: &DynamicObject, object: &DynamicObject) -> Option<Server>;
 
     fn set(&self, workload: &str, object: &DynamicObject) -> Option<Set>;
 
-    /// Whether a new version is a new workload, whose replica count leaves out the servers in use.
-    fn has_builds(&self) -> bool;
-
     /// Why the workload cannot be allocated from in this way.
     fn cannot_allocate(&self, how: &Allocation, workload: &DynamicObject) -> Option<String>;
 
-    fn add_allocation_needs(&self, needs: &mut Needs, namespace: &str);
+    fn allocation_permission(&self) -> Permission;
 
     /// The request to the API server that allocates a server.
-    fn order(&self, order: &Order) -> Result<Request<Vec<u8>>, http::Error>;
+    fn request(&self, order: &AllocationRequest) -> Result<Request<Vec<u8>>, http::Error>;
 
     /// The server that an answer gives, or why it gives none.
     fn read_answer(
@@ -65,10 +63,10 @@ pub trait Platform: Send + Sync {
         how: &Allocation,
         status: StatusCode,
         body: &[u8],
-    ) -> Result<Granted, String>;
+    ) -> Result<Granted, Refusal>;
 }
 
-pub struct Order<'a> {
+pub struct AllocationRequest<'a> {
     pub session: &'a Session,
     pub how: &'a Allocation,
     pub workload: &'a DynamicObject,
@@ -84,38 +82,35 @@ pub struct Granted {
     pub port: u16,
 }
 
-pub struct Pool {
-    platform: &'static dyn Platform,
-    client: Client,
-    /// As it was found.
-    workload: DynamicObject,
-    how: Allocation,
-    roster: watch::Sender<Roster>,
-    recorder: Recorder,
-    watches: Watches,
+/// Why a match got no server. Its players are told this.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("allocation: {0}")]
+    NoServer(String),
+    #[error("allocation failed: {0}")]
+    Failed(String),
+    #[error("allocation failed: the server has no address and port")]
+    NoAddress,
+    #[error("the platform allocated a server that it does not show")]
+    Unlisted,
 }
 
-/// How the run itself is to seat players, if it is: on a platform, when the scenario sends them nowhere else.
-pub fn allocation(
-    scenario: &Scenario,
-    section: &scenario::Kubernetes,
-    kind: &dyn Kind,
-) -> Result<Option<Allocation>, Error> {
-    let bot = &scenario.bot;
-    let allocates = kind.platform().is_some() && bot.url.is_none();
-    Err(if allocates && section.workers.is_some() {
-        "players in worker pods cannot reach this machine to be allocated a server. Remove \
-         fleet.kubernetes.workers, or set bot.url to a matchmaker of your own"
-    } else if allocates {
-        return Ok(Some(section.allocation.clone().unwrap_or_default()));
-    } else if section.allocation.is_some() {
-        "fleet.kubernetes.allocation is for a fleet/NAME or a gameserverbuild/NAME, with no bot.url"
-    } else if bot.url.is_none() && bot.script.is_none() {
-        "on a cluster, bot.url must say where players go first, such as ws://matchmaker:7000/queue"
-    } else {
-        return Ok(None);
+impl Refusal {
+    fn http(code: StatusCode, text: &str) -> Self {
+        let why = format!("HTTP {} {:.200}", code.as_u16(), text.trim());
+        Self::Failed(why.trim_end().to_owned())
     }
-    .into())
+}
+
+pub struct Pool {
+    pub platform: &'static dyn Platform,
+    pub workload: Workload,
+    /// The workload as it was found.
+    pub object: DynamicObject,
+    pub how: Allocation,
+    pub inventory: watch::Sender<Inventory>,
+    pub recorder: Recorder,
+    pub watches: Watches,
 }
 
 /// A random UUID of version 4, which is the only kind of id that Thundernetes takes.
@@ -125,85 +120,42 @@ fn uuid() -> String {
         .to_string()
 }
 
-/// Fails if the platform could not seat players or roll as the scenario asks.
-pub fn check(target: &Target) -> Result<(), Error> {
-    let rolls = (target.steps.iter()).any(|step| matches!(step, Disruption::Rollout(_)));
-    let why = match (target.workload.kind.platform(), &target.allocation) {
-        (Some(platform), Some(how)) => platform.cannot_allocate(how, &target.object),
-        _ => (rolls && target.has_builds()).then(|| {
-            "a rollout moves allocations to a new build, which cannot be done to the matchmaker at bot.url. \
-             Upgrade with an `exec` step"
-                .to_owned()
-        }),
+/// What a run needs on a platform beyond what any workload needs.
+pub fn permissions(
+    platform: &dyn Platform,
+    workload: &Workload,
+    allocates: bool,
+) -> Vec<Permission> {
+    let watched = [
+        platform.servers(&workload.name),
+        platform.sets(&workload.name),
+    ];
+    let follow = |(resource, _): Watched| {
+        let purpose = "follow the platform's servers";
+        need(&["list", "watch"], &rbac_name(&resource), purpose)
     };
-    why.map_or(Ok(()), |why| {
-        Err(format!("{}: {why}", target.workload).into())
-    })
-}
-
-/// Adds what a run needs on this platform beyond what any workload needs.
-pub fn add_needs(needs: &mut Needs, workload: &Workload, steps: &[Disruption], allocates: bool) {
-    let Some(platform) = workload.kind.platform() else {
-        return;
-    };
-    let (name, here) = (&workload.name, Some(&*workload.namespace));
-    let watched = [platform.servers(name), platform.sets(name)];
-    for (resource, _) in watched.into_iter().chain(platform.details()) {
-        needs.add(
-            &["list", "watch"],
-            &rbac_name(&resource),
-            here,
-            None,
-            "follow the platform's servers",
-        );
-    }
-    if allocates {
-        platform.add_allocation_needs(needs, &workload.namespace);
-    }
-    if platform.has_builds()
-        && steps
-            .iter()
-            .any(|step| matches!(step, Disruption::Rollout(_)))
-    {
-        needs.add(
-            &["get", "create", "patch", "delete"],
-            &workload.resource(),
-            here,
-            None,
-            "upgrade to a new build",
-        );
-    }
+    let watches = watched.into_iter().chain(platform.details()).map(follow);
+    let allocation = allocates.then(|| platform.allocation_permission());
+    watches.chain(allocation).collect()
 }
 
 impl Pool {
-    pub(super) fn new(target: &Target, recorder: Recorder, watches: Watches) -> Option<Arc<Self>> {
-        Some(Arc::new(Self {
-            platform: target.workload.kind.platform()?,
-            client: target.connection.client.clone(),
-            workload: target.object.clone(),
-            how: target.allocation.clone().unwrap_or_default(),
-            roster: watch::Sender::new(Roster::new(&target.workload.name)),
-            recorder,
-            watches,
-        }))
-    }
-
     /// Follows the platform until it is dropped.
-    pub(super) async fn observe(self: Arc<Self>) {
-        let (platform, workload) = (self.platform, &self.workload.name_any());
-        let sets = self.mirror(platform.sets(workload), |roster, name, object| {
-            roster.handle_set(name, object.and_then(|it| platform.set(workload, it)))
+    pub async fn observe(self: Arc<Self>) {
+        let (platform, workload) = (self.platform, &self.workload.name);
+        let sets = self.mirror(platform.sets(workload), |inventory, name, object| {
+            inventory.handle_set(name, object.and_then(|it| platform.set(workload, it)))
         });
-        let servers = self.mirror(platform.servers(workload), |roster, name, object| {
-            let server = object.and_then(|it| platform.server(&self.workload, it));
-            roster.handle_server(name, server)
+        let servers = self.mirror(platform.servers(workload), |inventory, name, object| {
+            let server = object.and_then(|it| platform.server(&self.object, it));
+            inventory.handle_server(name, server)
         });
         let details = async {
             let Some(details) = platform.details() else {
                 return;
             };
-            let report = |roster: &mut Roster, name: &str, object: Option<&DynamicObject>| {
-                let object = object.filter(|_| roster.knows(name));
+            let report = |inventory: &mut Inventory, name: &str, object: Option<&DynamicObject>| {
+                let object = object.filter(|_| inventory.knows(name));
                 Vec::from_iter(object.map(|it| (name.into(), thundernetes::players(it))))
             };
             self.mirror(details, report).await;
@@ -215,17 +167,16 @@ impl Pool {
     async fn mirror(
         &self,
         (resource, labels): Watched,
-        handle: impl Fn(&mut Roster, &str, Option<&DynamicObject>) -> Vec<(PodName, PodEvent)>,
+        handle: impl Fn(&mut Inventory, &str, Option<&DynamicObject>) -> Vec<(PodName, PodEvent)>,
     ) {
-        let namespace = self.workload.namespace().unwrap_or_default();
-        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), &namespace, &resource);
+        let api = self.workload.beside(&resource);
         let config = watcher::Config::default().labels(&labels);
         let (mut known, mut unlisted) = (BTreeSet::new(), BTreeSet::<String>::new());
         let on_change = |seen: Seen<DynamicObject>| {
-            self.roster.send_modify(|roster| {
+            self.inventory.send_modify(|inventory| {
                 // Before any step can see the change, so that a step's events lie within it.
                 let mut tell = |name: &str, object| {
-                    for (pod, change) in handle(roster, name, object) {
+                    for (pod, change) in handle(inventory, name, object) {
                         self.recorder.pod(&pod, change);
                     }
                 };
@@ -248,24 +199,8 @@ impl Pool {
         self.watches.follow(api, config, on_change).await;
     }
 
-    async fn until(&self, condition: impl FnMut(&Roster) -> bool) {
+    pub async fn until(&self, condition: impl FnMut(&Inventory) -> bool) {
         // It fails only when the sender is gone, and we hold that.
-        let _ = self.roster.subscribe().wait_for(condition).await;
-    }
-
-    pub(super) fn is_busy(&self, pod: &str) -> bool {
-        self.roster.borrow().is_busy(pod)
-    }
-
-    /// The size of the build that takes new matches, where there are builds.
-    pub(super) fn build_size(&self) -> Option<u32> {
-        let roster = self.roster.borrow();
-        Some(
-            roster
-                .current()
-                .filter(|_| self.platform.has_builds())?
-                .1
-                .size,
-        )
+        let _ = self.inventory.subscribe().wait_for(condition).await;
     }
 }

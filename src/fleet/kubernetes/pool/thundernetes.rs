@@ -7,12 +7,12 @@ use kube::api::{ApiResource, DynamicObject};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::roster::{Server, Set, State};
-use super::{Granted, Order, Platform, Watched, uuid};
+use super::inventory::{Server, Set, State};
+use super::{AllocationRequest, Granted, Platform, Refusal, Watched, uuid};
 use crate::fleet::Error;
-use crate::fleet::kubernetes::access::Needs;
 use crate::fleet::kubernetes::change::put;
-use crate::fleet::kubernetes::workload::{Kind, OUR_BUILD, Shape, custom};
+use crate::fleet::kubernetes::permissions::{Permission, need};
+use crate::fleet::kubernetes::workload::{Kind, OUR_BUILD, WorkloadState, custom};
 use crate::history::PodEvent;
 use crate::protocol::Session;
 use crate::scenario::Allocation;
@@ -64,10 +64,10 @@ impl Kind for Builds {
         resource("GameServerBuild")
     }
 
-    fn shape(&self, build: &DynamicObject) -> Result<Shape, Error> {
+    fn state(&self, build: &DynamicObject) -> Result<WorkloadState, Error> {
         let spec = &build.data["spec"];
         let has_stopped = build.data["status"]["health"] == "Unhealthy";
-        Ok(Shape {
+        Ok(WorkloadState {
             selector: BUILD_LABEL.to_owned(),
             replicas: spec["standingBy"].as_u64().unwrap_or(0) as u32,
             template: PodTemplateSpec::deserialize(&spec["template"])?,
@@ -75,7 +75,7 @@ impl Kind for Builds {
             unfinished: has_stopped
                 .then(|| "the build is Unhealthy after too many crashes".to_owned()),
             is_pool: true,
-            ..Shape::default()
+            ..WorkloadState::default()
         })
     }
 
@@ -86,16 +86,12 @@ impl Kind for Builds {
             .cloned()
     }
 
-    fn drains_in_turn(&self) -> bool {
-        false
+    fn has_builds(&self) -> bool {
+        true
     }
 
     fn replicas_key(&self) -> &'static str {
         "standingBy"
-    }
-
-    fn platform(&self) -> Option<&'static dyn Platform> {
-        Some(&Self)
     }
 }
 
@@ -140,10 +136,6 @@ impl Platform for Builds {
         is_of(workload, &build.name_any()).then(|| Set::of(build, id, "standingBy"))
     }
 
-    fn has_builds(&self) -> bool {
-        true
-    }
-
     fn cannot_allocate(&self, how: &Allocation, build: &DynamicObject) -> Option<String> {
         if how.counter.is_some() || how.list.is_some() || !how.labels.is_empty() {
             return Some("allocation.counter, list and labels are for Agones".to_owned());
@@ -156,17 +148,12 @@ impl Platform for Builds {
         })
     }
 
-    fn add_allocation_needs(&self, needs: &mut Needs, _: &str) {
-        needs.add(
-            &["create"],
-            "services/proxy",
-            Some(SYSTEM_NAMESPACE),
-            Some(SERVICE),
-            "seat players",
-        );
+    fn allocation_permission(&self) -> Permission {
+        let proxy = need(&["create"], "services/proxy", "seat players");
+        proxy.in_namespace(SYSTEM_NAMESPACE).named(SERVICE)
     }
 
-    fn order(&self, order: &Order) -> Result<Request<Vec<u8>>, http::Error> {
+    fn request(&self, order: &AllocationRequest) -> Result<Request<Vec<u8>>, http::Error> {
         let session = order.session;
         let cookie = Session {
             players: Vec::new(),
@@ -189,14 +176,11 @@ impl Platform for Builds {
         how: &Allocation,
         code: StatusCode,
         body: &[u8],
-    ) -> Result<Granted, String> {
+    ) -> Result<Granted, Refusal> {
         match code.as_u16() {
             200 => {}
-            429 => return Err("allocation: no server is standing by".to_owned()),
-            code => {
-                let text: String = String::from_utf8_lossy(body).chars().take(200).collect();
-                return Err(format!("allocation failed: HTTP {code} {}", text.trim()));
-            }
+            429 => return Err(Refusal::NoServer("no server is standing by".to_owned())),
+            _ => return Err(Refusal::http(code, &String::from_utf8_lossy(body))),
         }
         let answer: Value = serde_json::from_slice(body).unwrap_or_default();
         let granted = || {
@@ -212,6 +196,6 @@ impl Platform for Builds {
                 port: port.parse().ok()?,
             })
         };
-        granted().ok_or_else(|| "allocation failed: the server has no address and port".to_owned())
+        granted().ok_or(Refusal::NoAddress)
     }
 }

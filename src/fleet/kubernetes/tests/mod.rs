@@ -9,8 +9,7 @@ use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::pool::{self, Builds, Fleets, Granted, Order, Platform};
-use super::workload::Workload;
+use super::pool::{AllocationRequest, Builds, Fleets, Granted, Platform};
 use super::{KubernetesFleet, Target};
 use crate::fleet::{Error, Fleet};
 use crate::history::{Clock, Event, PodEvent, Recorder};
@@ -34,9 +33,8 @@ impl Run {
         let Some(scenario::Fleet::Kubernetes(section)) = &scenario.fleet else {
             panic!("{name} has no cluster");
         };
-        let allocation = pool::allocation(&scenario, section, Workload::kind_named(section)?)?;
-        let target =
-            Target::inspect_through(replay.connection(), &scenario, section, allocation).await?;
+        let connecting = async { Ok(replay.connection()) };
+        let target = Target::inspect_through(connecting, &scenario, section).await?;
         let events = Arc::new(Mutex::new(Vec::new()));
         let sink = events.clone();
         let recorder = Recorder::new(Clock::start(), move |record| {
@@ -244,7 +242,7 @@ fn allocations_are_the_requests_that_the_platforms_accepted() {
             body["buildID"].as_str().unwrap_or_default(),
         );
         let request = platform
-            .order(&Order {
+            .request(&AllocationRequest {
                 session: &session,
                 how,
                 workload,
@@ -267,7 +265,10 @@ fn allocations_are_the_requests_that_the_platforms_accepted() {
         http::StatusCode::TOO_MANY_REQUESTS,
         b"",
     );
-    assert_eq!(empty.unwrap_err(), "allocation: no server is standing by");
+    assert_eq!(
+        empty.unwrap_err().to_string(),
+        "allocation: no server is standing by"
+    );
 }
 
 #[tokio::test]

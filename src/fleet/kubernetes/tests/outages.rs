@@ -17,9 +17,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
 use super::server::soon;
-use crate::fleet::kubernetes::api::{Connection, insist, once};
+use crate::fleet::kubernetes::api::{Connection, once, retry};
+use crate::fleet::kubernetes::apps::Deployments;
 use crate::fleet::kubernetes::watches::Watches;
-use crate::fleet::kubernetes::workers::Crew;
+use crate::fleet::kubernetes::workers::WorkerJob;
 use crate::fleet::kubernetes::workload::Workload;
 use crate::history::{Clock, Event, Recorder};
 use crate::scenario;
@@ -76,7 +77,7 @@ async fn a_credential_plugin_runs_again_when_its_token_is_refused() {
     let (pods, all) = (Api::<Pod>::all(client(config)), ListParams::default());
     assert_eq!(once(pods.list(&all)).await.unwrap_err().status, Some(401));
     issue("second");
-    soon(insist(|| pods.list(&all), |_| ())).await.unwrap();
+    soon(retry(|| pods.list(&all), |_| true)).await.unwrap();
 }
 
 #[tokio::test]
@@ -156,14 +157,13 @@ async fn workers_wait_out_a_race_for_a_quota_but_not_a_refusal() {
                 _ => list(json!([])),
             },
         );
-        let connection = Connection::with(config.await, None).unwrap();
         let section = scenario::Kubernetes {
             namespace: "games".to_owned(),
             workload: "deployment/a".to_owned(),
             ..Default::default()
         };
-        let workload = Workload::named(&section, &connection).unwrap();
-        let workers = Crew::new(&Default::default(), &workload, &connection);
+        let workload = Workload::new(&Deployments, &section, client(config.await));
+        let workers = WorkerJob::new(&Default::default(), &workload);
         workers.start().await.err().unwrap().to_string()
     };
     assert!(

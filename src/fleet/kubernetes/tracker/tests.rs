@@ -52,8 +52,8 @@ struct Watch(Tracker);
 impl Watch {
     /// Has seen `running` already.
     fn new() -> Self {
-        let calendar = Calendar::new(Time::ZERO, Timestamp::from_second(BEGAN_S).unwrap());
-        let mut watch = Self(Tracker::new("game", calendar));
+        let clock = ClusterClock::new(Time::ZERO, Timestamp::from_second(BEGAN_S).unwrap());
+        let mut watch = Self(Tracker::new("game", clock));
         watch.show(running(), 0.1);
         assert_eq!(watch.said(), ["0 Created", "0 Running", "0 Ready(true)"]);
         watch
@@ -82,7 +82,7 @@ impl Watch {
             PodEvent::Exited(exit) => format!("Exited {:?} {:?}", exit.code, exit.reason),
             other => format!("{other:?}"),
         };
-        (self.0.take_sightings().into_iter())
+        (self.0.take_observations().into_iter())
             .map(|it| format!("{} {}", it.at.seconds(), brief(it.change)))
             .collect()
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::DynamicObject;
 
+use crate::fleet::kubernetes::workload::Workload;
 use crate::history::{PodEvent, PodName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,12 @@ pub struct Server {
     pub session: Option<String>,
     /// Whether it is marked as one to leave, where the platform has such a mark.
     pub surplus: Option<bool>,
+}
+
+impl Server {
+    pub fn is_up(&self) -> bool {
+        matches!(self.state, State::Idle | State::Busy)
+    }
 }
 
 /// Servers of one version: a GameServerSet, or a GameServerBuild.
@@ -47,11 +54,12 @@ impl Set {
 }
 
 #[derive(Debug, Default)]
-pub struct Roster {
+pub struct Inventory {
     servers: BTreeMap<PodName, Server>,
     sets: BTreeMap<String, Set>,
     /// The sets that a newer one has superseded.
     replaced: BTreeSet<String>,
+    pub has_builds: bool,
     /// The build that allocations name, where there are builds.
     pub build: String,
     /// How often a set has been shrunk.
@@ -61,11 +69,11 @@ pub struct Roster {
 
 type Events = Vec<(PodName, PodEvent)>;
 
-impl Roster {
-    pub fn new(build: &str) -> Self {
-        let build = build.to_owned();
+impl Inventory {
+    pub fn new(workload: &Workload) -> Self {
         Self {
-            build,
+            has_builds: workload.kind.has_builds(),
+            build: workload.name.clone(),
             ..Self::default()
         }
     }
@@ -102,7 +110,7 @@ impl Roster {
         let (size, created) = (set.size, set.created);
         match self.sets.insert(name.to_owned(), set) {
             Some(before) if size < before.size && !self.replaced.contains(name) => {
-                self.disturb(name, false)
+                self.expose(name, false)
             }
             Some(_) => Vec::new(),
             None => {
@@ -118,7 +126,7 @@ impl Roster {
                 let mut events = Vec::new();
                 for set in old {
                     if self.replaced.insert(set.clone()) {
-                        events.extend(self.disturb(&set, true));
+                        events.extend(self.expose(&set, true));
                     }
                 }
                 events
@@ -126,7 +134,7 @@ impl Roster {
         }
     }
 
-    fn disturb(&mut self, set: &str, replaced: bool) -> Events {
+    fn expose(&mut self, set: &str, replaced: bool) -> Events {
         self.replacements += u64::from(replaced);
         self.shrinkings += u64::from(!replaced);
         let busy = self.named(|server| server.set == set && server.state == State::Busy);
@@ -142,7 +150,12 @@ impl Roster {
         self.servers.contains_key(server)
     }
 
-    pub fn state(&self, server: &str) -> Option<State> {
+    /// Whether the server exists and is not leaving.
+    pub fn stays(&self, server: &str) -> bool {
+        self.state(server).is_some_and(|it| it != State::Leaving)
+    }
+
+    fn state(&self, server: &str) -> Option<State> {
         Some(self.servers.get(server)?.state)
     }
 
@@ -150,22 +163,27 @@ impl Roster {
         self.state(server) == Some(State::Busy)
     }
 
-    pub fn current(&self) -> Option<(&String, &Set)> {
-        self.sets.get_key_value(&self.build)
+    /// The build that takes new matches, where there are builds.
+    pub fn current(&self) -> Option<&Set> {
+        self.sets.get(&self.build).filter(|_| self.has_builds)
+    }
+
+    pub fn takes_matches(&self, set: &str) -> bool {
+        !self.has_builds || set == self.build
     }
 
     /// A count that rises when a rollout begins. Agones shrinks the old set before the new one exists, which is
     /// not yet a rollout. With builds it is all that shows of one to a build of another name.
-    pub fn rollouts(&self, has_builds: bool) -> u64 {
-        self.replacements + if has_builds { self.shrinkings } else { 0 }
+    pub fn rollouts(&self) -> u64 {
+        self.replacements + if self.has_builds { self.shrinkings } else { 0 }
     }
 
     /// How many servers the sets are asked to have, leaving out the builds that take no new matches.
-    pub fn size(&self, has_builds: bool) -> u32 {
+    pub fn size(&self) -> u32 {
         let sets = self
             .sets
             .iter()
-            .filter(|(name, _)| !has_builds || **name == self.build);
+            .filter(|(name, _)| self.takes_matches(name));
         sets.map(|(_, set)| set.size).sum()
     }
 
@@ -174,7 +192,7 @@ impl Roster {
     }
 
     /// What is left of the old sets, if anything. A platform without builds deletes an old set once it is empty.
-    pub fn old_remains(&self, has_builds: bool) -> Option<String> {
+    pub fn old_remains(&self) -> Option<String> {
         let mut sizes =
             (self.replaced.iter()).filter_map(|name| Some((name, self.sets.get(name)?.size)));
         if let Some((name, size)) = sizes.find(|(_, size)| *size > 0) {
@@ -197,7 +215,7 @@ impl Roster {
             ));
         }
         match self.named(|server| self.is_old(&server.set)).count() {
-            0 if has_builds => None,
+            0 if self.has_builds => None,
             0 => {
                 (self.replaced.first()).map(|set| format!("the old set {set} has not been deleted"))
             }

@@ -7,14 +7,14 @@ use crate::history::Time;
 const SECOND_US: i64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Calendar {
+pub struct ClusterClock {
     /// When the run began by this machine's wall clock, in microseconds since the epoch.
     ours: i64,
     /// The earliest and the latest that it can have been by the cluster's.
     theirs: (i64, i64),
 }
 
-impl Calendar {
+impl ClusterClock {
     /// `now` and `wall` are the same moment.
     pub fn new(now: Time, wall: Timestamp) -> Self {
         Self {
@@ -23,7 +23,7 @@ impl Calendar {
         }
     }
 
-    /// Takes in the `Date` of an answer to a request that was under way from `sent` to `received`.
+    /// Narrows the offset with the `Date` of an answer to a request that was under way from `sent` to `received`.
     pub fn learn(&mut self, sent: Time, date: Timestamp, received: Time) {
         let earliest = date.as_microsecond() - received.0 as i64;
         let latest = date.as_microsecond() + SECOND_US - sent.0 as i64;
@@ -49,12 +49,12 @@ impl Calendar {
     }
 
     /// Dates something that a watch shows at once: by when it was seen, unless that was late.
-    pub fn prompt(&self, stamp: Option<Timestamp>, seen: Time) -> Time {
+    pub fn date_watched(&self, stamp: Option<Timestamp>, seen: Time) -> Time {
         stamp.map_or(seen, |stamp| self.window(stamp, seen).1)
     }
 
     /// Dates something that the kubelet reports a while after, to within half a second.
-    pub fn delayed(&self, stamp: Option<Timestamp>, seen: Time) -> Time {
+    pub fn date_reported(&self, stamp: Option<Timestamp>, seen: Time) -> Time {
         let (from, to) = stamp.map_or((seen, seen), |stamp| self.window(stamp, seen));
         from + to.since(from) / 2
     }
@@ -84,15 +84,15 @@ mod tests {
             happened in 20_000_000u64..30_000_000,
             delay in 0u64..60_000_000,
         ) {
-            let mut calendar = Calendar::new(Time::ZERO, Timestamp::from_microsecond(BEGAN_US).unwrap());
+            let mut clock = ClusterClock::new(Time::ZERO, Timestamp::from_microsecond(BEGAN_US).unwrap());
             for sent in (0..10).map(|beat| beat * 1_100_000) {
-                calendar.learn(Time(sent), stamp(sent + 1_000, skew_us), Time(sent + 2_000));
+                clock.learn(Time(sent), stamp(sent + 1_000, skew_us), Time(sent + 2_000));
             }
             let (stamp, seen) = (Some(stamp(happened, skew_us)), Time(happened + delay));
-            let exit = calendar.delayed(stamp, seen);
+            let exit = clock.date_reported(stamp, seen);
             prop_assert!(exit <= seen);
             prop_assert!(exit.distance(Time(happened)) < Duration::from_millis(610));
-            let stop = calendar.prompt(stamp, seen);
+            let stop = clock.date_watched(stamp, seen);
             prop_assert!(stop <= seen);
             prop_assert!(stop.distance(Time(happened)) < Duration::from_millis(1110));
         }

@@ -1,0 +1,62 @@
+//! `exec`
+
+use std::time::Duration;
+
+use super::{Step, Work};
+use crate::fleet::exec;
+use crate::fleet::kubernetes::KubernetesFleet;
+use crate::fleet::kubernetes::api::quoted;
+use crate::fleet::kubernetes::permissions::Permission;
+use crate::fleet::kubernetes::target::Target;
+use crate::fleet::kubernetes::workload::Workload;
+
+/// The user's own deploy command.
+pub struct Exec<'a>(pub &'a [String]);
+
+impl Step for Exec<'_> {
+    fn permissions(&self, _: &Workload) -> Vec<Permission> {
+        Vec::new()
+    }
+
+    fn describe(&self, _: &Target) -> String {
+        let words = Vec::from_iter(self.0.iter().map(|word| quoted(word)));
+        format!("run `{}`, whose changes stay", words.join(" "))
+    }
+
+    fn timeout(&self, target: &Target, replicas: u32) -> Duration {
+        target
+            .time_to_replace(replicas)
+            .saturating_add(exec::PATIENCE)
+    }
+
+    fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a> {
+        Box::pin(async {
+            let (target, old) = (&fleet.target, fleet.active_pods());
+            let pool = fleet
+                .pool
+                .as_ref()
+                .map(|it| (it, it.inventory.borrow().rollouts()));
+            let env = target
+                .connection
+                .kubeconfig_env(&target.workload.namespace, &fleet.out)?;
+            let blocker = fleet.blocker(format!("`{}`", self.0.first().map_or("", |it| it)));
+            blocker.set("it is still running");
+            exec::run(self.0, env, &fleet.exec).await?;
+            if let Some((pool, before)) = pool {
+                blocker.clear();
+                fleet.replaced(pool, before).await;
+                return Ok(());
+            }
+            // A command may only ask for a deploy, as a push to a GitOps repository does.
+            blocker.set("it has ended, and no pod has been told to stop");
+            fleet
+                .until(|view| {
+                    let mut pods = old.iter().map(|uid| view.tracker.get(uid));
+                    pods.any(|pod| pod.is_none_or(|pod| !pod.is_active()))
+                })
+                .await;
+            blocker.clear();
+            fleet.settled_without(&[]).await
+        })
+    }
+}
