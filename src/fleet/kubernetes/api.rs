@@ -135,16 +135,6 @@ async fn from_kubeconfig(wanted: Option<&str>) -> Result<(Config, NamedContext),
     Ok((config, context))
 }
 
-/// `word` as a shell would need it.
-pub fn quoted(word: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/@=".contains(c);
-    if word.chars().all(plain) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
-}
-
 /// Why a request came to nothing.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -232,16 +222,5 @@ pub fn unless_gone<T>(outcome: Result<T, Failure>) -> Result<(), Failure> {
     match outcome {
         Err(failure) if !matches!(failure.status, Some(404 | 409)) => Err(failure),
         _ => Ok(()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pasted_command_keeps_a_name_as_one_word() {
-        assert_eq!(quoted("arn:aws:eks:1:cluster/a"), "arn:aws:eks:1:cluster/a");
-        assert_eq!(quoted("it's; rm"), r"'it'\''s; rm'");
     }
 }

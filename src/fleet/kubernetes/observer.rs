@@ -224,7 +224,7 @@ impl Observer {
                 }
             }
             PodEvent::Note(text) | PodEvent::HookEnded { error: Some(text) } => {
-                *text = self.secrets.scrub(text);
+                *text = self.secrets.scrub_output(text);
             }
             _ => {}
         }

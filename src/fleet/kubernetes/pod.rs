@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{
-    Container, ContainerStatus, LifecycleHandler, Pod, PodCondition, PodSpec,
-};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, PodCondition, PodSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use smol_str::{SmolStr, format_smolstr};
 
-use crate::manifest::workload::DEFAULT_GRACE_SECONDS;
+use crate::manifest::workload::{DEFAULT_GRACE_SECONDS, plain_sleep};
 
 pub fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or_default())
@@ -154,36 +152,20 @@ pub struct Hook {
 
 pub fn hook(container: &Container) -> Option<Hook> {
     let handler = container.lifecycle.as_ref()?.pre_stop.as_ref()?;
-    let (action, sleep) = match handler {
-        LifecycleHandler {
-            sleep: Some(sleep), ..
-        } => (
+    let (action, sleep) = if let Some(sleep) = &handler.sleep {
+        (
             format!("sleep {}", sleep.seconds),
             Some(seconds(sleep.seconds)),
-        ),
-        LifecycleHandler {
-            exec: Some(exec), ..
-        } => {
-            let line = exec.command.as_deref().unwrap_or_default().join(" ");
-            let sleep = plain_sleep(&line);
-            (line, sleep)
-        }
-        LifecycleHandler {
-            http_get: Some(get),
-            ..
-        } => (format!("GET {}", get.path.as_deref().unwrap_or("/")), None),
-        _ => ("tcpSocket".to_owned(), None),
+        )
+    } else if let Some(exec) = &handler.exec {
+        let command = exec.command.as_deref().unwrap_or_default();
+        (command.join(" "), plain_sleep(command))
+    } else if let Some(get) = &handler.http_get {
+        (format!("GET {}", get.path.as_deref().unwrap_or("/")), None)
+    } else {
+        ("tcpSocket".to_owned(), None)
     };
     Some(Hook { action, sleep })
-}
-
-fn plain_sleep(line: &str) -> Option<Duration> {
-    let words = (line.split_whitespace().map(|word| word.rsplit('/').next()))
-        .collect::<Option<Vec<_>>>()?;
-    let (["sleep", length] | ["sh" | "bash", "-c", "sleep", length]) = words.as_slice() else {
-        return None;
-    };
-    Duration::try_from_secs_f64(length.trim_end_matches('s').parse().ok()?).ok()
 }
 
 #[cfg(test)]
@@ -191,14 +173,6 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-
-    #[test]
-    fn only_a_hook_that_does_nothing_but_sleep_has_a_known_length() {
-        assert_eq!(plain_sleep("/bin/sleep 5"), Some(seconds(5)));
-        assert_eq!(plain_sleep("/bin/sh -c sleep 20s"), Some(seconds(20)));
-        assert_eq!(plain_sleep("sh -c sleep 5 && drain"), None);
-        assert_eq!(plain_sleep("sleep infinity"), None);
-    }
 
     #[test]
     fn an_address_that_pods_share_is_given_only_with_its_port() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::api::{Connection, quoted};
+use super::api::Connection;
 use super::autoscaler::Autoscaler;
 use super::permissions::{self, Permission, need};
 use super::target::Target;
@@ -10,6 +10,7 @@ use super::workers::{WorkerJob, has_strays};
 use super::workload::Workload;
 use super::{kinds, pool, steps, undo};
 use crate::fleet::Error;
+use crate::manifest::workload::command_line;
 use crate::scenario::{self, Action, Allocation, Scenario};
 
 impl Target {
@@ -186,6 +187,11 @@ fn undo_command(connection: &Connection, section: &scenario::Kubernetes) -> Stri
     if section.workers_namespace() != section.namespace {
         settings.push(format!("workers.namespace={}", section.workers_namespace()));
     }
-    let set = |setting| format!(" --set {}", quoted(&format!("fleet.kubernetes.{setting}")));
+    let set = |setting| {
+        format!(
+            " --set {}",
+            command_line(&[format!("fleet.kubernetes.{setting}")])
+        )
+    };
     String::from("drainproof undo kubernetes") + &settings.iter().map(set).collect::<String>()
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::{Step, Work};
 use crate::fleet::exec;
 use crate::fleet::kubernetes::KubernetesFleet;
-use crate::fleet::kubernetes::api::quoted;
 use crate::fleet::kubernetes::permissions::Permission;
 use crate::fleet::kubernetes::target::Target;
 use crate::fleet::kubernetes::workload::Workload;
+use crate::manifest::workload::command_line;
 
 /// The user's own deploy command.
 pub struct Exec<'a>(pub &'a [String]);
@@ -19,8 +19,7 @@ impl Step for Exec<'_> {
     }
 
     fn describe(&self, _: &Target) -> String {
-        let words = Vec::from_iter(self.0.iter().map(|word| quoted(word)));
-        format!("run `{}`, whose changes stay", words.join(" "))
+        format!("run `{}`, whose changes stay", command_line(self.0))
     }
 
     fn timeout(&self, target: &Target, replicas: u32) -> Duration {
