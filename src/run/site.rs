@@ -54,7 +54,7 @@ impl Site {
             #[cfg(feature = "kubernetes")]
             Self::Cluster(target) => target.describe(),
         };
-        scenario.secrets.scrub(&text)
+        scenario.secrets.scrub_output(&text)
     }
 
     /// Starts the fleet, if there is one, having first put it in `slot` so that it can be stopped

@@ -13,7 +13,7 @@ use super::credentials::NamedValues;
 pub(super) const SHORTEST: usize = 4;
 pub(super) const MASK: &str = "[secret]";
 
-static NAMED: LazyLock<NamedValues> = LazyLock::new(|| NamedValues::new(&[]));
+pub(super) static NAMED: LazyLock<NamedValues> = LazyLock::new(|| NamedValues::new(&[]));
 
 /// What a scenario must keep to itself. Clones share the values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

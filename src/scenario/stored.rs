@@ -3,13 +3,15 @@
 //! Text is left out for where it stands, so no guess about a name or a value has to be right.
 //! The same places give the values to mask, should a server or a command print them.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use percent_encoding::percent_decode_str;
 use regex::{Captures, Regex};
 
 use super::credentials::{is_boolean, names_credential, random_words};
-use super::secrets::{MASK, SHORTEST, Secrets};
+use super::secrets::{MASK, NAMED, SHORTEST, Secrets};
 use crate::yaml::{Node, Value};
 
 /// Every value below one of these keys is the user's own.
@@ -31,11 +33,12 @@ static PASSWORD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:^|://)[^/:@]*:([^/].*)@[\w\[.-]+(?:$|[:/?(,'\x22])"));
 /// An option or a variable, with its value if that is in the same word.
 static OPTION: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(?:(-*[A-Za-z_][\w.-]*=)([^=].*)|--[a-z][a-z.-]*)$"));
+    LazyLock::new(|| pattern(r"^(?:(-*[A-Za-z_][\w.-]*)=[^=].*|--[a-z][a-z.-]*)$"));
+static SHELL_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"("[^"]*"|'[^']*'|\S)+"#));
 /// A word, a small number, an address or a path. Masking these would only garble a log.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^([A-Za-z][a-z_]{0,11}|[A-Z_]{1,12}|\d{1,5}(\.\d+)?[A-Za-z%]{0,3}|([\d.]{7,15}|localhost)(:\d+)?|[.~]*/[\w./-]*)$",
+        r"^([A-Za-z][a-z_]{0,11}|[A-Z_]{1,12}|\d{1,5}(\.\d+)?[A-Za-z%]{0,3}|([\d.]{7,15}|localhost)(:\d+)?|[.~]*/[\w./-]*|[a-z_/-]+\.[a-z]{2,4})$",
     )
 });
 
@@ -79,6 +82,11 @@ fn walk(node: &mut Node, place: Place, visit: &mut impl FnMut(Place, &mut [&mut 
     }
 }
 
+/// The `NAME` of `NAME=value`.
+fn assigned_name(word: &str) -> Option<&str> {
+    Some(OPTION.captures(word)?.get(1)?.as_str())
+}
+
 fn is_url(text: &str) -> bool {
     text.contains("://") || (text.starts_with(['/', '$']) && text.contains('?'))
 }
@@ -115,21 +123,20 @@ fn hide_arguments(command: &mut [&mut String], folder: &Path, secrets: &Secrets)
     for text in command {
         let mut words = Vec::new();
         for word in secrets.scrub(text).split_whitespace() {
-            let option = OPTION.captures(word);
-            if is_program && option.is_none() {
+            let is_option = OPTION.is_match(word);
+            if is_program && !is_option {
                 program = word.to_owned();
             }
             let is_known = is_program || program == "drainproof" || folder.join(word).exists();
-            words.push(match option.as_ref().map(|option| option.get(1)) {
-                Some(Some(name)) => [name.as_str(), hidden(&word[name.end()..])].concat(),
-                Some(None) => word.to_owned(),
-                None if is_known => hide_in_url(word),
+            words.push(match assigned_name(word) {
+                Some(name) => format!("{name}={}", hidden(&word[name.len() + 1..])),
+                None if is_option || is_known => hide_in_url(word),
                 None => hidden(word).to_owned(),
             });
             is_program = matches!(word, "&&" | "||" | "|")
                 || word.ends_with(';')
-                || (word == "-c" && program.ends_with("sh"))
-                || (is_program && option.is_some());
+                || (matches!(word, "-c" | "-ec") && program.ends_with("sh"))
+                || (is_program && is_option);
         }
         **text = words.join(" ");
     }
@@ -137,83 +144,123 @@ fn hide_arguments(command: &mut [&mut String], folder: &Path, secrets: &Secrets)
 
 /// Adds what `root`, whose `${NAME}`s have been replaced, hands to servers, scripts and commands.
 pub(super) fn find_secrets(root: &Node, secrets: &mut Secrets) {
-    walk(&mut root.clone(), Place::Other, &mut |place, texts| {
-        let words = texts.iter().flat_map(|text| text.split_whitespace());
-        match place {
-            Place::Value(name) => {
-                add_value(name, texts[0], secrets);
-                // As in `JAVA_OPTS`, or in a database's connection string.
-                add_arguments(words.flat_map(|word| word.split(';')), secrets);
-            }
-            Place::Command => add_arguments(words, secrets),
-            Place::Other if is_url(texts[0]) => add_url(texts[0], secrets),
-            Place::Other => {}
+    let mut root = root.clone();
+    let mut stored = HashSet::new();
+    walk(&mut root, Place::Other, &mut |place, texts| {
+        if let Place::Other = place {
+            stored.extend(
+                texts[0]
+                    .split('/')
+                    .chain([texts[0].as_str()])
+                    .map(String::from),
+            );
         }
+    });
+    let mut finder = Finder { secrets, stored };
+    walk(&mut root, Place::Other, &mut |place, texts| match place {
+        Place::Value(name) => {
+            finder.value(name, texts[0]);
+            // As in `JAVA_OPTS`, or in a database's connection string.
+            finder.line(texts[0]);
+        }
+        Place::Command => {
+            finder.arguments(texts.iter().map(|text| text.as_str()));
+            texts.iter().for_each(|text| finder.line(text));
+        }
+        Place::Other if is_url(texts[0]) => finder.url(texts[0]),
+        Place::Other => {}
     });
 }
 
-fn add_value(name: &str, value: &str, secrets: &mut Secrets) {
-    if is_url(value) {
-        add_url(value, secrets);
-    } else if is_boolean(value) || REFERENCE.is_match(value) {
-        // Neither is the credential itself.
-    } else if names_credential(name) {
-        secrets.add(value);
-    } else if !SETTING.is_match(value) {
-        secrets.possible.add(value);
-    }
+struct Finder<'a> {
+    secrets: &'a mut Secrets,
+    /// What is stored as it is, such as a namespace. It is no secret where a command repeats it.
+    stored: HashSet<String>,
 }
 
-fn add_arguments<'a>(words: impl Iterator<Item = &'a str>, secrets: &mut Secrets) {
-    let mut before = "";
-    for word in words.map(|word| word.trim_matches(['"', '\''])) {
-        let option = OPTION.captures(word);
-        let value = option.as_ref().and_then(|option| option.get(2));
-        let value = value.map_or(word, |value| value.as_str().trim_matches(['"', '\'']));
-        if value != word {
-            add_value(word.split('=').next().unwrap_or(word), value, secrets);
+impl Finder<'_> {
+    fn value(&mut self, name: &str, value: &str) {
+        if is_boolean(value) || REFERENCE.is_match(value) {
+            return;
         }
+        if is_url(value) {
+            self.url(value);
+        } else if names_credential(name) {
+            self.secrets.add(value);
+        } else if !SETTING.is_match(value)
+            && !self.stored.contains(value)
+            && assigned_name(value).is_none()
+        {
+            self.secrets.possible.add(value);
+        }
+    }
+
+    /// Text that a shell or a server may take apart.
+    fn line(&mut self, line: &str) {
+        self.arguments(SHELL_WORD.find_iter(line).map(|word| word.as_str()));
+        let parts_words = |letter: char| letter.is_whitespace() || ";,".contains(letter);
+        self.arguments(line.split(parts_words).filter(|word| !word.is_empty()));
+        for value in NAMED.find(line).filter(|value| !SETTING.is_match(value)) {
+            self.value("password", value);
+        }
+    }
+
+    fn arguments<'a>(&mut self, words: impl Iterator<Item = &'a str>) {
+        let unquoted = |text: &'a str| text.trim_matches(['"', '\'']);
         let is_scheme = |word: &str| ["bearer", "basic"].contains(&&*word.to_lowercase());
-        let is_header = before.strip_suffix(':').is_some_and(names_credential);
-        if is_scheme(before) || (is_header && !is_scheme(word)) {
-            add_value("authorization", word, secrets);
-        } else if let ("-u" | "--user", Some((_, password))) = (before, word.split_once(':')) {
-            add_value("password", password, secrets);
-        } else if before.starts_with("--") && !before.contains('=') && !word.starts_with('-') {
-            add_value(before, word, secrets);
+        let mut before = "";
+        for word in words.map(unquoted) {
+            let mut value = word;
+            // `--set=db.password=x` has two names.
+            for _ in 0..2 {
+                if let Some(name) = assigned_name(value) {
+                    value = unquoted(&value[name.len() + 1..]);
+                    self.value(name, value);
+                }
+            }
+            if is_scheme(before) {
+                self.value("authorization", word);
+            } else if let ("-u" | "--user", Some((_, password))) = (before, word.split_once(':')) {
+                self.value("password", password);
+            } else if let Some(header) = before.strip_suffix(':').filter(|_| !is_scheme(word)) {
+                self.value(header, word);
+            } else if before.starts_with("--") && !before.contains('=') && !word.starts_with('-') {
+                self.value(before, word);
+            }
+            if is_url(value) || PASSWORD.is_match(value) {
+                self.url(value);
+            } else if !SETTING.is_match(value) {
+                random_words(value).for_each(|word| self.secrets.add(word));
+            }
+            before = word;
         }
-        if is_url(value) || PASSWORD.is_match(value) {
-            add_url(value, secrets);
-        } else if !SETTING.is_match(value) {
-            random_words(value).for_each(|word| secrets.add(word));
-        }
-        before = word;
     }
-}
 
-fn add_url(url: &str, secrets: &mut Secrets) {
-    let (address, query) = url.split_once('?').unwrap_or((url, ""));
-    let password = PASSWORD.captures(address).or(PASSWORD.captures(url));
-    if let Some(password) = password.map(|found| found.extract::<1>().1[0]) {
-        secrets.add(password);
-        let escaped = password
-            .replace('+', "%2B")
-            .replace('&', "%26")
-            .replace('=', "%3D");
-        url::form_urlencoded::parse(escaped.as_bytes()).for_each(|(plain, _)| secrets.add(&plain));
+    fn url(&mut self, url: &str) {
+        let (address, query) = url.split_once('?').unwrap_or((url, ""));
+        let password = PASSWORD.captures(address).or(PASSWORD.captures(url));
+        if let Some(password) = password.and_then(|found| found.get(1)) {
+            self.secrets.add(password.as_str());
+            self.secrets
+                .add(&percent_decode_str(password.as_str()).decode_utf8_lossy());
+        }
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            // A URL inside this one is masked whole.
+            match is_url(&value) {
+                true => self.secrets.possible.add(&value),
+                false => self.value(&name, &value),
+            }
+        }
+        // A host's name may look random, as a load balancer's does.
+        let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let login = authority.rsplit_once('@').map_or("", |(login, _)| login);
+        if !login.contains(':') {
+            self.secrets.possible.add(login);
+        }
+        let random = [login, path, query].into_iter().flat_map(random_words);
+        random.for_each(|word| self.secrets.add(word));
     }
-    for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
-        add_value(&name, &value, secrets);
-    }
-    // A host's name may look random, as a load balancer's does.
-    let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
-    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-    let login = authority.rsplit_once('@').map_or("", |(login, _)| login);
-    if !login.contains(':') {
-        secrets.possible.add(login);
-    }
-    let random = [login, path, query].into_iter().flat_map(random_words);
-    random.for_each(|word| secrets.add(word));
 }
 
 #[cfg(test)]
@@ -312,11 +359,22 @@ mod tests {
             "fleet.local.command=[game, --token, X]",
             "fleet.local.command=[nakama, --database.address, 'root:X@db:5432/game']",
             "steps=[exec: 'helm upgrade --set db.password=\"X\"']",
+            "steps=[exec: 'helm upgrade --set-string=db.pass=X']",
+            "steps=[exec: 'helm upgrade --set tag=v2,auth.token=X,replicas=3']",
             "steps=[exec: 'curl -u ann:X https://deploy']",
             "steps=[exec: 'curl -H \"Authorization: Bearer X\" https://deploy']",
         ] {
             let secrets = with(&set.replace('X', "swordfish")).secrets;
             assert_eq!(secrets.scrub("a swordfish"), "a [secret]", "{set}");
+        }
+        for (set, secret) in [
+            ("steps=[exec: 'deploy --password \"X\"']", "two words"),
+            ("steps=[exec: [deploy, --password, X]]", "two words"),
+            ("steps=[exec: [curl, -d, '{\"secret\":\"X\"}']]", "hunter2"),
+            ("steps=[exec: [deploy, --token, X]]", "c2VjcmV0=x"),
+        ] {
+            let secrets = with(&set.replace('X', secret)).secrets;
+            assert_eq!(secrets.scrub(secret), "[secret]", "{set}");
         }
         let token = "T0aB9xQ2mLk7Rz4w";
         for set in ["steps=[exec: [deploy, X]]", "bot.url=ws://game/X/play"] {
@@ -335,5 +393,8 @@ mod tests {
         assert_eq!(secrets.scrub_output(settings), settings);
         assert_eq!(secrets.scrub_output("hunter2 nakama1"), "[secret] [secret]");
         assert_eq!(secrets.scrub("6f1c.nakama1"), "6f1c.nakama1");
+        let text = "name: game-eu-1\nload: {players: 3}\nsteps: [exec: helm --namespace game-eu-1]";
+        let secrets = parse(text, "s.yaml", ".".as_ref(), &[]).unwrap().secrets;
+        assert_eq!(secrets.scrub_output("game-eu-1"), "game-eu-1");
     }
 }

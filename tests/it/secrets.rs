@@ -98,8 +98,7 @@ fn a_server_that_cannot_start_is_quoted_with_no_secret() {
 
 #[test]
 fn a_dry_run_shows_no_credential() {
-    // The user's own terminal shows a value that nothing marks as a credential.
-    let trial = trial("").set("fleet.local.command.4=plain");
-    let run = trial.with(|command| command.arg("--dry-run")).run();
+    let run = trial("").with(|command| command.arg("--dry-run")).run();
+    run.says("sh server.sh --api-key=[secret] --odd [secret]");
     leaks_nothing(run.exits(0), "");
 }
