@@ -5,16 +5,11 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::overrides::{self, Expander};
 use super::stored;
-use super::{
-    Autoscaling, Bot, Expect, Fleet, Forecast, LIMITS, Load, Manifests, Match, Scenario, Secrets,
-    Step,
-};
+use super::{Expect, Fleet, LIMITS, Manifests, Scenario, Secrets, Step};
 use crate::yaml::{self, Node, Origin};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
@@ -26,41 +21,9 @@ const MOST_BYTES: usize = 1 << 20;
 #[error("{}", yaml::printable(.0))]
 pub struct Error(String);
 
-/// The load, the fleet, the steps and the expectations of a drainproof run.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(title = "drainproof scenario")]
-struct File {
-    /// Names the run in reports. By default, the file's name.
-    name: Option<String>,
-    #[serde(default)]
-    load: Load,
-    #[serde(default, rename = "match")]
-    rules: Match,
-    #[serde(default)]
-    bot: Bot,
-    /// The pods under test. With neither this nor `bot.url`, a local fleet of reference servers.
-    fleet: Option<Fleet>,
-    /// What is done once the ramp is over, in order.
-    #[serde(default, rename = "steps")]
-    #[schemars(with = "Vec<Step>")]
-    _steps: Vec<IgnoredAny>,
-    /// What the run must achieve. `lost_matches` is 0 unless given.
-    #[serde(default, rename = "expect")]
-    #[schemars(with = "Expect")]
-    _expect: BTreeMap<String, IgnoredAny>,
-    /// Claims to take on trust where the run has no evidence either way. Every report says so.
-    #[serde(default)]
-    assume: Vec<crate::history::Claim>,
-    #[serde(default)]
-    autoscaler: Autoscaling,
-    #[serde(default)]
-    forecast: Forecast,
-}
-
 /// The JSON Schema of a scenario file.
 pub fn schema() -> schemars::Schema {
-    schemars::schema_for!(File)
+    schemars::schema_for!(Scenario)
 }
 
 /// The names of the scenarios that are part of the program, sorted.
@@ -148,13 +111,24 @@ pub(super) fn parse_in(
         }
         stored::find_secrets(&root, &mut secrets);
         let text = stored::text(written, &location.folder, &secrets);
-        assemble(&root, name, location, manifests, text, secrets.clone())
+        let scenario = Scenario {
+            manifests,
+            folder: location.folder.clone(),
+            built_in: location.built_in.clone(),
+            text,
+            secrets: secrets.clone(),
+            ..root.decode()?
+        };
+        scenario.complete(&root, name)
     });
     scenario.map_err(|error| {
         let place = match error.origin {
             Some(Origin::Line(line)) => format!("{name}:{line}"),
             Some(Origin::Override(at)) => {
-                format!("--set {}", sets[at].split('=').next().unwrap_or(""))
+                format!(
+                    "--set {}",
+                    sets[at].split(['=', ':', ' ']).next().unwrap_or("")
+                )
             }
             None => name.to_owned(),
         };
@@ -175,48 +149,32 @@ fn tree(text: &str, sets: &[String]) -> Result<Node, yaml::Error> {
     Ok(root)
 }
 
-fn assemble(
-    root: &Node,
-    name: &str,
-    location: &Location,
-    manifests: Manifests,
-    text: String,
-    secrets: Secrets,
-) -> Result<Scenario, yaml::Error> {
-    let file: File = root.decode()?;
-    let steps = root.get("steps").map_or(&[][..], Node::items);
-    let steps = (steps.iter().enumerate())
-        .map(|(at, step)| {
-            Step::read(step, file.load.arrivals > 0.0).map_err(|e| e.within(at).within("steps"))
-        })
-        .collect::<Result<_, _>>()?;
-    let expect = root.get("expect").map(Expect::read).transpose();
-    let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str());
-    let embedded = || file.bot.url.is_none().then(|| Fleet::Local(Box::default()));
-    let mut scenario = Scenario {
-        name: secrets.scrub(file.name.as_deref().or(stem).unwrap_or(name)),
-        load: file.load,
-        rules: file.rules,
-        fleet: file.fleet.or_else(embedded),
-        bot: file.bot,
-        steps,
-        expect: expect.map_err(|e| e.within("expect"))?.unwrap_or_default(),
-        assume: file.assume,
-        autoscaling: file.autoscaler,
-        forecast: file.forecast,
-        manifests,
-        folder: location.folder.clone(),
-        built_in: location.built_in.clone(),
-        text,
-        secrets,
-    };
-    match scenario.check().and_then(|()| scenario.load_bot()) {
-        Ok(()) => Ok(scenario),
-        Err(invalid) => Err(root.error(&invalid.path, invalid.message)),
-    }
-}
-
 impl Scenario {
+    /// Reads what serde passed over, fills in the defaults that depend on other keys, and checks all.
+    fn complete(mut self, root: &Node, file: &str) -> Result<Self, yaml::Error> {
+        let name: Option<String> = root.decode_at("name")?;
+        let stem = Path::new(file).file_stem().and_then(|stem| stem.to_str());
+        self.name = self.secrets.scrub(name.as_deref().or(stem).unwrap_or(file));
+        // Each must be of the right shape, or it would pass for empty.
+        root.decode_at::<Vec<IgnoredAny>>("steps")?;
+        root.decode_at::<BTreeMap<String, IgnoredAny>>("expect")?;
+        let steps = root.get("steps").map_or(&[][..], Node::items);
+        for (at, step) in steps.iter().enumerate() {
+            let step = Step::read(step, self.load.arrivals > 0.0);
+            let step = step.map_err(|error| error.within(at).within("steps"))?;
+            self.steps.push(step);
+        }
+        if let Some(section) = root.get("expect") {
+            self.expect = Expect::read(section).map_err(|error| error.within("expect"))?;
+        }
+        if self.fleet.is_none() && self.bot.url.is_none() {
+            self.fleet = Some(Fleet::Local(Box::default()));
+        }
+        let checked = self.check().and_then(|()| self.load_bot());
+        checked.map_err(|invalid| root.error(&invalid.path, invalid.message))?;
+        Ok(self)
+    }
+
     /// The text of a file that the scenario names, which for a built-in one may be built in too.
     pub fn read(&self, path: &str, most_bytes: usize) -> io::Result<String> {
         read(&self.folder, self.built_in.as_deref(), path, most_bytes)

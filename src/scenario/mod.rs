@@ -49,29 +49,55 @@ const LIMITS: crate::yaml::Limits = crate::yaml::Limits {
     copied_bytes: 4 << 20,
 };
 
-/// A scenario that has been read and checked.
-#[derive(Clone, Debug)]
+/// The load, the fleet, the steps and the expectations of a drainproof run.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "drainproof scenario")]
 pub struct Scenario {
+    /// Names the run in reports. By default, the file's name.
+    #[serde(
+        deserialize_with = "read_later",
+        skip_serializing_if = "String::is_empty"
+    )]
+    #[schemars(with = "Option<String>")]
     pub name: String,
     pub load: Load,
+    #[serde(rename = "match")]
     pub rules: Match,
     pub bot: Bot,
+    /// The pods under test. With neither this nor `bot.url`, a local fleet of reference servers.
     pub fleet: Option<Fleet>,
+    /// What is done once the ramp is over, in order.
+    #[serde(deserialize_with = "read_later")]
     pub steps: Vec<Step>,
+    /// What the run must achieve. `lost_matches` is 0 unless given.
+    #[serde(deserialize_with = "read_later")]
     pub expect: Expect,
+    /// Claims to take on trust where the run has no evidence either way. Every report says so.
     pub assume: Vec<crate::history::Claim>,
+    #[serde(rename = "autoscaler")]
     pub autoscaling: Autoscaling,
     pub forecast: Forecast,
     /// What `fleet.local.manifests` holds.
+    #[serde(skip)]
     pub manifests: Manifests,
     /// The folder that relative paths start from.
+    #[serde(skip)]
     pub folder: PathBuf,
     /// For a built-in scenario, its folder among the built-in files.
+    #[serde(skip)]
     pub built_in: Option<PathBuf>,
     /// The scenario with every `--set` applied, and with no text that may be a credential.
+    #[serde(skip)]
     pub text: String,
     /// Values that must reach no report or log.
+    #[serde(skip)]
     pub secrets: Secrets,
+}
+
+/// Passes over a section that `load.rs` reads from the tree, for the lines in its errors.
+fn read_later<'de, D: serde::Deserializer<'de>, T: Default>(section: D) -> Result<T, D::Error> {
+    serde::de::IgnoredAny::deserialize(section).map(|_| T::default())
 }
 
 /// How many players there are.

@@ -96,6 +96,12 @@ fn errors_give_the_file_the_line_and_the_way_out() {
             "expect:\n  rtt_99: 1s",
             ":4: expect: unknown key `rtt_99`; did you mean `rtt_p99`?",
         ),
+        ("steps: rollout", ":3: steps: expected a list"),
+        (
+            "expect: [uptime]",
+            ":3: expect: expected `key: value` pairs",
+        ),
+        ("text: a", ":3: unknown key `text`"),
         ("match: {seats: 40}", ":2: load.players: too few"),
         ("fleet: {local: {fault: crash}}", "did you mean `crashes`?"),
         (
