@@ -89,6 +89,13 @@ mod platform {
         ))?)
     }
 
+    /// Has the kernel kill a process the next time that it is found running.
+    pub fn allow_no_cpu(pid: process::Pid) -> rustix::io::Result<()> {
+        let (current, maximum) = (Some(0), Some(0));
+        let none = process::Rlimit { current, maximum };
+        process::prlimit(Some(pid), process::Resource::Cpu, none).map(drop)
+    }
+
     /// Makes this process the parent of any descendant whose own parent ends.
     pub fn adopt_orphans() -> io::Result<()> {
         Ok(process::set_child_subreaper(Some(process::getpid()))?)
@@ -121,6 +128,10 @@ mod platform {
 
     /// A worker still ends when its pipes close.
     pub fn die_with_parent() -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn allow_no_cpu(_: rustix::process::Pid) -> rustix::io::Result<()> {
         Ok(())
     }
 

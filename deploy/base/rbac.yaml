@@ -32,6 +32,9 @@ rules:
     verbs: [list]
   # kill
   - apiGroups: [""]
+    resources: [pods/ephemeralcontainers]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
   # evict and drain_node

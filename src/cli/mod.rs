@@ -3,6 +3,7 @@
 mod ceiling;
 mod compare;
 mod completions;
+mod crash;
 mod drain;
 mod forecast;
 mod init;
@@ -86,6 +87,8 @@ enum Command {
     Completions(completions::Args),
     #[command(hide = true)]
     Supervise,
+    #[command(hide = true)]
+    Crash(crash::Args),
     /// Play a share of a run's players; `run` starts these by itself
     Worker(worker::Args),
 }
@@ -106,6 +109,7 @@ impl Command {
             Self::Matchmaker(args) => matchmaker::run(args),
             Self::Drain(args) => drain::run(args),
             Self::Completions(args) => completions::run(args),
+            Self::Crash(args) => crash::run(args),
             Self::Supervise => supervise::run(),
             Self::Worker(args) => worker::run(args),
         }

@@ -1,5 +1,6 @@
 //! The pods under test. A fleet takes actions and records what its pods do; it never judges.
 
+pub mod crash;
 pub mod exec;
 #[cfg(feature = "kubernetes")]
 pub mod kubernetes;

@@ -13,6 +13,8 @@ use crate::yaml::{Error, Node};
 pub const HOLDS_MATCHES: &str = "drainproof/holds-matches";
 /// An annotation of a pod that names its main container.
 pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+/// Programs that start a server as their child, and may not pass SIGTERM on.
+pub const SCRIPT_RUNNERS: [&str; 4] = ["npm", "npx", "yarn", "pnpm"];
 pub const DEFAULT_GRACE_SECONDS: u64 = 30;
 
 /// The grace period to ask for when a drain may take `needed`: a quarter more, in whole seconds.
@@ -35,6 +37,18 @@ pub fn plain_sleep(command: &[impl AsRef<str>]) -> Option<Duration> {
     let found = SLEEP.captures(&line)?;
     let unit = if &found["unit"] == "m" { 60.0 } else { 1.0 };
     Duration::try_from_secs_f64(found["number"].parse::<f64>().ok()? * unit).ok()
+}
+
+/// The shell that a command starts, if that stays as PID 1 and does nothing about SIGTERM. A shell
+/// replaces itself with a lone command, but not with a list of them.
+pub fn lingering_shell<'a>(command: &[&'a str]) -> Option<&'a str> {
+    let [shell, "-c" | "-ec" | "-lc", script, ..] = command else {
+        return None;
+    };
+    let name = shell.rsplit('/').next()?;
+    let is_list = script.trim().contains(['&', ';', '|', '\n']);
+    let hands_over = script.contains("exec ") || script.contains("trap ");
+    (matches!(name, "sh" | "bash" | "dash") && is_list && !hands_over).then_some(name)
 }
 
 /// A command as it would be typed into a shell, on one line.

@@ -6,7 +6,7 @@ use super::Review;
 use super::Severity::{Error, Note, Warning};
 use crate::manifest::Kind;
 use crate::manifest::workload::{
-    Container, DEFAULT_GRACE_SECONDS, HOLDS_MATCHES, PodSpec, Port, enough_grace,
+    Container, DEFAULT_GRACE_SECONDS, HOLDS_MATCHES, PodSpec, Port, enough_grace, lingering_shell,
 };
 use crate::scenario::Span;
 use crate::yaml::Value;
@@ -335,7 +335,6 @@ impl Review<'_> {
         }
     }
 
-    /// A shell replaces itself with a lone command, but stays as PID 1 for a list of them.
     fn shell(&mut self, game: &Container, path: &str) {
         let words: Vec<&str> = game
             .command
@@ -343,13 +342,7 @@ impl Review<'_> {
             .chain(&game.args)
             .map(String::as_str)
             .collect();
-        let [shell, "-c" | "-ec" | "-lc", script, ..] = words[..] else {
-            return;
-        };
-        let is_shell = matches!(shell.rsplit('/').next(), Some("sh" | "bash" | "dash"));
-        let is_list = script.trim().contains(['&', ';', '|', '\n']);
-        let hands_over = script.contains("exec ") || script.contains("trap ");
-        if is_shell && is_list && !hands_over && game.lifecycle.pre_stop.is_none() {
+        if lingering_shell(&words).is_some() && game.lifecycle.pre_stop.is_none() {
             let why = "the shell may stay as PID 1 and ignore SIGTERM, so the server never learns that it is to drain";
             self.report(
                 Warning,

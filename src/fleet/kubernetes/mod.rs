@@ -23,6 +23,7 @@ mod target;
 mod tests;
 mod tracker;
 mod undo;
+mod version;
 mod view;
 mod watches;
 mod workers;
@@ -111,6 +112,7 @@ impl KubernetesFleet {
                 recorder,
                 watches,
                 secrets: scenario.secrets.clone(),
+                versions: Arc::default(),
             },
             target,
             view,

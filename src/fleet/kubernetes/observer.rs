@@ -1,5 +1,6 @@
 //! Watches the workload, its pods and their events, and records what the tracker makes of them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +10,12 @@ use k8s_openapi::api::core::v1::{Event as ClusterEvent, Pod};
 use kube::ResourceExt;
 use kube::api::{Api, DynamicObject, LogParams};
 use kube::runtime::watcher::{self, Event as Seen};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::pod;
 use super::tracker::Observation;
+use super::version;
 use super::view::View;
 use super::watches::Watches;
 use super::workload::Workload;
@@ -29,6 +31,8 @@ const ASK_PAUSE: Duration = Duration::from_millis(400);
 const ASK_MARGIN: Duration = Duration::from_millis(500);
 /// Later events wait behind a log, so that the history stays in order.
 const LOG_DEADLINE: Duration = Duration::from_secs(1);
+/// They wait behind a read of the workload too, once for each revision.
+const VERSION_DEADLINE: Duration = Duration::from_secs(5);
 const LOG_LINES: i64 = 8;
 const LOG_BYTES: i64 = 8192;
 const LOGS_AT_ONCE: usize = 64;
@@ -41,6 +45,8 @@ pub struct Observer {
     pub recorder: Recorder,
     pub watches: Watches,
     pub secrets: Secrets,
+    /// By revision.
+    pub versions: Arc<Mutex<BTreeMap<String, String>>>,
 }
 
 impl Observer {
@@ -175,7 +181,7 @@ impl Observer {
             Some((stream::iter(batch), changes))
         });
         let recorded = (batches.flatten().boxed())
-            .map(|observation| self.with_log(observation))
+            .map(|observation| self.complete(observation))
             .buffered(LOGS_AT_ONCE)
             .boxed()
             .filter_map(|observation| {
@@ -184,6 +190,7 @@ impl Observer {
                     uid,
                     pod,
                     change,
+                    ..
                 } = observation;
                 let drains = matches!(
                     change,
@@ -202,7 +209,8 @@ impl Observer {
         recorded.boxed().for_each_concurrent(None, follow_up).await;
     }
 
-    async fn with_log(&self, mut observation: Observation) -> Observation {
+    /// Adds what takes a request to find out, and masks secrets.
+    async fn complete(&self, mut observation: Observation) -> Observation {
         match &mut observation.change {
             PodEvent::Exited(exit) if exit.code.is_some_and(|code| code != 0) => {
                 let restarted = (self.view.borrow().tracker.get(&observation.uid))
@@ -223,12 +231,27 @@ impl Observer {
                     exit.log_tail = log.lines().map(str::to_owned).collect();
                 }
             }
+            PodEvent::Version(text) => *text = self.version(&observation.revision, text).await,
             PodEvent::Note(text) | PodEvent::HookEnded { error: Some(text) } => {
                 *text = self.secrets.scrub_output(text);
             }
             _ => {}
         }
         observation
+    }
+
+    /// What the pods of a revision run, from the image of the first of them to start.
+    async fn version(&self, revision: &str, image: &str) -> String {
+        let mut versions = self.versions.lock().await;
+        if !versions.contains_key(revision) {
+            // Its watch may be behind that of the pods, and show the template before this one.
+            let read = timeout(VERSION_DEADLINE, self.workload.read()).await;
+            let known = read.ok().and_then(Result::ok);
+            // If it is unknown, it must not pass for any other.
+            let version = known.map_or(revision.to_owned(), |it| version::of(&it, image));
+            versions.insert(revision.to_owned(), version);
+        }
+        versions[revision].clone()
     }
 
     /// Asks a stopping pod's readiness path until it says no. The kubelet's probes are too slow

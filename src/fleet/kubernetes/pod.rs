@@ -6,7 +6,9 @@ use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, PodCondition, 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use smol_str::{SmolStr, format_smolstr};
 
-use crate::manifest::workload::{DEFAULT_GRACE_SECONDS, plain_sleep};
+use crate::manifest::workload::{
+    DEFAULT_GRACE_SECONDS, SCRIPT_RUNNERS, lingering_shell, plain_sleep,
+};
 
 pub fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or_default())
@@ -139,6 +141,23 @@ pub fn readiness_request(pod: &Pod, game: &str) -> Option<http::Request<()>> {
     ));
     // Neither a probe's own headers nor its other host would pass through the proxy unchanged.
     (probe.host.is_none() && probe.http_headers.is_none()).then(|| request.body(()).ok())?
+}
+
+/// The digest of the image that a container runs. It tells two builds of one tag apart.
+pub fn image_digest<'a>(pod: &'a Pod, container: &str) -> &'a str {
+    let status = statuses(pod).find(|status| status.name == container);
+    let id = status.map_or("", |status| &status.image_id);
+    id.rsplit(':').next().unwrap_or(id)
+}
+
+/// The program that gets a container's SIGTERM in place of the server, as far as its spec shows.
+pub fn wrapper(container: &Container) -> Option<String> {
+    let words = container.command.iter().chain(&container.args).flatten();
+    let words = Vec::from_iter(words.map(String::as_str));
+    let runner = SCRIPT_RUNNERS
+        .into_iter()
+        .find(|&it| words.first() == Some(&it));
+    lingering_shell(&words).or(runner).map(str::to_owned)
 }
 
 /// A container's preStop hook.

@@ -22,6 +22,7 @@ pub struct Observation {
     pub at: Time,
     pub uid: String,
     pub pod: PodName,
+    pub revision: String,
     pub change: PodEvent,
 }
 
@@ -41,9 +42,10 @@ pub struct TrackedPod {
     pub running: Option<String>,
     /// The hook that is under way.
     pub hook: Option<Hook>,
-    /// Whether a `kill` step is about to delete it.
+    /// Whether a `kill` step is about to end it.
     pub marked_for_kill: bool,
     created: bool,
+    has_run: bool,
     /// The ids of the containers whose end has been recorded.
     ended: BTreeSet<String>,
     /// Set when the event comes before the deletion, which is on another watch.
@@ -66,6 +68,7 @@ impl TrackedPod {
             at: self.latest,
             uid: self.uid.clone(),
             pod: self.name.clone(),
+            revision: self.revision.clone(),
             change,
         });
     }
@@ -90,10 +93,23 @@ impl TrackedPod {
 
     fn stop(&mut self, at: Time, grace: Duration, by: StoppedBy, game: &str) {
         self.emit(at, PodEvent::Stopping { grace, by });
-        let hook = pod::container(&self.object, game).and_then(pod::hook);
+        let container = pod::container(&self.object, game);
+        let (hook, wrapper) = (
+            container.and_then(pod::hook),
+            container.and_then(pod::wrapper),
+        );
+        if by == StoppedBy::Kill {
+            // It is being deleted, which is not the crash that the step stands for.
+            self.emit(at, PodEvent::Signalled);
+        } else if let Some(program) = wrapper {
+            self.emit(at, PodEvent::Wrapper(program));
+        }
         self.hook = hook.filter(|_| self.running.is_some() && by != StoppedBy::Kill);
         if self.hook.is_some() {
             self.emit(at, PodEvent::HookStarted);
+        }
+        if let Some(span) = self.hook.as_ref().and_then(|hook| hook.sleep) {
+            self.emit(at, PodEvent::HookSleeps { span });
         }
         if self.hook_failed {
             self.fail_hook(at);
@@ -124,6 +140,10 @@ impl TrackedPod {
     }
 
     fn exit(&mut self, at: Time, end: Option<&ContainerStateTerminated>) {
+        if std::mem::take(&mut self.marked_for_kill) && self.stopping.is_none() {
+            let (grace, by) = (Duration::ZERO, StoppedBy::Kill);
+            self.emit(at, PodEvent::Stopping { grace, by });
+        }
         self.ended.extend(self.running.take());
         self.hook = None;
         // The kubelet makes up a code for a container that it has lost sight of.
@@ -137,10 +157,15 @@ impl TrackedPod {
         self.emit(at, PodEvent::Exited(exit));
     }
 
-    fn run(&mut self, at: Time, id: &str) {
+    fn run(&mut self, at: Time, id: &str, game: &str) {
         if self.running.as_deref() != Some(id) && !self.ended.contains(id) {
             if self.running.is_some() {
                 self.exit(at, None);
+            }
+            if !std::mem::replace(&mut self.has_run, true) {
+                // The observer adds the workload's template, which a pod does not show.
+                let image = pod::image_digest(&self.object, game).to_owned();
+                self.emit(at, PodEvent::Version(image));
             }
             self.running = Some(id.to_owned());
             let addresses = pod::addresses(&self.object);
@@ -249,7 +274,7 @@ impl Tracker {
         for (at, change) in changes(object, pod, &self.game, &self.clock, now) {
             pod.announce();
             match change {
-                Transition::Ran(id) => pod.run(at, id),
+                Transition::Ran(id) => pod.run(at, id, &self.game),
                 Transition::TurnedReady => pod.set_ready(at, true),
                 Transition::TurnedUnready => pod.set_ready(at, false),
                 Transition::Deleted(grace, by) => {

@@ -24,6 +24,8 @@ use crate::fleet::Error;
 use crate::scenario;
 
 const PORT: u16 = 7700;
+/// As in the `Dockerfile`.
+pub const USER: u32 = 65532;
 /// Enough for a cluster autoscaler to add a node and for the image to be pulled.
 const START_DEADLINE: Duration = Duration::from_secs(180);
 /// A worker that hears nothing for this long exits. The first to start may wait for the last.
@@ -39,7 +41,7 @@ const PLAYS_ON: &str = "drainproof/workload";
 const DELETION_DEADLINE: Duration = Duration::from_secs(15);
 const JOB_NAME: &str = "batch.kubernetes.io/job-name";
 /// Reasons for which a container waits that time does not cure.
-const FATAL_REASONS: [&str; 4] = [
+pub const FATAL_REASONS: [&str; 4] = [
     "ImagePullBackOff",
     "ErrImageNeverPull",
     "InvalidImageName",
@@ -77,6 +79,10 @@ impl WorkerJob {
             need(&["get", "create"], "pods/portforward", "reach the workers"),
         ]
         .map(|need| need.in_namespace(&self.namespace))
+    }
+
+    pub fn image(&self) -> &str {
+        &self.section.image
     }
 
     pub async fn remove(&self) -> Result<(), Error> {
@@ -122,7 +128,7 @@ impl WorkerJob {
                 "enableServiceLinks": false,
                 "securityContext": {
                     "runAsNonRoot": true,
-                    "runAsUser": 65532,
+                    "runAsUser": USER,
                     "seccompProfile": {"type": "RuntimeDefault"},
                 },
                 "topologySpreadConstraints": [{

@@ -157,6 +157,8 @@ on_both_fleets! {
     },
     a_kill_is_a_crash: Case {
         length: "match.length=9s",
+        // It would exit with 0 if it got any notice.
+        fault: Some("exits-early"),
         steps: "[kill]",
         story: "Kill exited:137",
         cause: Some("crashed"),

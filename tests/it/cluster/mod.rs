@@ -243,14 +243,10 @@ fn assert_cause(run: &Run, cause: &str) {
     );
 }
 
-/// Asserts that each step that removes pods exposed a match, and that nothing but a starved
-/// generator, as on a busy machine, kept the run from passing.
+/// Asserts a pass in which each step that removes pods exposed a match.
 #[track_caller]
 fn assert_proven(run: &Run) {
-    let report = run.loses_nothing().report();
-    let mut reasons = report["reasons"].as_array().unwrap().iter();
-    let is_ours = |reason: &Value| reason.as_str().unwrap().starts_with("the generator was");
-    assert!(run.code == Some(0) || reasons.all(is_ours), "{run}");
+    let report = run.exits(0).report();
     let steps = report["steps"].as_array().unwrap().iter();
     for step in steps.filter(|step| step["kind"] == "rollout" || step["kind"] == "removal") {
         assert!(step["exposed"].as_u64() > Some(0), "{step} in {run}");

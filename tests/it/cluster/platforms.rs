@@ -1,4 +1,6 @@
 //! Each of these needs its platform installed on the cluster, and a route from here to the nodes and pods.
+//!
+//! The platforms ship as images, which the lab cannot pull. CONTRIBUTING.md says how to run these by hand.
 
 use serde_json::json;
 
@@ -50,7 +52,7 @@ fn finds(run: &Run, kind: &str) -> bool {
 }
 
 #[test]
-#[ignore = "needs a cluster with Agones"]
+#[ignore = "no script runs it: the lab cannot install Agones"]
 fn agones_sound() {
     let tier = overlay("agones", "sound", None);
     let run = shipped("agones", &tier).run();
@@ -60,7 +62,7 @@ fn agones_sound() {
 }
 
 #[test]
-#[ignore = "needs a cluster with Agones"]
+#[ignore = "no script runs it: the lab cannot install Agones"]
 fn agones_seats_scripted_bots_one_match_to_a_server_and_refuses_the_rest() {
     let tier = overlay("agones", "scripted", None);
     let run = shipped("agones", &tier)
@@ -87,7 +89,7 @@ fn agones_seats_scripted_bots_one_match_to_a_server_and_refuses_the_rest() {
 }
 
 #[test]
-#[ignore = "needs a cluster with Agones"]
+#[ignore = "no script runs it: the lab cannot install Agones"]
 fn agones_server_that_leaves_when_marked_as_surplus() {
     let tier = overlay("agones", "early", Some("exits-early"));
     assert_cause(&shipped("agones", &tier).run(), "exited-early");
@@ -117,19 +119,19 @@ fn assert_accepted(platform: &str, file: &str) {
 }
 
 #[test]
-#[ignore = "needs a cluster with Agones"]
+#[ignore = "no script runs it: the lab cannot install Agones"]
 fn agones_accepts_what_a_ceiling_writes() {
     assert_accepted("agones", "fleetautoscaler.yaml");
 }
 
 #[test]
-#[ignore = "needs a cluster with KEDA"]
+#[ignore = "no script runs it: the lab cannot install KEDA"]
 fn keda_accepts_what_a_ceiling_writes() {
     assert_accepted("keda", "scaledobject.yaml");
 }
 
 #[test]
-#[ignore = "needs a cluster with Agones"]
+#[ignore = "no script runs it: the lab cannot install Agones"]
 fn agones_server_that_never_shuts_down() {
     let tier = overlay("agones", "stuck", Some("never-exits"));
     let run = shipped("agones", &tier)
@@ -155,7 +157,7 @@ fn buffered(name: &str, buffer: u32) -> Tier {
 }
 
 #[test]
-#[ignore = "needs a cluster with Agones"]
+#[ignore = "no script runs it: the lab cannot install Agones"]
 fn agones_autoscaler_is_left_to_scale_in() {
     let tier = buffered("awaited", 2);
     let steps = "steps=[{hold: 10s}, {load: 6}, {await: scale-in}]";
@@ -170,7 +172,7 @@ fn agones_autoscaler_is_left_to_scale_in() {
 }
 
 #[test]
-#[ignore = "needs a cluster with Agones"]
+#[ignore = "no script runs it: the lab cannot install Agones"]
 fn agones_autoscaler_is_pinned_and_put_back() {
     let tier = buffered("pinned", 4);
     let before = tier.get("fleetautoscaler/tier")["spec"].take();
@@ -189,7 +191,7 @@ fn agones_autoscaler_is_pinned_and_put_back() {
 }
 
 #[test]
-#[ignore = "needs a cluster with Thundernetes"]
+#[ignore = "no script runs it: the lab cannot install Thundernetes"]
 fn thundernetes_sound() {
     let tier = overlay("thundernetes", "sound", None);
     let run = shipped("thundernetes", &tier).run();
@@ -206,7 +208,7 @@ fn thundernetes_sound() {
 }
 
 #[test]
-#[ignore = "needs a cluster with Thundernetes"]
+#[ignore = "no script runs it: the lab cannot install Thundernetes"]
 fn thundernetes_server_that_leaves_when_evicted() {
     let tier = overlay("thundernetes", "early", Some("exits-early"));
     let trial = shipped("thundernetes", &tier).set("load={players: 6, ramp: 2s}");
@@ -218,7 +220,7 @@ fn thundernetes_server_that_leaves_when_evicted() {
 }
 
 #[test]
-#[ignore = "needs a cluster with Thundernetes"]
+#[ignore = "no script runs it: the lab cannot install Thundernetes"]
 fn thundernetes_keeps_the_count_of_a_server_that_has_emptied() {
     let tier = overlay("thundernetes", "stale", Some("never-exits"));
     let trial = shipped("thundernetes", &tier).set("load={players: 3, ramp: 1s}");
@@ -242,7 +244,7 @@ fn keda(name: &str, fault: Option<&str>) -> Tier {
 }
 
 #[test]
-#[ignore = "needs a cluster with KEDA"]
+#[ignore = "no script runs it: the lab cannot install KEDA"]
 fn keda_sound() {
     let tier = keda("sound", None);
     let run = shipped("keda", &tier).run();
@@ -256,22 +258,9 @@ fn keda_sound() {
 }
 
 #[test]
-#[ignore = "needs a cluster with KEDA"]
+#[ignore = "no script runs it: the lab cannot install KEDA"]
 fn keda_scales_in_a_server_that_drops_results() {
     let tier = keda("drops", Some("drops-results"));
     let steps = "steps=[{load: 330}, {hold: 30s}, {load: 90}, {await: scale-in}]";
     assert_cause(&shipped("keda", &tier).set(steps).run(), "no-result");
-}
-
-#[test]
-#[ignore = "needs a cluster"]
-fn hpa_is_pinned_and_put_back() {
-    let tier = Tier::new("hpa", |_| ());
-    tier.kubectl("autoscale deployment/session-tier --min=2 --max=4");
-    // The hold outlasts a sync, at which the HPA would raise the count to its minimum.
-    let run = tier.trial("[scale: 1, hold: 20s]").run();
-    assert_proven(&run);
-    assert_eq!(run.report()["pods"].as_array().unwrap().len(), 2, "{run}");
-    let bounds = tier.get("hpa/session-tier")["spec"].take();
-    assert_eq!([&bounds["minReplicas"], &bounds["maxReplicas"]], [2, 4]);
 }

@@ -129,3 +129,71 @@ fn a_script_travels_to_the_workers_and_passes_and_fails_rightly() {
     assert_proven(&trial("[scale: 1]").run());
     assert_cause(&trial("[kill]").run(), "crashed");
 }
+
+/// What the history says of any pod.
+fn pod_events(run: &Run) -> Vec<PodEvent> {
+    let of_pod = |event| match event {
+        Event::Pod { change, .. } => Some(change),
+        _ => None,
+    };
+    run.history()
+        .into_iter()
+        .filter_map(|it| of_pod(it.event))
+        .collect()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_kill_gives_no_notice_whoever_the_game_runs_as_or_else_says_that_it_did() {
+    let tier = Tier::new("kill", |tier| {
+        pod_spec(tier)["containers"][0]["securityContext"]["runAsUser"] = json!(1000);
+    });
+    let kill = || {
+        let trial = tier.trial("[kill]").set("match.length=9s");
+        with_kubeconfig(trial, &tier.least_privilege()).run()
+    };
+    let run = kill();
+    assert_cause(&run, "crashed");
+    assert!(!pod_events(&run).contains(&PodEvent::Signalled), "{run}");
+
+    tier.kubectl(r#"patch role/drainproof --type=json -p [{"op":"remove","path":"/rules/5"}]"#);
+    let run = kill();
+    run.says("pods/ephemeralcontainers")
+        .says("which sends SIGTERM");
+    assert!(pod_events(&run).contains(&PodEvent::Signalled), "{run}");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_scale_in_is_not_taken_for_a_deploy_that_has_yet_to_land() {
+    let tier = Tier::new("gitops", |_| ());
+    let mut run = tier.trial("[exec: 'true', rollout]").spawn();
+    run.wait_for_event(|event| matches!(event, Event::StepStarted { .. }));
+    tier.kubectl("scale deployment/session-tier --replicas=1");
+    run.wait_for_event(|event| {
+        matches!(
+            event,
+            Event::Pod {
+                change: PodEvent::Gone,
+                ..
+            }
+        )
+    });
+    tier.kubectl("set env deployment/session-tier BUILD=2");
+    let run = run.finish();
+    let events = run
+        .history()
+        .into_iter()
+        .filter_map(|record| match record.event {
+            Event::Pod {
+                change: PodEvent::Version(version),
+                ..
+            } => Some(version),
+            Event::StepEnded { .. } => Some("ended".to_owned()),
+            _ => None,
+        });
+    let events = Vec::from_iter(events);
+    let (old, new) = (&*events[0], &*events[2]);
+    assert_ne!(old, new, "{run}");
+    assert_eq!(events, [old, old, new, "ended", new, "ended"], "{run}");
+}

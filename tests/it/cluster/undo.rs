@@ -95,3 +95,16 @@ fn a_deploy_during_a_run_or_after_it_meets_no_conflict_and_is_not_undone() {
     assert_eq!(state(&tier, "deployment/session-tier")["owners"], owners);
     kubectl(&APPLY, &redeploy(&tier, |_| ()));
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn hpa_is_pinned_and_put_back() {
+    let tier = Tier::new("hpa", |_| ());
+    tier.kubectl("autoscale deployment/session-tier --min=2 --max=4");
+    // The hold outlasts a sync, at which the HPA would raise the count to its minimum.
+    let run = tier.trial("[scale: 1, hold: 20s]").run();
+    assert_proven(&run);
+    assert_eq!(run.report()["pods"].as_array().unwrap().len(), 2, "{run}");
+    let bounds = tier.get("hpa/session-tier")["spec"].take();
+    assert_eq!([&bounds["minReplicas"], &bounds["maxReplicas"]], [2, 4]);
+}

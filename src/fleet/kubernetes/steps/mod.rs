@@ -1,10 +1,12 @@
 //! A scenario's steps on a cluster. Each is one [`Step`], in a file with its near relations.
 
+mod evict;
 mod exec;
+mod kill;
 mod pool;
-mod remove;
 mod rollout;
 mod scale;
+mod victims;
 
 use std::time::Duration;
 
@@ -51,9 +53,9 @@ pub fn of(disruption: &Disruption) -> Box<dyn Step + '_> {
         Disruption::Rollout(it) => Box::new(rollout::Rollout(it.image.as_deref())),
         Disruption::Scale(replicas) => Box::new(scale::Scale(*replicas)),
         Disruption::AwaitScaleIn => Box::new(scale::AwaitScaleIn),
-        Disruption::Kill(pods) => Box::new(remove::Kill(*pods)),
-        Disruption::Evict(pods) => Box::new(remove::Evict(*pods)),
-        Disruption::DrainNode(nodes) => Box::new(remove::DrainNode(nodes)),
+        Disruption::Kill(pods) => Box::new(kill::Kill(*pods)),
+        Disruption::Evict(pods) => Box::new(evict::Evict(*pods)),
+        Disruption::DrainNode(nodes) => Box::new(evict::DrainNode(nodes)),
         Disruption::Exec(command) => Box::new(exec::Exec(command)),
     }
 }

@@ -24,7 +24,7 @@ fn running() -> Value {
         "status": {
             "phase": "Running",
             "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": stamp(-50)}],
-            "containerStatuses": [{"name": "game", "containerID": "c1",
+            "containerStatuses": [{"name": "game", "containerID": "c1", "imageID": "game@sha256:abc",
                                    "state": {"running": {"startedAt": stamp(-55)}}}],
         },
     })
@@ -55,7 +55,15 @@ impl Watch {
         let clock = ClusterClock::new(Time::ZERO, Timestamp::from_second(BEGAN_S).unwrap());
         let mut watch = Self(Tracker::new("game", clock));
         watch.show(running(), 0.1);
-        assert_eq!(watch.said(), ["0 Created", "0 Running", "0 Ready(true)"]);
+        assert_eq!(
+            watch.said(),
+            [
+                "0 Created",
+                "0 Version(\"abc\")",
+                "0 Running",
+                "0 Ready(true)"
+            ]
+        );
         watch
     }
 
@@ -145,7 +153,41 @@ fn an_eviction_and_a_kill_are_told_from_a_delete() {
     let mut watch = Watch::new();
     watch.0.mark_for_kill("1");
     watch.show(deleted(running(), 10, 1), 10.5);
-    assert_eq!(watch.said(), ["10.5 Kill 1s"]);
+    assert_eq!(watch.said(), ["10.5 Kill 1s", "10.5 Signalled"]);
+}
+
+#[test]
+fn a_kill_in_place_gives_no_notice_and_is_not_held_against_the_next_stop() {
+    let mut watch = Watch::new();
+    watch.0.mark_for_kill("1");
+    let mut pod = running();
+    pod["status"]["containerStatuses"][0] = json!({
+        "name": "game", "containerID": "c2", "lastState": end("c1", 7, 137, "Error"),
+        "state": {"running": {"startedAt": stamp(7)}}});
+    watch.show(pod.clone(), 9.0);
+    assert_eq!(
+        watch.said(),
+        ["7.5 Kill 0ns", "7.5 Exited Some(137) None", "7.5 Running"]
+    );
+    watch.show(deleted(pod, 10, 20), 10.5);
+    assert_eq!(watch.said()[0], "10.5 Deletion 20s");
+}
+
+#[test]
+fn a_stop_tells_of_a_wrapper_and_of_a_hook_that_only_sleeps() {
+    let mut watch = Watch::new();
+    let mut pod = deleted(running(), 10, 20);
+    pod["spec"]["containers"][0] = json!({"name": "game", "command": ["sh", "-c"],
+        "args": ["migrate && serve"], "lifecycle": {"preStop": {"sleep": {"seconds": 4}}}});
+    watch.show(pod, 10.5);
+    assert_eq!(
+        watch.said()[1..],
+        [
+            "10.5 Wrapper(\"sh\")",
+            "10.5 HookStarted",
+            "10.5 HookSleeps { span: 4s }"
+        ]
+    );
 }
 
 #[test]

@@ -10,6 +10,7 @@ use tokio::time::sleep;
 use super::{Cluster, Runtime};
 use crate::fleet::procfs::{self, Connections, Tree};
 use crate::history::{PodEvent, Time};
+use crate::manifest::workload::SCRIPT_RUNNERS;
 
 const USAGE_PERIOD: Duration = Duration::from_secs(1);
 /// CPU time comes in ticks of 10 ms, too coarse for a shorter stretch than this.
@@ -18,7 +19,6 @@ const CONNECTIONS_PERIOD: Duration = Duration::from_millis(100);
 /// Reading a large table of connections may take one part in so many of a core.
 const CONNECTIONS_SHARE: u32 = 20;
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "ksh"];
-const SCRIPT_RUNNERS: [&str; 4] = ["npm", "npx", "yarn", "pnpm"];
 
 /// The connections to one pod's port.
 #[derive(Default)]

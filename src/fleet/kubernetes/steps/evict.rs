@@ -1,4 +1,4 @@
-//! `kill`, `evict` and `drain_node`: the steps that choose their pods.
+//! `evict` and `drain_node`
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{Api, DeleteParams, EvictParams, Preconditions};
+use kube::api::{Api, EvictParams};
 
+use super::victims::{Victim, choose, victims};
 use super::{Step, Work};
 use crate::fleet::Error;
 use crate::fleet::kubernetes::api::{Failure, once, unless_gone};
@@ -20,45 +21,9 @@ use crate::fleet::kubernetes::workload::Workload;
 use crate::fleet::kubernetes::{KubernetesFleet, pod};
 use crate::scenario::Nodes;
 
-/// The nearest that the API comes to a crash. With 0 the pod would vanish while its process lives
-/// on for the same 2 to 3 s, and we would see neither its end nor its exit code.
-const KILL_GRACE_S: u32 = 1;
-
-/// This many pods.
-pub struct Kill(pub u32);
 /// This many pods.
 pub struct Evict(pub u32);
 pub struct DrainNode<'a>(pub &'a Nodes);
-
-impl Step for Kill {
-    fn permissions(&self, _: &Workload) -> Vec<Permission> {
-        vec![need(&["delete"], "pods", "kill pods")]
-    }
-
-    fn describe(&self, _: &Target) -> String {
-        format!("delete {} of its pods with no time to drain", self.0)
-    }
-
-    fn timeout(&self, target: &Target, _: u32) -> Duration {
-        target.time_for(1, false)
-    }
-
-    fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a> {
-        Box::pin(async {
-            let (pods, victims) = (fleet.target.workload.pods(), choose(fleet, self.0)?);
-            let killed = try_join_all(victims.iter().map(async |victim| {
-                fleet
-                    .view
-                    .send_modify(|view| view.tracker.mark_for_kill(&victim.uid));
-                let (name, how) = (&victim.name, victim.only_this().grace_period(KILL_GRACE_S));
-                let kill = || async { unless_gone(once(pods.delete(name, &how)).await) };
-                fleet.request(&format!("kill {name}"), kill).await?;
-                Ok::<_, Error>(victim.uid.clone())
-            }));
-            fleet.settled_without(&killed.await?).await
-        })
-    }
-}
 
 impl Step for Evict {
     fn permissions(&self, _: &Workload) -> Vec<Permission> {
@@ -133,48 +98,6 @@ impl Step for DrainNode<'_> {
             evict(fleet, victims(fleet, is_there)).await
         })
     }
-}
-
-/// A pod that a step removes.
-struct Victim {
-    uid: String,
-    name: String,
-}
-
-impl Victim {
-    /// Spares a later pod of the same name, should the request be repeated.
-    fn only_this(&self) -> DeleteParams {
-        DeleteParams::default().preconditions(Preconditions {
-            uid: Some(self.uid.clone()),
-            resource_version: None,
-        })
-    }
-}
-
-fn victims(fleet: &KubernetesFleet, wanted: impl Fn(&TrackedPod) -> bool) -> Vec<Victim> {
-    let view = fleet.view.borrow();
-    let pods = view.active().into_iter().filter(|pod| wanted(pod));
-    let victim = |pod: &TrackedPod| Victim {
-        uid: pod.uid.clone(),
-        name: pod.name.to_string(),
-    };
-    pods.map(victim).collect()
-}
-
-/// The oldest running pods. In a pool, those in use come first.
-fn choose(fleet: &KubernetesFleet, count: u32) -> Result<Vec<Victim>, Error> {
-    let mut victims = victims(fleet, |pod| pod.running.is_some());
-    if let Some(pool) = &fleet.pool {
-        victims.sort_by_key(|victim| !pool.inventory.borrow().is_busy(&victim.name));
-    }
-    let (workload, running) = (&fleet.target.workload, victims.len());
-    if running < count as usize {
-        return Err(
-            format!("a step would remove {count} pods, but {workload} runs {running}").into(),
-        );
-    }
-    victims.truncate(count as usize);
-    Ok(victims)
 }
 
 /// Asks for all at once, as `kubectl drain` does, and leaves the pace to the budgets.
