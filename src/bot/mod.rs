@@ -105,12 +105,11 @@ pub enum Input {
     /// Input number `seq` is due, counting from 1. The bot answers with one `Send`.
     #[expect(clippy::enum_variant_names, reason = "this is an input to the game")]
     InputDue { seq: u64 },
-    /// The player is to go home, and has no match yet. The bot answers, at once or after a word
-    /// with the server, with `Left` or `Done`; if a match has formed after all, it plays that.
+    /// The player is to go home, and has no match yet. The bot ends with `Left` or `Done`, at once
+    /// or after telling the server. If a match has formed after all, it plays that.
     Leave,
 }
 
-/// `Result`, `Failed`, `Left` and `Done` end the attempt at a match.
 #[derive(Debug)]
 pub enum Action {
     /// Opens a connection. One `Connect` or `Request` is under way at a time.
@@ -147,14 +146,22 @@ pub enum Action {
     Rejoined {
         socket: SocketId,
     },
+    End(End),
+}
+
+/// How an attempt at a match ends. The swarm may end one too.
+#[derive(Debug, PartialEq, Eq)]
+pub enum End {
     /// The match's result came.
-    Result {
-        aborted: bool,
-    },
-    /// The attempt cannot go on: a refusal before a match has formed, a lost seat after.
+    Result { aborted: bool },
+    /// A refusal before a match has formed, a lost seat after.
     Failed(Disconnect),
     /// The server confirmed that the player left its queue with no match.
     Left,
     /// The bot has nothing more to do, and has no result.
     Done,
+    /// One of the swarm's deadlines passed.
+    TimedOut,
+    /// Our own side failed, which leaves the match unknown.
+    Ours(String),
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smol_str::{SmolStr, ToSmolStr};
 
-use super::{Action, Bot, Error, Factory, Input, SocketId, Spec};
+use super::{Action, Bot, End, Error, Factory, Input, SocketId, Spec};
 use crate::history::{Disconnect, MatchId, PlayerId, Time};
 use crate::net::{Dial, Frame};
 use crate::protocol::{
@@ -67,10 +67,8 @@ impl Bot for Racer {
                     GAME => on_game_frame(frame.bytes(), actions),
                     _ => self.on_matchmaker_frame(now, frame.bytes(), actions),
                 };
-                match handled {
-                    Ok(()) => return Ok(()),
-                    Err(error) => Action::Failed(Disconnect::Protocol(error.to_string())),
-                }
+                let Err(error) = handled else { return Ok(()) };
+                fail(Disconnect::Protocol(error.to_string()))
             }
             Input::Begin => self.connect(QUEUE),
             Input::Woke => self.connect(GAME),
@@ -82,9 +80,9 @@ impl Bot for Racer {
                 let ticket = std::mem::take(&mut self.ticket);
                 send(GAME, &ClientFrame::Join { ticket })
             }
-            Input::Closed(_, why) => Action::Failed(why),
+            Input::Closed(_, why) => fail(why),
             Input::Leave if self.in_queue => send(QUEUE, &ToMatchmaker::Cancel),
-            Input::Leave => Action::Left,
+            Input::Leave => Action::End(End::Left),
             Input::Response(_) => return Ok(()),
         };
         actions.push(action);
@@ -121,8 +119,8 @@ impl Racer {
     ) -> Result<(), protocol::FrameError> {
         let action = match serde_json::from_slice(frame)? {
             FromMatchmaker::Queued => Action::Queued,
-            FromMatchmaker::Cancelled => Action::Left,
-            FromMatchmaker::Refused { reason } => Action::Failed(Disconnect::TurnedAway(reason)),
+            FromMatchmaker::Cancelled => Action::End(End::Left),
+            FromMatchmaker::Refused { reason } => fail(Disconnect::TurnedAway(reason)),
             FromMatchmaker::Assigned(seat) => {
                 (self.url, self.ticket) = (seat.url, seat.ticket);
                 let (id, pod) = (MatchId(seat.match_id), Some(seat.pod));
@@ -144,9 +142,13 @@ fn on_game_frame(frame: &[u8], actions: &mut Vec<Action>) -> Result<(), protocol
             actions.push(Action::Started { id, pod, socket });
             actions.push(Action::Pace { acknowledged: true });
         }
-        ServerFrame::Result { .. } => actions.push(Action::Result { aborted: false }),
+        ServerFrame::Result { .. } => actions.push(Action::End(End::Result { aborted: false })),
     }
     Ok(())
+}
+
+fn fail(why: Disconnect) -> Action {
+    Action::End(End::Failed(why))
 }
 
 fn send(socket: SocketId, frame: &impl serde::Serialize) -> Action {

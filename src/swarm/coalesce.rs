@@ -26,7 +26,9 @@ thread_local! {
 
 /// The longest pause in a run with these expectations.
 pub fn longest_pause(expectations: &[Expectation]) -> Duration {
-    let latencies = (expectations.iter()).filter(|it| matches!(it.metric, Metric::Latency(..)));
+    let latencies = expectations
+        .iter()
+        .filter(|it| matches!(it.metric, Metric::Latency(..)));
     let shares = latencies.map(|it| Duration::from_secs_f64(it.limit / 1e3 * OF_A_LIMIT));
     shares.fold(LONGEST, Duration::min)
 }

@@ -172,7 +172,7 @@ async fn spawn(number: u64, clock: Clock) -> Result<(Link, Child), Error> {
     let pipes = child.stdout.take().zip(child.stdin.take());
     let (from, to) = pipes.expect("both were asked for");
     let name = format!("worker-{number}");
-    match Link::greet(name.clone(), Box::new(tokio::io::join(from, to)), clock).await {
+    match Link::handshake(name.clone(), Box::new(tokio::io::join(from, to)), clock).await {
         Ok(link) => Ok((link, child)),
         Err(why) => Err(Error::Unreachable { name, why }),
     }

@@ -14,7 +14,8 @@ pub struct Endpoints {
 impl Endpoints {
     pub fn set(&mut self, urls: &[String]) {
         let known = |url: &String| self.urls.iter().find(|old| ***old == **url).cloned();
-        self.urls = (urls.iter())
+        self.urls = urls
+            .iter()
             .map(|url| known(url).unwrap_or_else(|| url.as_str().into()))
             .collect();
     }

@@ -63,6 +63,12 @@ pub struct Assignment {
     pub players: u64,
 }
 
+impl Assignment {
+    pub fn players_a_shard(&self) -> u64 {
+        self.players.div_ceil(self.all_shards.into())
+    }
+}
+
 /// What a worker has to work with.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Resources {

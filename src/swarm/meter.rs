@@ -95,8 +95,8 @@ impl Meter {
         (self.now - waited).max(self.ticks[0])
     }
 
-    /// When a deadline may be enforced: not while the frame that would meet it may be unread.
-    pub fn fair(&self, deadline: Time) -> Time {
+    /// Puts a deadline off while the shard is behind, since the frame that meets it may be unread.
+    pub fn postpone(&self, deadline: Time) -> Time {
         deadline.max(self.caught_up)
     }
 
@@ -106,7 +106,7 @@ impl Meter {
     }
 
     /// Records that we ran out of something, once a sample.
-    pub fn short_of(&mut self, what: &str) {
+    pub fn record_shortage(&mut self, what: &str) {
         if self.shortage.as_deref() != Some(what) {
             self.shortage = Some(what.to_owned());
             self.record(Event::Shortage(what.to_owned()));
@@ -145,12 +145,12 @@ mod tests {
     fn a_stall_is_recorded_and_puts_off_the_deadlines_that_passed_in_it() {
         let mut meter = Meter::new(ShardId(0), Time::ZERO);
         meter.advance(Time(900_000));
-        assert_eq!(meter.fair(Time(500_000)), Time(500_000));
+        assert_eq!(meter.postpone(Time(500_000)), Time(500_000));
         assert!(meter.take_records().is_empty());
         meter.advance(Time(5_000_000));
         let from = Time(900_000);
         assert_eq!(meter.take_records()[0].event, Event::Stalled { from });
-        assert_eq!(meter.fair(Time(2_000_000)), Time(6_000_000));
+        assert_eq!(meter.postpone(Time(2_000_000)), Time(6_000_000));
     }
 
     #[test]

@@ -15,9 +15,9 @@ use super::dial_limit::Permit;
 use super::endpoints::Endpoint;
 use super::messages::Phase;
 use super::probe_trace;
-use super::seat::{End, Seat};
+use super::seat::Seat;
 use super::shard::Shard;
-use crate::bot::{Action, Bot, Input, SocketId};
+use crate::bot::{Action, Bot, End, Input, SocketId};
 use crate::history::{Disconnect, Place, PlayerId, Time, Trace};
 use crate::net::Received;
 
@@ -173,7 +173,7 @@ impl<'a> Player<'a> {
             let listening = self.connections.is_dialling() || !self.connections.open.is_empty();
             let deadline = shard
                 .meter()
-                .fair(self.seat.deadline(&shard.rules, listening));
+                .postpone(self.seat.deadline(&shard.rules, listening));
             let timed_out = deadline <= now;
             // Once the others are going home, a player who finds no match has not been refused.
             // An arrival has been: it never played, and must count as load that was not seated.
@@ -362,13 +362,10 @@ impl<'a> Player<'a> {
                         .start(now, rules.bot.input_hz, rand::random());
                 }
             }
-            Action::Result { .. } if !self.seat.has_match() => {
+            Action::End(End::Result { .. }) if !self.seat.has_match() => {
                 return Err(shard.fail("the bot gave a result before it had a match"));
             }
-            Action::Result { aborted } => return Err(End::Result { aborted }),
-            Action::Failed(why) => return Err(End::Failed(why)),
-            Action::Left => return Err(End::Left),
-            Action::Done => return Err(End::Done),
+            Action::End(end) => return Err(end),
         }
         Ok(())
     }

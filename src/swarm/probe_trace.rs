@@ -1,6 +1,6 @@
 //! Describes, for `probe`, all that passes between a bot and the server.
 
-use crate::bot::{Action, Bot, Input, SocketId};
+use crate::bot::{Action, Bot, End, Input, SocketId};
 use crate::history::Trace;
 use crate::net::Frame;
 
@@ -50,7 +50,7 @@ pub fn action(bot: &dyn Bot, action: &Action) -> Option<Trace> {
         Action::Close(socket) => Trace::Sent(on(*socket, "close".into())),
         Action::Queued => Trace::Note("queued".into()),
         Action::Print(line) => Trace::Note(format!("print: {line}")),
-        Action::Failed(_) | Action::Done => Trace::Stalled(bot.waiting()?),
+        Action::End(End::Failed(_) | End::Done) => Trace::Stalled(bot.waiting()?),
         _ => return None,
     })
 }

@@ -10,6 +10,7 @@ use super::meter::Meter;
 use super::pacing::Pacer;
 use super::redaction::Redaction;
 use super::rules::Rules;
+use crate::bot::End;
 use crate::history::{Disconnect, Event, MatchId, Place, PlayerId, SeatEnd, Time, Trace};
 use crate::net::Received;
 
@@ -31,23 +32,6 @@ enum Stage {
     },
     Assigned,
     Playing,
-}
-
-/// How an attempt ends.
-#[derive(Debug, PartialEq, Eq)]
-pub enum End {
-    Result {
-        aborted: bool,
-    },
-    Failed(Disconnect),
-    /// The server confirmed that the player left its queue.
-    Left,
-    /// The bot stopped with no result.
-    Done,
-    /// The deadline passed.
-    TimedOut,
-    /// Our own side failed.
-    Ours(String),
 }
 
 pub struct Seat {

@@ -15,11 +15,10 @@ use super::endpoints::{Endpoint, Endpoints};
 use super::messages::{Assignment, Orders, Phase};
 use super::meter::Meter;
 use super::rules::Rules;
-use super::seat::End;
 use super::{coalesce, sizing};
-use crate::bot::{self, Action, Factory};
+use crate::bot::{self, Action, End, Factory};
 use crate::history::{Clock, Disconnect, ShardId, Time};
-use crate::net::{Connection, Dialler, Failure, Sources};
+use crate::net::{Connection, Dialler, Failure};
 
 /// With this many dials under way in a process, no listen queue overflowed.
 const DIALS: usize = 256;
@@ -53,13 +52,7 @@ impl Shard {
         Ok(Self {
             clock,
             bots: rules.bot.factory()?,
-            dialler: Dialler::new(
-                Sources {
-                    shard: id,
-                    count: sizing::sources(assignment),
-                },
-                rules.tls.clone(),
-            ),
+            dialler: Dialler::new(sizing::sources(id, assignment), rules.tls.clone()),
             rules,
             actions: Cell::default(),
             dial_limit: DialLimit::new(DIALS.div_ceil(assignment.shards.len())),
@@ -137,7 +130,8 @@ impl Shard {
             return done;
         }
         let timed_out = || Failure::Theirs(Disconnect::TimedOut("connecting".into()));
-        (timeout(self.rules.silence, dial).await).unwrap_or_else(|_| Err(timed_out()))
+        let done = timeout(self.rules.silence, dial).await;
+        done.unwrap_or_else(|_| Err(timed_out()))
     }
 
     pub fn close(&self, connection: Connection) {
@@ -153,7 +147,7 @@ impl Shard {
             // A probe has no verdict to leave inconclusive.
             Failure::Ours(_) if self.rules.probe => Err(self.fail(failure)),
             Failure::Ours(what) => {
-                self.meter().short_of(what);
+                self.meter().record_shortage(what);
                 Err(End::Ours(failure.to_string()))
             }
         }

@@ -5,6 +5,8 @@ use std::fs::read_to_string;
 use super::messages::{Assignment, Resources};
 use super::rules::Rules;
 use crate::bot::Kind;
+use crate::history::ShardId;
+use crate::net::Sources;
 
 /// Descriptors that a worker needs for itself.
 const OWN_DESCRIPTORS: u64 = 64;
@@ -16,6 +18,8 @@ const MOST_WORKERS: u64 = 256;
 const BYTES_A_PLAYER: u64 = 16 << 10;
 /// A shard does about 60,000 round trips a second. At a third of that its lag stays low.
 const INPUTS_A_SHARD: f64 = 20_000.0;
+/// The size of Linux's default range of local ports.
+const DEFAULT_PORTS: u64 = 28_232;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TooSmall {
@@ -149,25 +153,26 @@ impl Demand {
 
 /// How many loopback addresses a shard dials from. One source has ports for only so many
 /// connections to one destination, and finding a free one slows once half are taken.
-pub fn sources(assignment: &Assignment) -> u8 {
+pub fn sources(shard: ShardId, assignment: &Assignment) -> Sources {
     let range = read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
-    let mut ends = range.split_whitespace().filter_map(|end| end.parse().ok());
-    let ports: u64 = (ends.next().zip(ends.next())).map_or(28_232, |(low, high): (u64, u64)| {
-        high.saturating_sub(low) + 1
-    });
-    let easy = ports.div_ceil(3);
-    if assignment.players <= easy {
-        return 0;
-    }
-    let players = assignment.players.div_ceil(assignment.all_shards.into());
-    players.div_ceil(easy).min(250) as u8
+    let ends: Vec<u64> = range.split_whitespace().flat_map(str::parse).collect();
+    let ports = match ends[..] {
+        [low, high] => high.saturating_sub(low) + 1,
+        _ => DEFAULT_PORTS,
+    };
+    let per_source = ports.div_ceil(3);
+    let count = if assignment.players > per_source {
+        assignment.players_a_shard().div_ceil(per_source).min(250) as u8
+    } else {
+        0
+    };
+    Sources { shard, count }
 }
 
 /// Stops a worker whose memory has outgrown anything that its players need, which takes a server
 /// that floods them with long messages.
 pub fn check_growth(assignment: &Assignment) -> Result<(), TooSmall> {
-    let players =
-        assignment.players.div_ceil(assignment.all_shards.into()) * assignment.shards.len() as u64;
+    let players = assignment.players_a_shard() * assignment.shards.len() as u64;
     let limit = (512 << 20) + players * (64 << 10);
     match kibibytes("/proc/self/status", "VmRSS:") {
         Some(used) if used > limit => Err(TooSmall::Outgrown {

@@ -80,7 +80,7 @@ impl Spawner {
             if self.players.len() as u64 >= self.capacity {
                 shard
                     .meter()
-                    .short_of("room for more players; use more workers");
+                    .record_shortage("room for more players; use more workers");
                 break;
             }
             if !shard.rules.arrivals {

@@ -121,10 +121,10 @@ impl Worker {
                     }
                     _ => self.link = None,
                 },
-                Some(message) = self.from_shards.1.recv() => self.keep(&message)?,
+                Some(message) = self.from_shards.1.recv() => self.enqueue(&message)?,
                 _ = memory_check.tick() => self.check_memory()?,
             }
-            if !timeout(write_timeout, self.catch_up())
+            if !timeout(write_timeout, self.send_backlog())
                 .await
                 .unwrap_or(false)
             {
@@ -137,13 +137,14 @@ impl Worker {
     fn check_memory(&mut self) -> Result<(), Error> {
         let playing = self.orders.borrow().phase < Phase::Aborted;
         if playing && let Some(Err(why)) = self.assignment.as_ref().map(sizing::check_growth) {
-            (self.orders).send_modify(|orders| orders.phase = Phase::Aborted);
-            self.keep(&FromWorker::Failed(why.to_string()))?;
+            self.orders
+                .send_modify(|orders| orders.phase = Phase::Aborted);
+            self.enqueue(&FromWorker::Failed(why.to_string()))?;
         }
         Ok(())
     }
 
-    fn keep(&mut self, message: &FromWorker) -> Result<(), Error> {
+    fn enqueue(&mut self, message: &FromWorker) -> Result<(), Error> {
         let line = line(message);
         self.backlog_bytes += line.len();
         self.backlog.push_back(line);
@@ -153,7 +154,7 @@ impl Worker {
     }
 
     /// Sends what this connection has not had. False if it is broken.
-    async fn catch_up(&mut self) -> bool {
+    async fn send_backlog(&mut self) -> bool {
         let (Some(link), Some(sent)) = (&mut self.link, &mut self.sent) else {
             return true;
         };

@@ -18,10 +18,10 @@ const LONGEST_LINE: usize = 256 << 20;
 /// The clock offset comes from the quickest of this many round trips.
 const PINGS: usize = 5;
 /// A worker sends five times a second, so a remote link this quiet is taken for broken.
-const QUIET: Duration = Duration::from_secs(10);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a worker may be out of reach before it counts as lost.
-const AWAY: Duration = Duration::from_secs(120);
-const REDIAL: Duration = Duration::from_millis(500);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(120);
+const REDIAL_DELAY: Duration = Duration::from_millis(500);
 /// Batches between acknowledgements. So few cannot fill the stream of a worker that is stopped.
 const ACK_EVERY: u64 = 16;
 
@@ -65,24 +65,24 @@ pub struct Link {
 
 impl Link {
     pub async fn remote(remote: Remote, clock: Clock) -> Result<Self, DialError> {
-        let deadline = Instant::now() + AWAY;
+        let deadline = Instant::now() + RECONNECT_TIMEOUT;
         loop {
             let stream = redial(&remote.dial, deadline).await?;
             // A forwarded port opens even before the worker listens, and then closes.
-            match Self::greet(remote.name.clone(), stream, clock).await {
+            match Self::handshake(remote.name.clone(), stream, clock).await {
                 Ok(link) => {
                     let dial = Some(remote.dial);
                     return Ok(Self { dial, ..link });
                 }
-                Err(DialError::Retry(_)) if Instant::now() + QUIET < deadline => {
-                    sleep(REDIAL).await
+                Err(DialError::Retry(_)) if Instant::now() + SILENCE_TIMEOUT < deadline => {
+                    sleep(REDIAL_DELAY).await
                 }
                 Err(error) => return Err(error),
             }
         }
     }
 
-    pub async fn greet(
+    pub async fn handshake(
         name: String,
         stream: Box<dyn Stream>,
         clock: Clock,
@@ -95,7 +95,7 @@ impl Link {
                 lines.send(line(&ToWorker::Ping)).await.ok()?;
                 lines.next().await?.ok()
             };
-            let Ok(Some(answer)) = timeout(3 * QUIET, ping).await else {
+            let Ok(Some(answer)) = timeout(3 * SILENCE_TIMEOUT, ping).await else {
                 return Err(DialError::Retry("it did not answer".into()));
             };
             let took = clock.now().since(sent);
@@ -141,7 +141,7 @@ impl Link {
             uptime,
             at,
         });
-        let mut deadline = Instant::now() + AWAY;
+        let mut deadline = Instant::now() + RECONNECT_TIMEOUT;
         loop {
             let before = self.received;
             // Until it has been heard from, the worker may not have had its assignment.
@@ -153,13 +153,13 @@ impl Link {
                 return Ok(());
             }
             if self.received > before {
-                deadline = Instant::now() + AWAY;
+                deadline = Instant::now() + RECONNECT_TIMEOUT;
             }
             let dial = self
                 .dial
                 .as_ref()
                 .ok_or(DialError::Gone("its process ended".into()))?;
-            sleep(REDIAL).await;
+            sleep(REDIAL_DELAY).await;
             self.lines = lines(redial(dial, deadline).await?);
         }
     }
@@ -172,11 +172,14 @@ impl Link {
         recorder: &Recorder,
         failed: &impl Fn(String),
     ) -> Result<(), DialError> {
-        let quiet = self.dial.as_ref().map_or(Duration::MAX, |_| QUIET);
-        let mut say = Some(ToWorker::Resume(self.received));
+        let quiet = self
+            .dial
+            .as_ref()
+            .map_or(Duration::MAX, |_| SILENCE_TIMEOUT);
+        let mut to_send = Some(ToWorker::Resume(self.received));
         orders.mark_changed();
         while !open.is_empty() {
-            if let Some(message) = say.take()
+            if let Some(message) = to_send.take()
                 && !matches!(
                     timeout(quiet, self.lines.send(line(&message))).await,
                     Ok(Ok(()))
@@ -186,7 +189,7 @@ impl Link {
             }
             let heard = tokio::select! {
                 Ok(()) = orders.changed() => {
-                    say = Some(ToWorker::Orders(orders.borrow_and_update().clone()));
+                    to_send = Some(ToWorker::Orders(orders.borrow_and_update().clone()));
                     continue;
                 }
                 heard = timeout(quiet, self.lines.next()) => heard,
@@ -209,8 +212,8 @@ impl Link {
                 Ok(FromWorker::Hello { .. }) | Err(_) => break,
             }
             self.received += 1;
-            say = (self.received.is_multiple_of(ACK_EVERY))
-                .then_some(ToWorker::Stored(self.received));
+            let is_due = self.received.is_multiple_of(ACK_EVERY);
+            to_send = is_due.then_some(ToWorker::Stored(self.received));
         }
         Ok(())
     }
@@ -219,15 +222,15 @@ impl Link {
 async fn redial(dial: &Dial, deadline: Instant) -> Result<Box<dyn Stream>, DialError> {
     let mut last = "it did not answer".to_owned();
     while Instant::now() < deadline {
-        match timeout_at(deadline.min(Instant::now() + QUIET), dial()).await {
+        match timeout_at(deadline.min(Instant::now() + SILENCE_TIMEOUT), dial()).await {
             Ok(Ok(stream)) => return Ok(stream),
             Ok(Err(DialError::Retry(why))) => last = why,
             Ok(Err(gone)) => return Err(gone),
             Err(_) => {}
         }
-        sleep(REDIAL).await;
+        sleep(REDIAL_DELAY).await;
     }
     Err(DialError::Gone(format!(
-        "it was out of reach for {AWAY:?}: {last}"
+        "it was out of reach for {RECONNECT_TIMEOUT:?}: {last}"
     )))
 }

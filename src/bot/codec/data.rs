@@ -8,8 +8,7 @@ use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::{SmolStr, ToSmolStr};
 
-pub const SEQ_MISPLACED: &str = "SEQ stands for an input's number, so it belongs in ws:pace";
-pub const ANY_MISPLACED: &str = "ANY belongs in a pattern, and cannot be sent";
+use super::Error;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Data {
@@ -93,7 +92,7 @@ pub(super) struct Numbered<'a>(pub &'a Data, pub Option<u64>);
 impl Serialize for Numbered<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let inner = |data| Numbered(data, self.1);
-        let seq = || self.1.ok_or_else(|| S::Error::custom(SEQ_MISPLACED));
+        let seq = || self.1.ok_or_else(|| S::Error::custom(Error::MisplacedSeq));
         match self.0 {
             Data::Null => to.serialize_unit(),
             Data::Bool(value) => to.serialize_bool(*value),
@@ -103,7 +102,7 @@ impl Serialize for Numbered<'_> {
             Data::Bytes(bytes) => to.serialize_bytes(bytes),
             Data::List(items) => to.collect_seq(items.iter().map(inner)),
             Data::Map(fields) => to.collect_map(fields.iter().map(|(k, v)| (inner(k), inner(v)))),
-            Data::Any => Err(S::Error::custom(ANY_MISPLACED)),
+            Data::Any => Err(S::Error::custom(Error::MisplacedAny)),
             Data::Seq => to.serialize_u64(seq()?),
             Data::SeqText => to.collect_str(&seq()?),
         }

@@ -25,6 +25,24 @@ use crate::net::Frame;
 /// Values nest no deeper than this, so that neither a script nor a server can exhaust the stack.
 pub const DEEPEST: usize = 100;
 
+/// Why a shape cannot be sent, or could never fit.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("SEQ stands for an input's number, so it belongs in ws:pace")]
+    MisplacedSeq,
+    #[error("ANY belongs in a pattern, and cannot be sent")]
+    MisplacedAny,
+    #[error("this message is not UTF-8 text; write binary(...) to send bytes")]
+    NotText,
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    MessagePack(#[from] rmp_serde::encode::Error),
+    /// The value does not suit its Protobuf type.
+    #[error("{0}")]
+    Protobuf(String),
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Part {
     /// These very bytes.
@@ -71,19 +89,16 @@ impl Shape {
     }
 
     /// The bytes of a message of this shape. `seq` is given for a paced input only.
-    pub fn encode(&self, seq: Option<u64>) -> Result<Vec<u8>, String> {
+    pub fn encode(&self, seq: Option<u64>) -> Result<Vec<u8>, Error> {
         let mut out = Vec::with_capacity(128);
         for part in &self.0 {
             match part {
                 Part::Literal(bytes) | Part::Binary(bytes) => out.extend_from_slice(bytes),
-                Part::Seq => {
-                    let seq = seq.ok_or(data::SEQ_MISPLACED)?;
-                    write!(out, "{seq}").map_err(|error| error.to_string())?;
+                Part::Seq => _ = write!(out, "{}", seq.ok_or(Error::MisplacedSeq)?),
+                Part::Json(data) => serde_json::to_writer(&mut out, &Numbered(data, seq))?,
+                Part::MessagePack(data) => {
+                    rmp_serde::encode::write(&mut out, &Numbered(data, seq))?
                 }
-                Part::Json(data) => serde_json::to_writer(&mut out, &Numbered(data, seq))
-                    .map_err(|error| error.to_string())?,
-                Part::MessagePack(data) => rmp_serde::encode::write(&mut out, &Numbered(data, seq))
-                    .map_err(|error| error.to_string())?,
                 Part::Protobuf(kind, data) => protobuf::encode(kind, data, seq, &mut out)?,
             }
         }
@@ -91,7 +106,7 @@ impl Shape {
     }
 
     /// The frame to send: text, unless a part is binary.
-    pub fn frame(&self, seq: Option<u64>, records: &Records) -> Result<Frame, String> {
+    pub fn frame(&self, seq: Option<u64>, records: &Records) -> Result<Frame, Error> {
         let bytes = records.wrap(self.encode(seq)?);
         let is_text = |part: &Part| matches!(part, Part::Literal(_) | Part::Seq | Part::Json(_));
         if *records == Records::Varint || !self.0.iter().all(is_text) {
@@ -99,7 +114,7 @@ impl Shape {
         }
         String::from_utf8(bytes)
             .map(Frame::Text)
-            .map_err(|_| "this message is not UTF-8 text; write binary(...) to send bytes".into())
+            .map_err(|_| Error::NotText)
     }
 
     /// Whether `message` begins as this shape says. Its values may hold more than the shape's do.
@@ -144,7 +159,7 @@ impl Shape {
     }
 
     /// Refuses a pattern that names a Protobuf field that does not exist: it could never fit.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), Error> {
         self.0.iter().try_for_each(|part| match part {
             Part::Protobuf(kind, data) => protobuf::check(kind, data),
             _ => Ok(()),
@@ -217,7 +232,8 @@ pub fn describe<'a>(message: &[u8], shapes: impl IntoIterator<Item = &'a Shape>)
             format!("msgpack({})", values.join(", "))
         })
     };
-    (protobuf.or_else(values)).unwrap_or_else(|| format!("binary(\"{}\")", message.escape_ascii()))
+    let escaped = || format!("binary(\"{}\")", message.escape_ascii());
+    protobuf.or_else(values).unwrap_or_else(escaped)
 }
 
 #[cfg(test)]
@@ -258,7 +274,7 @@ mod tests {
         assert_eq!(shape.encode(Some(17)).unwrap(), b"4317[]");
         assert_eq!(shape.fit(br#"43209[{"x":1}]"#).unwrap().seq, Some(209));
         assert_eq!(shape.fit(b"43[]"), None);
-        assert!(shape.encode(None).unwrap_err().contains("pace"));
+        assert!(matches!(shape.encode(None), Err(Error::MisplacedSeq)));
     }
 
     #[test]

@@ -8,32 +8,31 @@ use prost_reflect::{
     DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, ReflectMessage, Value,
 };
 
-use super::Data;
-use super::data::{ANY_MISPLACED, SEQ_MISPLACED};
+use super::{Data, Error};
 
 pub fn encode(
     kind: &MessageDescriptor,
     data: &Data,
     seq: Option<u64>,
     out: &mut Vec<u8>,
-) -> Result<(), String> {
-    let message = Writer {
+) -> Result<(), Error> {
+    let writer = Writer {
         seq,
         pattern: false,
-    }
-    .message(kind, data)?;
-    message.encode(out).map_err(|error| error.to_string())
+    };
+    let message = writer.message(kind, data).map_err(Error::Protobuf)?;
+    message.encode(out).expect("a vector takes any write");
+    Ok(())
 }
 
 /// Whether a message of this type could fit the pattern.
-pub fn check(kind: &MessageDescriptor, pattern: &Data) -> Result<(), String> {
+pub fn check(kind: &MessageDescriptor, pattern: &Data) -> Result<(), Error> {
     let writer = Writer {
         seq: Some(1),
         pattern: true,
     };
-    writer
-        .value(&Kind::Message(kind.clone()), pattern)
-        .map(drop)
+    let value = writer.value(&Kind::Message(kind.clone()), pattern);
+    value.map(drop).map_err(Error::Protobuf)
 }
 
 pub fn decode(kind: &MessageDescriptor, bytes: &[u8]) -> Option<Data> {
@@ -138,9 +137,9 @@ impl Writer {
         use Kind::*;
         let value = match (kind, data) {
             (_, Data::Any) if self.pattern => Some(Value::default_value(kind)),
-            (_, Data::Any) => return Err(ANY_MISPLACED.into()),
+            (_, Data::Any) => return Err(Error::MisplacedAny.to_string()),
             (_, Data::Seq | Data::SeqText) => {
-                let seq = self.seq.ok_or(SEQ_MISPLACED)?;
+                let seq = self.seq.ok_or_else(|| Error::MisplacedSeq.to_string())?;
                 return match kind {
                     String => Ok(Value::String(seq.to_string())),
                     _ => self.value(kind, &Data::unsigned(seq)),

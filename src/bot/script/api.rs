@@ -11,7 +11,7 @@ use mlua::{
 };
 use smol_str::{SmolStr, ToSmolStr};
 
-use super::socket::{Order, Status, Timer};
+use super::socket::{Reaction, Status, Timer};
 use super::state::{Pace, State, Wait};
 use super::values::{Options, kind};
 use super::{Context, request};
@@ -140,21 +140,19 @@ impl Context {
     }
 
     /// Something to send later. It is encoded once now, so that a fault in it has a line.
-    fn order(
+    fn reaction(
         &self,
         state: &mut State,
         socket: SocketId,
         value: Value,
         seq: Option<u64>,
-    ) -> Result<Order> {
+    ) -> Result<Reaction> {
         if let Value::Function(function) = value {
-            return Ok(Order::Function(function));
+            return Ok(Reaction::Function(function));
         }
         let shape = self.pattern(&value)?;
-        shape
-            .frame(seq, &state.socket(socket)?.records)
-            .map_err(Error::runtime)?;
-        Ok(Order::Shape(shape))
+        shape.frame(seq, &state.socket(socket)?.records)?;
+        Ok(Reaction::Shape(shape))
     }
 
     /// A value for people to read.
@@ -196,14 +194,8 @@ fn player(api: &Api) -> Result<()> {
     api.pure("field", field)?;
     api.add("now", |_, state, ()| Ok(state.now.seconds()))?;
     api.waits("connect", |_, state, (target, options): (String, _)| {
-        at_most(
-            state
-                .sockets
-                .iter()
-                .filter(|socket| socket.is_open())
-                .count(),
-            "open sockets",
-        )?;
+        let open = state.sockets.iter().filter(|socket| socket.is_open());
+        at_most(open.count(), "open sockets")?;
         request::connect(state, &target, options)
     })?;
     api.waits("http", |context, state, arguments| {
@@ -300,12 +292,12 @@ fn sockets(api: &Api) -> Result<()> {
     api.add(
         "on",
         |context, state, (id, pattern, then): (_, _, Option<Value>)| {
-            let order = then
-                .map(|then| context.order(state, id, then, None))
+            let reaction = then
+                .map(|then| context.reaction(state, id, then, None))
                 .transpose()?;
             let socket = state.socket(id)?;
             at_most(socket.handlers.len(), "handlers on a socket")?;
-            socket.handlers.push((context.pattern(&pattern)?, order));
+            socket.handlers.push((context.pattern(&pattern)?, reaction));
             socket.new_handler = true;
             Ok(())
         },
@@ -314,7 +306,7 @@ fn sockets(api: &Api) -> Result<()> {
         let timer = Timer {
             due: state.now + period,
             period,
-            order: context.order(state, id, what, None)?,
+            reaction: context.reaction(state, id, what, None)?,
         };
         let socket = state.socket(id)?;
         at_most(socket.timers.len(), "timers on a socket")?;
@@ -340,18 +332,15 @@ fn pace(context: &Context, state: &mut State, (socket, options): (SocketId, Tabl
     }
     let options = Options::new(Some(options), &["send", "ack", "cumulative"])?;
     let missing = || Error::runtime("ws:pace needs `send`, the input to send");
-    let send = context.order(
-        state,
-        socket,
-        options.get("send")?.ok_or_else(missing)?,
-        Some(1),
-    )?;
+    let send = options.get("send")?.ok_or_else(missing)?;
+    let send = context.reaction(state, socket, send, Some(1))?;
     let ack = match options.get("ack")? {
         None => None,
-        Some(Value::Function(function)) => Some(Order::Function(function)),
-        Some(pattern) => Some(Order::Shape(context.pattern(&pattern)?)),
+        Some(Value::Function(function)) => Some(Reaction::Function(function)),
+        Some(pattern) => Some(Reaction::Shape(context.pattern(&pattern)?)),
     };
-    let lacks_seq = |order: &Order| matches!(order, Order::Shape(shape) if !shape.has_seq());
+    let lacks_seq =
+        |reaction: &Reaction| matches!(reaction, Reaction::Shape(shape) if !shape.has_seq());
     if ack
         .as_ref()
         .is_some_and(|ack| lacks_seq(ack) || lacks_seq(&send))
@@ -372,13 +361,7 @@ fn pace(context: &Context, state: &mut State, (socket, options): (SocketId, Tabl
 
 fn encodings(api: &Api) -> Result<()> {
     api.pure("encode", |lua, context, shape| {
-        lua.create_string(
-            context
-                .values
-                .shape(&shape)?
-                .encode(None)
-                .map_err(Error::runtime)?,
-        )
+        lua.create_string(context.values.shape(&shape)?.encode(None)?)
     })?;
     api.pure("decode", |lua, context, (shape, bytes): (_, BString)| {
         let value = context.values.shape(&shape)?.read(&bytes);

@@ -1,13 +1,13 @@
 //! Bots written in Lua: one VM for each shard, and a coroutine for each player.
 //!
-//! A script runs from top to bottom for every try at a match, and yields whenever it waits. It
+//! A script runs from top to bottom for every attempt at a match, and yields whenever it waits. It
 //! hands its inputs, acknowledgements and heartbeats to the host as [`Shape`]s, so Lua runs a few
 //! times in a match and not once for each message.
 
 mod api;
 mod cookies;
-mod player;
 mod request;
+mod runner;
 mod sandbox;
 mod socket;
 mod state;
@@ -23,11 +23,11 @@ use std::sync::Arc;
 use mlua::{Function, Table};
 use prost_reflect::DescriptorPool;
 
-use super::codec::Shape;
+use super::codec::{self, Shape};
 use super::{Bot, Error, Factory, Spec};
 use crate::history::PlayerId;
 use crate::scenario::Script;
-use player::Player;
+use runner::Runner;
 use sandbox::Sandbox;
 use state::State;
 use values::Values;
@@ -57,6 +57,12 @@ struct Context {
     current: RefCell<Option<Rc<RefCell<State>>>>,
     /// Shapes in use. Most are the same for every player, and sharing them keeps them in the cache.
     shapes: RefCell<Vec<Rc<Shape>>>,
+}
+
+impl From<codec::Error> for mlua::Error {
+    fn from(error: codec::Error) -> Self {
+        Self::runtime(error)
+    }
 }
 
 /// More than a script has, and few enough to search one by one.
@@ -118,10 +124,8 @@ impl Factory for Host {
     fn bot(&self, player: PlayerId, url: &str) -> Result<Box<dyn Bot>, Error> {
         // Every player holds the VM once.
         self.0.sandbox.make_room(Rc::strong_count(&self.0))?;
-        Ok(Box::new(Player::new(
-            self.0.clone(),
-            State::new(player, url),
-        )))
+        let state = State::new(player, url);
+        Ok(Box::new(Runner::new(self.0.clone(), state)))
     }
 
     fn watch(&self, alarm: Box<dyn FnOnce(Error) + Send>) {

@@ -75,10 +75,7 @@ pub fn http(
         }
         (Some(body), None) => {
             let shape = values.shape(&body)?;
-            (
-                shape.encode(None).map_err(Error::runtime)?,
-                shape.media_type(),
-            )
+            (shape.encode(None)?, shape.media_type())
         }
     };
     if let Some(content_type) = content_type {

@@ -1,4 +1,4 @@
-//! One of a script's sockets: its standing orders, and the messages that nothing has taken yet.
+//! One of a script's sockets: its handlers and timers, and the messages that nothing has taken yet.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -13,9 +13,9 @@ use crate::history::{Disconnect, Time};
 /// A match's state updates pile up here, for every player, unless the script takes them.
 const KEPT: (usize, usize) = (128, 32 << 10);
 
-/// Work for the host, or a function of the script's where a shape cannot say it.
+/// What a handler, a timer or `ws:pace` does: a shape, which needs no Lua, or a function.
 #[derive(Clone)]
-pub enum Order {
+pub enum Reaction {
     Shape(Rc<Shape>),
     Function(Function),
 }
@@ -31,14 +31,14 @@ pub enum Status {
 pub struct Timer {
     pub due: Time,
     pub period: Duration,
-    pub order: Order,
+    pub reaction: Reaction,
 }
 
 pub struct Socket {
     pub status: Status,
     pub records: Records,
-    /// What to do with each message that fits; with no order it is dropped.
-    pub handlers: Vec<(Rc<Shape>, Option<Order>)>,
+    /// What to do with each message that fits; with no reaction it is dropped.
+    pub handlers: Vec<(Rc<Shape>, Option<Reaction>)>,
     /// Whether there is a handler that has not seen the unread messages.
     pub new_handler: bool,
     pub timers: Vec<Timer>,
@@ -69,7 +69,6 @@ impl Socket {
 
 #[derive(Default)]
 pub struct Unread {
-    /// Copies, since a message that was read shares the socket's whole buffer.
     messages: VecDeque<Box<[u8]>>,
     bytes: usize,
 }

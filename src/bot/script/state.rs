@@ -1,4 +1,4 @@
-//! One try at one match: what the script has said, and what it waits for.
+//! One attempt at one match: what the script has said, and what it waits for.
 //!
 //! The rules that keep a script from claiming a match that it did not see to its end are here.
 
@@ -9,9 +9,9 @@ use smol_str::SmolStr;
 use url::Url;
 
 use super::cookies::Cookies;
-use super::socket::{Order, Socket};
+use super::socket::{Reaction, Socket};
 use crate::bot::codec::{Records, Shape};
-use crate::bot::{Action, SocketId};
+use crate::bot::{Action, End, SocketId};
 use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
 
 /// What a script may ask for between two events: this many actions, and this many bytes to send.
@@ -47,8 +47,8 @@ pub enum Wait {
 
 /// The inputs, which go out on the match's socket.
 pub struct Pace {
-    pub send: Order,
-    pub ack: Option<Order>,
+    pub send: Reaction,
+    pub ack: Option<Reaction>,
     /// Whether an acknowledgement stands for all the inputs before it too.
     pub cumulative: bool,
 }
@@ -60,8 +60,8 @@ pub struct State {
     pub stage: Stage,
     pub wait: Wait,
     pub deadline: Time,
-    /// Whether the wait is new, and has yet to look among the unread messages.
-    pub look_back: bool,
+    /// Whether the wait is new, and has yet to search the unread messages.
+    pub search_unread: bool,
     /// Whether a handler is running, and not the script's main line.
     pub in_handler: bool,
     /// Indexed by `SocketId`.
@@ -73,12 +73,12 @@ pub struct State {
     pub sent: u64,
     acked: u64,
     pub cookies: Cookies,
-    /// Whether the running code has been handed something from the server since the start or the
-    /// last failure.
+    /// Whether the running code has received something from the server since the start or the last
+    /// failure. Only then may it report a result.
     pub heard: bool,
     /// The failure that `bot.try` last caught, until the player is past it.
     pub caught: Option<Box<Disconnect>>,
-    /// The swarm's own list, lent for one event.
+    /// The swarm's action buffer, borrowed for one event.
     pub actions: Vec<Action>,
     pub pending_bytes: usize,
 }
@@ -92,7 +92,7 @@ impl State {
             stage: Stage::Seeking,
             wait: Wait::Nothing,
             deadline: Time::NEVER,
-            look_back: false,
+            search_unread: false,
             in_handler: false,
             sockets: Vec::new(),
             game: None,
@@ -132,7 +132,7 @@ impl State {
     /// A message for a socket that has ended is dropped: the next wait on it says why.
     pub fn send(&mut self, id: SocketId, shape: &Shape, seq: Option<u64>) -> Result<()> {
         let socket = self.socket(id)?;
-        let frame = shape.frame(seq, &socket.records).map_err(Error::runtime)?;
+        let frame = shape.frame(seq, &socket.records)?;
         if socket.is_open() {
             self.act(Action::Send(id, frame))?;
         }
@@ -186,37 +186,37 @@ impl State {
                  received since the start or the last failure. Wait for it with ws:expect",
             ));
         }
-        self.end(Action::Result { aborted: false });
+        self.end(End::Result { aborted: false });
         Ok(())
     }
 
     pub fn aborted(&mut self) {
         self.end(match self.stage {
-            Stage::Seeking => Action::Failed(Disconnect::TurnedAway("aborted".into())),
-            _ => Action::Result { aborted: true },
+            Stage::Seeking => End::Failed(Disconnect::TurnedAway("aborted".into())),
+            _ => End::Result { aborted: true },
         });
     }
 
-    /// Giving up with what `bot.try` returned reports that failure itself, not a text about it.
+    /// If `why` is the text that `bot.try` returned, the original failure is reported.
     pub fn fail(&mut self, why: String) {
         let caught = self
             .caught
             .take()
             .filter(|caught| caught.to_string() == why);
-        self.end(Action::Failed(
+        self.end(End::Failed(
             caught.map_or(Disconnect::TurnedAway(why), |caught| *caught),
         ));
     }
 
-    /// The script has run off its end.
+    /// The script has returned.
     pub fn returned(&mut self) {
         let caught = self.caught.take();
-        self.end(caught.map_or(Action::Done, |caught| Action::Failed(*caught)));
+        self.end(caught.map_or(End::Done, |caught| End::Failed(*caught)));
     }
 
-    pub fn end(&mut self, last: Action) {
+    pub fn end(&mut self, end: End) {
         self.stage = Stage::Over;
-        self.actions.push(last);
+        self.actions.push(Action::End(end));
     }
 
     fn advance(&mut self, call: &str, latest: Stage, to: Stage) -> Result<()> {

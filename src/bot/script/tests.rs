@@ -89,6 +89,7 @@ impl Server {
                 Action::Send(_, Frame::Text(text)) | Action::Print(text) => text,
                 Action::WakeAt(_) => return None,
                 Action::Started { id, .. } => format!("Started {}", id.0),
+                Action::End(end) => format!("{end:?}"),
                 other => format!("{other:?}"),
             })
         });

@@ -100,7 +100,7 @@ impl Values {
             }
         };
         let shape = Shape(parts);
-        shape.check().map_err(Error::runtime)?;
+        shape.check()?;
         Ok(shape)
     }
 

@@ -7,20 +7,20 @@ use std::rc::Rc;
 use bytes::Bytes;
 use mlua::{Error, Function, IntoLuaMulti, MultiValue, Result, Thread, Value};
 
-use super::socket::{Order, Socket, Status};
+use super::socket::{Reaction, Socket, Status};
 use super::state::{Stage, State, Wait};
 use super::{Vm, request, sandbox};
 use crate::bot::codec::{self, Data};
-use crate::bot::{self, Action, Bot, Input, SocketId};
+use crate::bot::{self, Action, Bot, End, Input, SocketId};
 use crate::history::{Disconnect, Time};
 
 /// `bot.try` nests no deeper than this.
 const DEEPEST_TRY: usize = 16;
 
 /// How a wait ended: with values for the script, or with a failure of the server.
-type Outcome = std::result::Result<MultiValue, Disconnect>;
+type Resume = std::result::Result<MultiValue, Disconnect>;
 
-pub struct Player {
+pub struct Runner {
     vm: Rc<Vm>,
     state: Rc<RefCell<State>>,
     /// The script, then each `bot.try` that it is inside, then a handler while one runs.
@@ -28,7 +28,7 @@ pub struct Player {
     wake_at: Time,
 }
 
-impl Bot for Player {
+impl Bot for Runner {
     fn handle(
         &mut self,
         now: Time,
@@ -44,7 +44,9 @@ impl Bot for Player {
             (state.now, state.pending_bytes) = (now, 0);
             mem::swap(&mut state.actions, actions);
         }
-        let handled = self.take(input).and_then(|outcome| self.settle(outcome));
+        let handled = self
+            .apply(input)
+            .and_then(|resume| self.run_until_waiting(resume));
         mem::swap(&mut self.state().actions, actions);
         handled.map_err(|error| {
             let explain = || self.vm.sandbox.explain(&error, &self.threads).0;
@@ -72,7 +74,7 @@ impl Bot for Player {
     }
 }
 
-impl Player {
+impl Runner {
     pub fn new(vm: Rc<Vm>, state: State) -> Self {
         Self {
             vm,
@@ -82,7 +84,7 @@ impl Player {
         }
     }
 
-    /// It must be let go before Lua runs.
+    /// The borrow must end before Lua runs.
     fn state(&self) -> RefMut<'_, State> {
         self.state.borrow_mut()
     }
@@ -91,8 +93,8 @@ impl Player {
         self.state().stage == Stage::Over
     }
 
-    /// Takes in an event, and says if it ends the script's wait.
-    fn take(&mut self, input: Input) -> Result<Option<Outcome>> {
+    /// Applies an event, and says if it ends the script's wait.
+    fn apply(&mut self, input: Input) -> Result<Option<Resume>> {
         match input {
             Input::Begin => {
                 self.threads = vec![self.vm.sandbox.lua.create_thread(self.vm.main.clone())?];
@@ -113,17 +115,15 @@ impl Player {
             }
             Input::Woke => self.woke()?,
             Input::InputDue { seq } => self.input_due(seq)?,
-            Input::Leave => self.state().end(Action::Done),
+            Input::Leave => self.state().end(End::Done),
         }
         Ok(None)
     }
 
-    fn opened(&mut self, headers: &http::HeaderMap) -> Result<Outcome> {
+    fn opened(&mut self, headers: &http::HeaderMap) -> Result<Resume> {
         let mut state = self.state();
         let Wait::Connect { url, records } = mem::replace(&mut state.wait, Wait::Nothing) else {
-            return Err(Error::runtime(
-                "a socket opened that the script did not ask for",
-            ));
+            return Err(Error::runtime("an unexpected socket opened"));
         };
         let lua = &self.vm.sandbox.lua;
         let socket = lua.create_sequence_from([state.sockets.len()])?;
@@ -134,12 +134,10 @@ impl Player {
         socket.into_lua_multi(lua).map(Ok)
     }
 
-    fn answered(&mut self, response: &http::Response<Bytes>) -> Result<Outcome> {
+    fn answered(&mut self, response: &http::Response<Bytes>) -> Result<Resume> {
         let state = &mut *self.state();
         let Wait::Response { url, any_status } = &state.wait else {
-            return Err(Error::runtime(
-                "a response came that the script did not ask for",
-            ));
+            return Err(Error::runtime("an unexpected response came"));
         };
         state.cookies.keep(url, response.headers());
         let status = response.status();
@@ -166,8 +164,8 @@ impl Player {
         let send = pace.send.clone();
         state.sent = seq;
         match send {
-            Order::Shape(shape) => state.send(socket, &shape, Some(seq)),
-            Order::Function(function) => {
+            Reaction::Shape(shape) => state.send(socket, &shape, Some(seq)),
+            Reaction::Function(function) => {
                 drop(state);
                 let input = self.call(&function, seq, false)?;
                 if self.is_over() {
@@ -198,7 +196,7 @@ impl Player {
         {
             state.heard = true;
             drop(state);
-            return self.settle(Some(Ok(self.arguments(&value, message)?)));
+            return self.run_until_waiting(Some(Ok(self.arguments(&value, message)?)));
         }
         if !taken {
             state.socket(id)?.unread.keep(message);
@@ -213,8 +211,8 @@ impl Player {
         drop(state);
         let seq = match ack {
             None => None,
-            Some(Order::Shape(pattern)) => pattern.fit(message).and_then(|fit| fit.seq),
-            Some(Order::Function(function)) => {
+            Some(Reaction::Shape(pattern)) => pattern.fit(message).and_then(|fit| fit.seq),
+            Some(Reaction::Function(function)) => {
                 let seq =
                     self.call(&function, self.vm.sandbox.lua.create_string(message)?, true)?;
                 let seq = self.vm.sandbox.lua.coerce_integer(seq)?;
@@ -231,14 +229,14 @@ impl Player {
         let mut taken = false;
         let count = self.state().socket(id)?.handlers.len();
         for n in 0..count {
-            let (pattern, order) = self.state().socket(id)?.handlers[n].clone();
+            let (pattern, reaction) = self.state().socket(id)?.handlers[n].clone();
             let Some(fit) = pattern.fit(message).filter(|_| !self.is_over()) else {
                 continue;
             };
             taken = true;
-            match order {
-                Some(Order::Shape(reply)) => self.state().send(id, &reply, None)?,
-                Some(Order::Function(function)) if let Some(value) = fit.value() => {
+            match reaction {
+                Some(Reaction::Shape(reply)) => self.state().send(id, &reply, None)?,
+                Some(Reaction::Function(function)) if let Some(value) = fit.value() => {
                     self.call(&function, self.arguments(&value, message)?, true)?;
                 }
                 _ => {}
@@ -264,22 +262,22 @@ impl Player {
         for (id, socket) in (0..).zip(&mut state.sockets) {
             for timer in socket.timers.iter_mut().filter(|timer| timer.due <= now) {
                 timer.due = now + timer.period;
-                due.push((SocketId(id), timer.order.clone()));
+                due.push((SocketId(id), timer.reaction.clone()));
             }
         }
         drop(state);
-        for (id, order) in due {
-            match order {
+        for (id, reaction) in due {
+            match reaction {
                 _ if self.is_over() => break,
-                Order::Shape(shape) => self.state().send(id, &shape, None)?,
-                Order::Function(function) => drop(self.call(&function, (), false)?),
+                Reaction::Shape(shape) => self.state().send(id, &shape, None)?,
+                Reaction::Function(function) => drop(self.call(&function, (), false)?),
             }
         }
         Ok(())
     }
 
     /// Runs a function of the script's beside its main line, on a coroutine of its own so that it
-    /// can end the try. What it has `heard` lets it report a result, but not the main line.
+    /// can end the attempt. If it has `heard` a message it may report a result; the main line may not.
     fn call(
         &mut self,
         function: &Function,
@@ -304,19 +302,19 @@ impl Player {
     fn resume(&self, arguments: impl IntoLuaMulti) -> Result<MultiValue> {
         let thread = self.threads.last().ok_or(Error::CoroutineUnresumable)?;
         self.vm.context.current.replace(Some(self.state.clone()));
-        let returned = (self.vm.sandbox.watchdog).during(|| thread.resume(arguments));
+        let returned = self.vm.sandbox.watchdog.during(|| thread.resume(arguments));
         self.vm.context.current.take();
         returned
     }
 
-    /// Resumes the script for as long as its waits are over, starting with `outcome` if there is
+    /// Resumes the script for as long as its waits are over, starting with `resume` if there is
     /// one. Then sets the timer.
-    fn settle(&mut self, mut outcome: Option<Outcome>) -> Result<()> {
+    fn run_until_waiting(&mut self, mut resume: Option<Resume>) -> Result<()> {
         while !self.is_over() {
-            if outcome.is_none() {
-                outcome = self.poll()?;
+            if resume.is_none() {
+                resume = self.poll()?;
             }
-            outcome = match outcome.filter(|_| !self.is_over()) {
+            resume = match resume.filter(|_| !self.is_over()) {
                 None => break,
                 Some(Ok(values)) => self.step(values)?,
                 Some(Err(why)) => self.unwind(why)?,
@@ -335,11 +333,11 @@ impl Player {
     }
 
     /// Runs the innermost coroutine to its next wait or its end.
-    fn step(&mut self, values: MultiValue) -> Result<Option<Outcome>> {
+    fn step(&mut self, values: MultiValue) -> Result<Option<Resume>> {
         self.state().wait = Wait::Nothing;
         let mut returned = self.resume(values)?;
         if self.threads.pop_if(|thread| thread.is_finished()).is_none() {
-            self.state().look_back = true;
+            self.state().search_unread = true;
             return Ok(None);
         }
         if self.threads.is_empty() {
@@ -349,10 +347,10 @@ impl Player {
         Ok(Some(Ok(returned)))
     }
 
-    /// A failure ends the innermost `bot.try`, or else the player's try at the match.
-    fn unwind(&mut self, why: Disconnect) -> Result<Option<Outcome>> {
+    /// A failure ends the innermost `bot.try`, or else the player's attempt at the match.
+    fn unwind(&mut self, why: Disconnect) -> Result<Option<Resume>> {
         if self.threads.len() == 1 {
-            self.state().end(Action::Failed(why));
+            self.state().end(End::Failed(why));
             return Ok(None);
         }
         self.threads.pop();
@@ -363,7 +361,7 @@ impl Player {
     }
 
     /// Whether the script's wait is over, by what has happened so far.
-    fn poll(&mut self) -> Result<Option<Outcome>> {
+    fn poll(&mut self) -> Result<Option<Resume>> {
         self.catch_up_handlers()?;
         let state = &mut *self.state.borrow_mut();
         let is_late = state.now >= state.deadline;
@@ -382,7 +380,7 @@ impl Player {
             Wait::Hold(id) => (*id, None),
             Wait::Message(id, pattern) => (*id, Some(pattern.clone())),
         };
-        if mem::take(&mut state.look_back)
+        if mem::take(&mut state.search_unread)
             && let Some(pattern) = &pattern
             && let Some((value, message)) = state.socket(id)?.unread.take(|m| pattern.read(m))
         {
