@@ -129,7 +129,7 @@ impl Searcher<'_> {
         };
         // By then every seat has ended one way or another.
         session
-            .until(session.rules.longest_try() + REPORTING, calm)
+            .until(session.rules.longest_attempt() + REPORTING, calm)
             .await;
         match session.fleet {
             Some(fleet)

@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     };
     let outcome = conduct(&scenario, options, async |session| {
         session.swarm.set_load(players.into(), Duration::ZERO);
-        let _ = tokio::time::timeout(session.rules.longest_try(), is_over.recv()).await;
+        let _ = tokio::time::timeout(session.rules.longest_attempt(), is_over.recv()).await;
         Ok(())
     });
     let outcome = outcome.await?;

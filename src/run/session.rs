@@ -85,7 +85,7 @@ impl Session<'_> {
     async fn wind_down(&self) {
         self.recorder.event(Event::WindDown);
         self.swarm.enter(Phase::WindingDown);
-        let longest = self.rules.longest_try();
+        let longest = self.rules.longest_attempt();
         let idle_for = |quiet| {
             let soonest = self.now() + quiet;
             self.until(longest, move |watch, now| {
@@ -110,12 +110,13 @@ impl Session<'_> {
                 let mut endpoints = fleet.endpoints();
                 endpoints.mark_changed();
                 while endpoints.changed().await.is_ok() {
-                    self.swarm.set_door(endpoints.borrow_and_update().clone());
+                    self.swarm
+                        .set_endpoints(endpoints.borrow_and_update().clone());
                 }
                 // Endpoints that never change have no sender.
-                self.swarm.set_door(endpoints.borrow().clone());
+                self.swarm.set_endpoints(endpoints.borrow().clone());
             }
-            (url, _) => self.swarm.set_door(Vec::from_iter(url.clone())),
+            (url, _) => self.swarm.set_endpoints(Vec::from_iter(url.clone())),
         }
         pending().await
     }

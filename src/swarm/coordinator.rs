@@ -134,7 +134,7 @@ impl Swarm {
     }
 
     /// Sets the URLs at which players begin.
-    pub fn set_door(&self, urls: Vec<String>) {
+    pub fn set_endpoints(&self, urls: Vec<String>) {
         self.orders.send_modify(|orders| orders.endpoints = urls);
     }
 

@@ -50,7 +50,7 @@ impl Rules {
     }
 
     /// The longest that one attempt at one match can take.
-    pub fn longest_try(&self) -> Duration {
+    pub fn longest_attempt(&self) -> Duration {
         self.queue_timeout + self.silence + self.start_timeout() + self.overdue()
     }
 }
