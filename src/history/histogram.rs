@@ -49,16 +49,10 @@ impl Latencies {
 
     /// In milliseconds; nothing if there are no samples.
     pub fn stat(&self, stat: Stat) -> Option<f64> {
-        let quantile = match stat {
-            Stat::Mean => return (self.count() > 0).then(|| self.0.mean().round() / 1e3),
-            Stat::P50 => 0.5,
-            Stat::P90 => 0.9,
-            Stat::P95 => 0.95,
-            Stat::P99 => 0.99,
-            Stat::P999 => 0.999,
-            Stat::Max => 1.0,
-        };
-        self.quantile(quantile)
+        match stat.quantile() {
+            Some(quantile) => self.quantile(quantile),
+            None => (self.count() > 0).then(|| self.0.mean().round() / 1e3),
+        }
     }
 
     /// In milliseconds; nothing if there are no samples.

@@ -114,6 +114,21 @@ pub enum Stat {
     Max,
 }
 
+impl Stat {
+    /// None for the mean.
+    pub fn quantile(self) -> Option<f64> {
+        match self {
+            Self::Mean => None,
+            Self::P50 => Some(0.5),
+            Self::P90 => Some(0.9),
+            Self::P95 => Some(0.95),
+            Self::P99 => Some(0.99),
+            Self::P999 => Some(0.999),
+            Self::Max => Some(1.0),
+        }
+    }
+}
+
 impl Metric {
     pub fn all() -> impl Iterator<Item = Self> {
         use {Measure::*, Stat::*};

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use crate::text::{count, counted, millis, number, or_dash, percent, plain, seconds};
-use crate::verdict::{Cause, Finding, Judgement, Loss, Summary, Tally, Verdict};
+use crate::verdict::{
+    Cause, ClaimStatus, Finding, Judgement, Loss, Proof, Summary, Tally, Verdict,
+};
 
 /// The word that a report leads with. The first four stand for the four exit codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,14 +69,20 @@ pub struct Headline {
 impl Headline {
     pub fn of(run: &Judgement) -> Self {
         let mut mark = Mark::from(run.verdict);
-        let mut reasons: Vec<_> = run.reasons.iter().map(|reason| plain(reason)).collect();
+        let repeats_error = |reason: &&String| {
+            run.error
+                .as_ref()
+                .is_some_and(|error| reason.contains(error))
+        };
+        let reasons = run.reasons.iter().filter(|reason| !repeats_error(reason));
+        let mut reasons: Vec<_> = reasons.map(|reason| plain(reason)).collect();
         if let Some(error) = &run.error {
-            reasons.retain(|reason| !reason.contains(&plain(error)));
+            let lines: Vec<_> = error.lines().map(plain).collect();
             if mark == Mark::Fail {
-                reasons.push(format!("the run then stopped: {}", plain(error)));
+                reasons.push(format!("the run then stopped: {}", lines.join(" ")));
             } else {
                 mark = Mark::Error;
-                reasons.insert(0, plain(error));
+                reasons.splice(0..0, lines);
             }
         }
         let simulated = if run.simulated { " (simulated)" } else { "" };
@@ -169,6 +177,9 @@ pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
     if matches.unknown > 0 {
         played += &format!(", {} unknown", count(matches.unknown));
     }
+    if matches.short_handed > 0 {
+        played += &format!("; {} started short of players", count(matches.short_handed));
+    }
     if matches.exposed > 0 {
         played += &format!("; {} live on a pod on its way out", exposed(run));
     }
@@ -183,6 +194,7 @@ pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
         ("Matches", Some(played)),
         ("Players", Some(players)),
         ("RTT", spread(&run.rtt_ms)),
+        ("Inputs", unanswered(run)),
         ("Uptime", run.uptime_percent.map(percent)),
         ("Disconnects", tallies(&run.disconnects)),
         ("Refusals", tallies(&run.refusals)),
@@ -194,8 +206,28 @@ pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
     ]
     .into_iter()
     .filter_map(|(label, figure)| Some((label, figure?)))
+    .chain(run.not_tested.iter().map(|gap| ("Not tested", plain(gap))))
     .chain(run.forecast.iter().flat_map(super::outlook::figures))
     .collect()
+}
+
+pub fn unanswered(run: &Judgement) -> Option<String> {
+    let (inputs, answered) = (run.unanswered_inputs, run.rtt_ms.count);
+    let all = inputs.in_play + inputs.outside_play;
+    (all > 0).then(|| match answered {
+        0 => format!(
+            "none of {} was acknowledged; check `ack` in ws:pace",
+            count(all)
+        ),
+        _ => format!(
+            "{} of {} unanswered: {} in play, {} in a countdown or after play",
+            count(all),
+            count(all + answered),
+            count(inputs.in_play),
+            count(inputs.outside_play)
+        )
+        .replace("or after play", "or after play"),
+    })
 }
 
 pub fn generator(run: &Judgement) -> Option<String> {
@@ -267,4 +299,44 @@ pub fn steps(run: &Judgement) -> Vec<Check> {
             detail: plain(&step.detail),
         })
         .collect()
+}
+
+/// Every claim of every step, with its evidence.
+pub fn claims(run: &Judgement) -> Vec<Check> {
+    let check = |proof: &Proof| {
+        let step = proof
+            .step
+            .map(|step| format!("{}. {}: ", step + 1, plain(&run.steps[step].label)));
+        let (mark, status) = match proof.status {
+            ClaimStatus::Assumed => (Mark::Warning, "assumed: "),
+            ClaimStatus::NotShown => (Mark::Inconclusive, "not shown: "),
+            ClaimStatus::Failed => (Mark::Fail, ""),
+            ClaimStatus::Shown => (Mark::Pass, ""),
+        };
+        Check {
+            mark,
+            name: format!("{}{}", step.unwrap_or_default(), proof.claim),
+            detail: format!("{status}{}", plain(&proof.detail)),
+        }
+    };
+    run.proof.iter().map(check).collect()
+}
+
+/// A step's claims by name alone, as in "not shown: waited; shown: exposed, margin".
+pub fn claims_in_brief(run: &Judgement, step: usize) -> String {
+    let words = [
+        (ClaimStatus::Failed, "failed"),
+        (ClaimStatus::NotShown, "not shown"),
+        (ClaimStatus::Assumed, "assumed"),
+        (ClaimStatus::Shown, "shown"),
+    ];
+    let lists = words.into_iter().filter_map(|(status, word)| {
+        let own = run
+            .proof
+            .iter()
+            .filter(|proof| (proof.step, proof.status) == (Some(step), status));
+        let names: Vec<_> = own.map(|proof| proof.claim.to_string()).collect();
+        (!names.is_empty()).then(|| format!("{word}: {}", names.join(", ")))
+    });
+    lists.collect::<Vec<_>>().join("; ")
 }

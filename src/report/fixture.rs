@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::history::{Latencies, StepKind};
+use crate::history::{Claim, Latencies, StepKind};
 use crate::verdict::*;
 
 /// A close reason that would break out of each format if it were not escaped.
@@ -21,10 +21,26 @@ pub fn pass() -> Judgement {
         live: vec![250; 20],
         ..PodReport::default()
     };
+    let claim = |claim, status, detail: &str| Proof {
+        step: Some(0),
+        claim,
+        status,
+        detail: detail.into(),
+        fix: None,
+    };
     Judgement {
         format: REPORT_FORMAT,
         verdict: Verdict::Pass,
         reasons: vec!["none of 2,410 matches lost".into()],
+        proof: vec![
+            claim(Claim::Exposed, ClaimStatus::Shown, "1,500 matches exposed"),
+            claim(
+                Claim::Waited,
+                ClaimStatus::Assumed,
+                "a sleep would explain it",
+            ),
+        ],
+        not_tested: vec!["drains longer than 4.0 s".into()],
         name: "rolling-deploy".into(),
         started: "2027-01-02T05:00:00Z".into(),
         duration_s: 30.0,

@@ -1,4 +1,4 @@
-//! JUnit XML: a case for the verdict, and one for each expectation and step.
+//! JUnit XML: a case for the verdict, and one for each expectation, step and claim.
 
 use std::time::Duration;
 
@@ -18,6 +18,9 @@ pub fn run(run: &Judgement) -> String {
     for (finding, what) in digest::findings(run) {
         evidence += &format!("{}: {what}\nFix: {}\n\n", finding.kind, plain(&finding.fix));
     }
+    for gap in &run.not_tested {
+        evidence += &format!("Not tested: {}\n", plain(gap));
+    }
     let mut suite = Suite::new(&Headline::of(run), &evidence, run.duration_s);
     let passed = run.verdict == Verdict::Pass;
     for check in digest::expectations(run) {
@@ -27,6 +30,9 @@ pub fn run(run: &Judgement) -> String {
         let took = step.ended_s.unwrap_or(run.duration_s) - step.started_s;
         // A search breaks the pod on purpose.
         suite.add("steps", check, Some(took), passed || run.ceiling.is_some());
+    }
+    for check in digest::claims(run) {
+        suite.add("proof", check, None, passed);
     }
     suite.finish()
 }
@@ -94,7 +100,8 @@ mod tests {
         let mut judgement = fixture::pass();
         assert!(run(&judgement).contains(r#"failures="0""#));
         assert!(run(&judgement).contains(r#"errors="0""#));
-        assert_eq!(run(&judgement).matches("<testcase ").count(), 3);
+        assert_eq!(run(&judgement).matches("<testcase ").count(), 5);
+        assert!(run(&judgement).contains(r#"name="1. rollout: exposed""#));
         judgement.verdict = Verdict::Inconclusive;
         assert!(run(&judgement).contains(r#"<error message="none of"#));
         assert!(run(&fixture::failure()).contains(r#"failures="3""#));

@@ -37,6 +37,7 @@ pub fn run(run: &Judgement) -> String {
     }
     page.figures(digest::figures(run));
     page.checks("Step", digest::steps(run));
+    page.checks("Claim", digest::claims(run));
     page.checks("Expectation", digest::expectations(run));
     page.text
 }
@@ -124,6 +125,7 @@ mod tests {
             text.contains("### 3 matches lost: grace-too-short\n\n2 on session-1, 1 on session-0.")
         );
         assert!(text.contains("**Fix:** Raise the grace period"));
+        assert!(text.contains("| ⚠️ | 1. rollout: waited | assumed: a sleep would explain it |"));
     }
 
     #[test]

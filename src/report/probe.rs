@@ -174,16 +174,14 @@ impl Probe {
             seconds(longest)
         )];
         lines.push(match self.sample.rtt.stat(Stat::P50) {
-            // An input that no message is paired with counts at its age, which averages half a match.
-            Some(ms) if ms > 1000.0 => format!(
-                "The median RTT was {}, so most inputs went unanswered. Check `ack` in ws:pace.",
-                millis(ms)
-            ),
+            Some(_) if self.sample.inputs_unanswered > self.sample.rtt.count() => {
+                "Most inputs went unanswered. Check `ack` in ws:pace.".into()
+            }
             Some(ms) => {
                 let inputs = counted(self.sample.inputs_sent, "input");
                 format!("{inputs} sent, with a median RTT of {}.", millis(ms))
             }
-            None => "No input was acknowledged, so a run will have no RTT.".into(),
+            None => "No input was acknowledged, so a run will have no RTT. If the bot sends any, check `ack` in ws:pace.".into(),
         });
         if longest > self.rules.length.0.as_secs_f64() * 1.1 + 0.5 {
             let length = self.rules.length;

@@ -10,6 +10,7 @@ use crate::verdict::{Judgement, Level, standing};
 
 /// The most of each list that is shown; the rest is counted.
 const REASONS: usize = 4;
+const ERROR_LINES: usize = 14;
 const CAUSES: usize = 3;
 const PODS: usize = 4;
 const LOG_LINES: usize = 2;
@@ -45,7 +46,11 @@ pub fn summary(run: &Judgement, folder: &Path, colour: bool) -> String {
         screen.row(4, "Fix: ", BOLD, &plain(&finding.fix));
     }
     screen.more(findings.len().saturating_sub(FINDINGS), "more finding");
-    screen.checks("Steps", digest::steps(run), CHECKS);
+    let mut steps = digest::steps(run);
+    for (step, check) in steps.iter_mut().enumerate() {
+        check.detail = format!("{}\n{}", check.detail, digest::claims_in_brief(run, step));
+    }
+    screen.checks("Steps", steps, CHECKS);
     screen.checks("Expectations", digest::expectations(run), CHECKS);
     screen.figures(digest::figures(run));
     screen.finish(folder)
@@ -136,7 +141,13 @@ impl Screen {
             style(headline.mark),
             &format!("{}{first}", headline.name),
         );
-        for reason in reasons.by_ref().take(REASONS - 1) {
+        // An error may quote a program's last output, which is no list to be cut short.
+        let most = if headline.mark == Mark::Error {
+            ERROR_LINES
+        } else {
+            REASONS
+        };
+        for reason in reasons.by_ref().take(most - 1) {
             self.row(label.len(), "", PLAIN, reason);
         }
         self.more(reasons.len(), "more reason");
@@ -182,7 +193,7 @@ impl Screen {
         let width = widest.unwrap_or(0).min(30);
         for (_, check) in &shown {
             let label = format!("{} {:width$}  ", check.mark.sign(), clip(&check.name, 30));
-            self.row(2, &label, style(check.mark), &check.detail);
+            self.row(2, &label, style(check.mark), check.detail.trim_end());
         }
         self.more(checks.len() - shown.len(), "other");
     }
@@ -224,6 +235,15 @@ mod tests {
             text.contains("1,500 live on a pod on its way out"),
             "{text}"
         );
+        assert!(
+            text.contains("  assumed: waited; shown: exposed\n"),
+            "{text}"
+        );
+        assert!(
+            text.contains("Not tested   drains longer than 4.0 s\n"),
+            "{text}"
+        );
+        assert_eq!(text.matches("2 pods stopped").count(), 1, "{text}");
         assert!(text.ends_with("out/report.html\n"), "{text}");
     }
 

@@ -8,7 +8,7 @@
 //! | `Holding` | `hold` | Its time is up | |
 //! | `Loading` | The ramp, and `load` | The players have sat down | The queue's timeout |
 //! | `Disrupting` | Any other step | The fleet has done it | Its timeout, which ends all steps |
-//! | `Recovering` | The same, once done | A new match has started | A match and the queue's timeout |
+//! | `Recovering` | The same, once done | A new match has started, and the players have their seats back | A match and the queue's timeout |
 
 use std::time::Duration;
 
@@ -30,8 +30,8 @@ pub enum Condition {
     Answered,
     /// Stopping a pod now would expose a match that has most of its length to play.
     YoungMatches,
-    /// A match that formed after this time has started, or too few are playing for one to form.
-    MatchSince(Time),
+    /// The players have shown how the tier works after a step that ran between these times.
+    Recovered { started: Time, ended: Time },
     /// More matches are lost than the scenario allows.
     Failed,
 }
@@ -44,7 +44,7 @@ impl Condition {
             Self::EnoughSeated => live.is_seated(),
             Self::Answered => live.has_had_answers(),
             Self::YoungMatches => live.has_young_matches(now),
-            Self::MatchSince(at) => live.has_match_since(at),
+            Self::Recovered { started, ended } => live.has_recovered(started, ended, now),
             Self::Failed => live.lost() > allowed_losses,
         }
     }
@@ -105,10 +105,16 @@ impl Timing {
     }
 
     /// The tier must show that it still works before the next step can mend or break it.
-    fn has_recovered(&self, ended: Time, now: Time, holds: impl Fn(Condition) -> bool) -> bool {
+    fn has_recovered(
+        &self,
+        started: Time,
+        ended: Time,
+        now: Time,
+        holds: impl Fn(Condition) -> bool,
+    ) -> bool {
         let after = |span| now >= ended + span;
         // A run that has failed waits less, but long enough not to accuse a tier that still works.
-        holds(Condition::MatchSince(ended))
+        holds(Condition::Recovered { started, ended })
             || (after(self.length + self.silence) && holds(Condition::Failed))
             || after(self.overdue + self.queue_timeout)
     }
@@ -130,7 +136,7 @@ enum Phase {
     Holding { until: Time },
     Loading { to: f64, ramp_end: Time },
     Disrupting { since: Time, timeout: Duration },
-    Recovering { ended: Time },
+    Recovering { started: Time, ended: Time },
 }
 
 pub struct Sequencer<'a> {
@@ -240,7 +246,9 @@ impl<'a> Sequencer<'a> {
             Phase::Holding { until } => now >= until,
             Phase::Loading { to, ramp_end } => self.timing.is_loaded(to, ramp_end, now, holds),
             Phase::Disrupting { .. } => driver.is_done(id),
-            Phase::Recovering { ended } => self.timing.has_recovered(ended, now, holds),
+            Phase::Recovering { started, ended } => {
+                self.timing.has_recovered(started, ended, now, holds)
+            }
         };
         let ended = Event::StepEnded {
             step: id,
@@ -253,9 +261,12 @@ impl<'a> Sequencer<'a> {
                 driver.record(ended);
                 None
             }
-            Phase::Disrupting { .. } => {
+            Phase::Disrupting { since, .. } => {
                 driver.record(ended);
-                Some(Phase::Recovering { ended: now })
+                Some(Phase::Recovering {
+                    started: since,
+                    ended: now,
+                })
             }
             Phase::Recovering { .. } => None,
         }
@@ -387,7 +398,7 @@ mod tests {
     fn a_step_waits_for_young_matches_and_the_next_for_a_new_match() {
         let shows = |condition, second| match condition {
             Condition::YoungMatches => second >= 6,
-            Condition::MatchSince(_) => second >= 14,
+            Condition::Recovered { .. } => second >= 14,
             _ => condition == Condition::AllSeated,
         };
         assert_eq!(

@@ -9,12 +9,16 @@ use std::time::Duration;
 use smol_str::SmolStr;
 
 use super::Summary;
+use super::checks::claims::AS_MANY;
 use super::checks::seated_load::seats_needed;
-use super::evidence::{Ledger, Lengths};
+use super::evidence::{Ledger, MeanLength, Occupancy};
 use crate::history::{Event, Place, Plan, PodEvent, PodName, Record, Sample, ShardId, Stat, Time};
 
 /// With fewer live matches a pod than this, young ones on every pod at once may never come about.
 const CROWD: u64 = 3;
+
+/// A player who was refused queues again within this long.
+const RETRY: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -48,7 +52,8 @@ pub struct LiveView {
     seats: u32,
     seated_share: f64,
     ledger: Ledger,
-    lengths: Lengths,
+    mean_length: MeanLength,
+    occupancy: Occupancy,
     samples: HashMap<ShardId, Box<Sample>>,
     pods: HashMap<PodName, LivePod>,
     phase: String,
@@ -69,7 +74,8 @@ impl LiveView {
             seats: plan.seats,
             seated_share: plan.seated_share,
             ledger: Ledger::new(plan.seats),
-            lengths: Lengths::default(),
+            mean_length: MeanLength::default(),
+            occupancy: Occupancy::default(),
             samples: HashMap::new(),
             pods: HashMap::new(),
             phase: "starting".into(),
@@ -85,6 +91,7 @@ impl LiveView {
     pub fn observe(&mut self, record: &Record) {
         let at = record.at;
         self.ledger.observe(record);
+        self.occupancy.observe(record, self.ledger.seated());
         match &record.event {
             Event::Sample(sample) => {
                 (self.samples).insert(record.shard.unwrap_or(ShardId(0)), sample.clone());
@@ -115,7 +122,7 @@ impl LiveView {
         }
         for game in self.ledger.closed().filter(|g| g.results == g.seats) {
             self.completed += 1;
-            self.lengths.add(&game);
+            self.mean_length.add(&game);
         }
     }
 
@@ -207,7 +214,7 @@ impl LiveView {
 
     /// Whether stopping a pod now would expose a match that has most of its length to play.
     pub fn has_young_matches(&self, now: Time) -> bool {
-        let since = now - self.lengths.typical().unwrap_or(self.length).mul_f64(0.3);
+        let since = now - self.mean_length.get().unwrap_or(self.length).mul_f64(0.3);
         let young = |newest: Option<Time>| newest.is_some_and(|began| began >= since);
         let told_apart = self.pods.values().any(|pod| pod.newest.is_some());
         let crowded = self.ledger.live >= CROWD * self.serving().count() as u64;
@@ -218,9 +225,15 @@ impl LiveView {
         }
     }
 
-    /// Whether a match that formed after `at` has started, or too few are playing for one to form.
-    pub fn has_match_since(&self, at: Time) -> bool {
-        self.ledger.newest_started > at || !self.has_demand
+    /// Whether the evidence is in for the claim `recovered` of a step that ran from `started` to
+    /// `ended`: a new match has started, and as many players are seated as before or have had time to be.
+    pub fn has_recovered(&self, started: Time, ended: Time, now: Time) -> bool {
+        let usual = self.occupancy.usual(started, now, self.length);
+        // The judge sees the records in another order, so this asks for a little more than it does.
+        let seated = self.occupancy.peak(ended, now)
+            >= seats_needed(usual.round() as u64, AS_MANY + 0.05, self.seats);
+        let had_time = now >= ended + self.length * 2 + RETRY;
+        !self.has_demand || (self.ledger.newest_started > ended && (seated || had_time))
     }
 
     /// Whether no match has been live for `quiet`.

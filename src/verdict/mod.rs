@@ -1,12 +1,14 @@
 //! The judge: a pure function from a history to a [`Judgement`].
 //!
 //! `evidence` reads the history and decides nothing. Each file of `checks` is a function of that
-//! evidence. `conclusion` puts their answers together, or `ceiling` does, for a search.
+//! evidence. `figures` gathers their answers, and `conclusion` gives the verdict; or `ceiling`
+//! does, for a search.
 
 mod ceiling;
 mod checks;
 mod conclusion;
 mod evidence;
+mod figures;
 mod judgement;
 mod live;
 #[cfg(test)]
@@ -16,6 +18,7 @@ use std::convert::Infallible;
 use std::path::Path;
 
 use crate::history::{self, Reader, Record};
+use crate::text::counted;
 pub(crate) use ceiling::{Bracket, LevelTracker};
 pub(crate) use evidence::SATURATED_MS;
 use evidence::{Collector, Timeline};
@@ -55,20 +58,11 @@ fn second_pass<E>(
         levels.iter_mut().for_each(|levels| levels.observe(&record));
         collector.observe(record);
     }
-    let mut evidence = collector.finish();
+    let evidence = collector.finish();
     Ok(Some(match levels {
-        Some(levels) => ceiling::conclude(conclusion::describe(&mut evidence), levels),
-        None => conclusion::conclude(evidence),
+        Some(levels) => ceiling::conclude(figures::describe(&evidence), levels),
+        None => conclusion::conclude(&evidence),
     }))
-}
-
-/// `count` of a thing, as in "1 match" and "3 matches".
-fn counted(count: u64, one: &str) -> String {
-    match (count, one.ends_with("ch")) {
-        (1, _) => format!("1 {one}"),
-        (_, true) => format!("{count} {one}es"),
-        (_, false) => format!("{count} {one}s"),
-    }
 }
 
 /// A span in the words of a report.

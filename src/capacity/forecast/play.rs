@@ -347,7 +347,7 @@ impl Driver<'_> for World<'_, '_> {
             Condition::YoungMatches => {
                 self.fleet.youngest() >= Some(self.now - scenario.rules.length.0.mul_f64(0.3))
             }
-            Condition::MatchSince(at) => {
+            Condition::Recovered { ended: at, .. } => {
                 let too_few = !self.is_rate() && self.load(self.now) < self.seats as f64;
                 too_few || self.fleet.youngest() > Some(at)
             }

@@ -10,7 +10,7 @@ use super::table::{Cell, Table};
 use super::timeline::{self, Timeline};
 use super::{Frame, Tile};
 use crate::history::Latencies;
-use crate::report::digest::{self, CauseGroup, Headline, Mark, pod_name};
+use crate::report::digest::{self, CauseGroup, Check, Headline, Mark, pod_name};
 use crate::text::{clip, count, counted, millis, number, or_dash, percent, plain, seconds};
 use crate::verdict::{Judgement, Summary, Tally, Verdict};
 
@@ -22,6 +22,9 @@ struct Page {
     timelines: Vec<Timeline>,
     has_pods: bool,
     steps: Table,
+    proof: Table,
+    not_tested: Vec<String>,
+    unanswered: Option<String>,
     expectations: Table,
     forecast: Table,
     distribution: Option<String>,
@@ -58,17 +61,10 @@ pub fn page(run: &Judgement) -> String {
                 .flat_map(crate::report::outlook::figures),
             |(label, figure)| [Cell::name(label), Cell::text(figure)],
         ),
-        expectations: Table::new(
-            ["", "Expectation", "Result"],
-            digest::expectations(run),
-            |check| {
-                [
-                    Cell::mark(check.mark),
-                    Cell::name(check.name),
-                    Cell::text(check.detail),
-                ]
-            },
-        ),
+        proof: checks("Claim", digest::claims(run)),
+        not_tested: run.not_tested.iter().map(|gap| plain(gap)).collect(),
+        unanswered: digest::unanswered(run),
+        expectations: checks("Expectation", digest::expectations(run)),
         distribution: distribution(&run.rtt),
         latencies: latencies(run),
         generator: digest::generator(run),
@@ -76,6 +72,16 @@ pub fn page(run: &Judgement) -> String {
         lists: lists(run),
     };
     page.render().expect("writing to memory cannot fail")
+}
+
+fn checks(noun: &'static str, checks: Vec<Check>) -> Table {
+    Table::new(["", noun, "Result"], checks, |check| {
+        [
+            Cell::mark(check.mark),
+            Cell::name(check.name),
+            Cell::text(check.detail),
+        ]
+    })
 }
 
 fn tiles(run: &Judgement) -> Vec<Tile> {

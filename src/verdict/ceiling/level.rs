@@ -1,6 +1,6 @@
 //! What was seen while one load was held, and whether the pod stood it.
 
-use crate::history::{Event, Metric, Plan, PodEvent, Record, SeatEnd, Stat, Time, Trial};
+use crate::history::{Event, Measure, Metric, Plan, PodEvent, Record, SeatEnd, Stat, Time, Trial};
 use crate::text::{count, counted, millis};
 use crate::verdict::checks::expectations::{self, Excuse};
 use crate::verdict::checks::{busy_machine, seated_load};
@@ -228,6 +228,23 @@ impl LevelEvidence {
                 format!("only {seated} of {players} got a seat"),
                 false,
             ));
+        }
+        let mut rtt_limits =
+            plan.expectations
+                .iter()
+                .filter_map(|expectation| match expectation.metric {
+                    Metric::Latency(Measure::Rtt, stat) => Some((stat, expectation.limit)),
+                    _ => None,
+                });
+        // A countdown's inputs are counted as its match ends, which may be in another level.
+        if sample.inputs_unanswered > 0
+            && rtt_limits.any(|(stat, limit)| !expectations::meets_rtt_limit(sample, stat, limit))
+        {
+            let detail = format!(
+                "{} went unanswered",
+                counted(sample.inputs_unanswered, "input")
+            );
+            return Some(pod("answered", detail, false));
         }
         match (sample.inputs_sent, level.rtt_ms.count, self.results) {
             (0, ..) => Some(ours("the bot sent no input".into(), false)),

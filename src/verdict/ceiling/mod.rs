@@ -89,6 +89,8 @@ pub fn conclude(mut run: Judgement, tracker: LevelTracker) -> Judgement {
         .flatten()
         .collect();
     run.findings.clear();
+    run.proof.clear();
+    run.not_tested.clear();
     run.expectations = held
         .or(bracket.above)
         .map_or(Vec::new(), |level| level.checks.clone());

@@ -1,6 +1,7 @@
 //! Sets each expectation against what was measured, in a run or in a level of a search.
 
-use crate::history::{Expectation, Metric, Stat};
+use crate::history::{Expectation, Measure, Metric, Sample, Stat};
+use crate::text::{count, counted};
 use crate::verdict::evidence::{GeneratorHealth, Totals};
 use crate::verdict::{Checked, Verdict};
 
@@ -45,6 +46,18 @@ pub fn check(
             Excuse::OwnFailure => ", but our own side failed too",
             Excuse::Unfinished => ", but the run did not reach its end",
         };
+    }
+    if let (Verdict::Pass, Metric::Latency(Measure::Rtt, stat)) =
+        (checked.verdict, expectation.metric)
+        && !meets_rtt_limit(&totals.sample, stat, expectation.limit)
+    {
+        let unanswered = totals.sample.inputs_unanswered + totals.sample.inputs_ignored;
+        checked.verdict = Verdict::Inconclusive;
+        checked.detail += &format!(
+            ", but that leaves out {} of {}; if the server answers only its newest, set `cumulative` in ws:pace",
+            counted(unanswered, "unanswered input"),
+            count(unanswered + totals.sample.rtt.count())
+        );
     }
     (checked, excuse)
 }
@@ -105,4 +118,21 @@ fn compare(expectation: Expectation, measured: Option<f64>) -> Checked {
         verdict,
         detail,
     }
+}
+
+/// Whether RTT meets a limit, with each input that went unanswered in play taken as slower than it.
+pub fn meets_rtt_limit(sample: &Sample, stat: Stat, limit_ms: f64) -> bool {
+    /// A mean has no room for an endless wait, so it is allowed this share of them.
+    const BESIDE_A_MEAN: f64 = 0.01;
+    let (answered, unanswered) = (sample.rtt.count() as f64, sample.inputs_unanswered as f64);
+    let within = |ms: Option<f64>| ms.is_none_or(|ms| ms <= limit_ms);
+    let met = match stat.quantile() {
+        _ if unanswered == 0.0 => within(sample.rtt.stat(stat)),
+        Some(quantile) => {
+            let among_answered = quantile * (answered + unanswered) / answered;
+            among_answered <= 1.0 && within(sample.rtt.quantile(among_answered))
+        }
+        None => unanswered <= answered * BESIDE_A_MEAN && within(sample.rtt.stat(stat)),
+    };
+    met && sample.inputs_ignored <= sample.rtt.count()
 }

@@ -2,9 +2,13 @@
 
 pub mod busy_machine;
 pub mod causes;
+mod chance;
+pub mod claims;
 pub mod expectations;
 pub mod findings;
-pub mod forced_endings;
+mod forced_endings;
+pub mod losses;
+pub mod not_tested;
+pub mod removal;
 pub mod seated_load;
-pub mod short_grace;
 pub mod steps;

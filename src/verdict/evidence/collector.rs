@@ -1,17 +1,18 @@
 //! The second pass over a history: puts its records in order, and hands each to what gathers it.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use super::ledger::{Failure, Ledger, Match};
 use super::merge::ShardMerger;
-use super::{
-    ContainerId, Evidence, GeneratorHealth, Lengths, Measures, NewMatchSearch, PodLoad, Timeline,
-};
+use super::{Evidence, GeneratorHealth, MeanLength, Measures, Occupancy, PodLoad, Timeline};
 use crate::history::{Disconnect, Event, MatchId, Place, Record, SeatEnd, Time};
 
 pub struct Collector {
     merger: ShardMerger,
     ledger: Ledger,
-    /// When pods were told to stop, in order, each with its share of the fleet at that moment.
-    stops: Vec<(Time, ContainerId, f64)>,
+    /// When pods were told to stop, in order.
+    stops: Vec<Time>,
     evidence: Evidence,
 }
 
@@ -24,12 +25,9 @@ impl Collector {
             merger.expect(*shard);
         }
         let pods = &timeline.pods;
-        let mut stops: Vec<_> = (pods.containers.iter().enumerate())
-            .filter(|(_, container)| container.ready.is_some())
-            .filter_map(|(id, container)| Some((container.stop?.at, id)))
-            .map(|(at, id)| (at, id, 1.0 / pods.serving(at).max(1) as f64))
-            .collect();
-        stops.sort_by_key(|(at, ..)| *at);
+        let served = pods.containers.iter().filter(|it| it.ready.is_some());
+        let mut stops: Vec<_> = served.filter_map(|it| Some(it.stop?.at)).collect();
+        stops.sort_unstable();
         Some(Self {
             merger,
             ledger: Ledger::new(plan.seats),
@@ -38,12 +36,16 @@ impl Collector {
                 measures: Measures::new(&timeline, plan.routing_allowance),
                 health: GeneratorHealth::default(),
                 loads: PodLoad::of_each(&pods.containers),
-                lengths: Lengths::default(),
-                proofs: NewMatchSearch::for_each_step(&timeline),
+
                 total: 0,
                 troubled: Vec::new(),
-                brief: Vec::new(),
-                peak_seated: 0,
+                completed: Vec::new(),
+                disturbed: Vec::new(),
+                mean_length: MeanLength::default(),
+                short_handed: 0,
+                occupancy: Occupancy::default(),
+                versions: pods.versions(),
+                longest_by_version: BTreeMap::new(),
                 seats_taken: 0,
                 players_seen: 0,
                 last: Time::ZERO,
@@ -74,8 +76,19 @@ impl Collector {
         self.release();
         self.ledger.finish(self.evidence.last);
         self.settle();
-        self.evidence.measures.finish();
-        self.evidence
+        let mut evidence = self.evidence;
+        evidence.measures.finish();
+        evidence.infer_exposure();
+        let mut longest: BTreeMap<_, Duration> = BTreeMap::new();
+        for game in &evidence.completed {
+            let length = longest.entry(evidence.version_of(game)).or_default();
+            *length = game.length.max(*length);
+        }
+        let longest = longest
+            .into_iter()
+            .map(|(version, length)| (version.map(str::to_owned), length));
+        evidence.longest_by_version = longest.collect();
+        evidence
     }
 
     fn cut(&mut self, shard: crate::history::ShardId) {
@@ -104,9 +117,9 @@ impl Collector {
         // The coordinator's clock runs ahead of the records that are still being put in order.
         if record.shard.is_some() {
             self.ledger.observe(record);
-            evidence.peak_seated = evidence.peak_seated.max(self.ledger.seated());
-            self.settle();
         }
+        evidence.occupancy.observe(record, self.ledger.seated());
+        self.settle();
     }
 
     fn cohort(&mut self, record: &Record) {
@@ -123,6 +136,7 @@ impl Collector {
         let id = MatchId(smol_str::format_smolstr!("cohort-{}", formed.0 / 1000));
         let failure = Failure {
             at: record.at,
+            heard: record.at,
             noticed: record.at,
             end: SeatEnd::Disconnected(Disconnect::Reset),
             frames: Vec::new(),

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::ledger::Match;
+use super::lengths::Completed;
 use super::platform::SETTLE;
-use super::pods::{BLUR, ContainerId, ContainerRun};
+use super::pods::{BLUR, ContainerId, ContainerRun, ROUTING_LAG};
 use super::timeline::Timeline;
 use super::{Evidence, TracedMatch};
 use crate::history::Time;
@@ -15,15 +16,21 @@ use crate::verdict::Attribution;
 #[derive(Clone, Default)]
 pub struct PodLoad {
     pub matches: u64,
+    /// Live on it when it was told to stop.
     pub exposed: u64,
-    /// Its likely share of the matches whose pod is not known: all, and those not half over.
-    pub exposed_share: (f64, f64),
+    /// An estimate of the same, for matches that do not name their pod.
+    pub exposed_inferred: f64,
+    /// The exposed matches that outlived it, on another socket.
+    pub resumed: u64,
     /// The age of the youngest exposed match when the pod was told to stop.
     pub youngest: Option<Duration>,
-    /// When its last match ended.
+    /// When its last match ended, and when the last to complete on it did.
     pub emptied: Option<Time>,
-    /// Matches sent to it past the routing allowance, and when the last was.
-    pub late: (u64, Time),
+    pub finished: Option<Time>,
+    /// When players were last sent to it.
+    pub last_placed: Time,
+    /// Matches sent to it past the routing allowance.
+    pub late: u64,
     /// The change in its live matches at each second.
     pub changes: BTreeMap<u64, i64>,
     /// Matches exposed by a platform that did not stop the pod: in all, and by step.
@@ -80,40 +87,68 @@ pub struct Presence {
 }
 
 impl Evidence {
-    pub(super) fn weigh(&mut self, game: Match, stops: &[(Time, ContainerId, f64)]) {
+    /// `stops` are the times at which pods were told to stop, in order.
+    pub(super) fn weigh(&mut self, mut game: Match, stops: &[Time]) {
         self.total += game.count;
         self.seats_taken += game.count * u64::from(game.seats);
-        let whole = game.results == game.seats && !self.is_short(&game);
+        let found = self.trace(&mut game);
+        let container = found.map(|(id, _)| id);
+        let disturbed = match container {
+            Some(id) => self.carry(id, &game),
+            None => {
+                let first = stops.partition_point(|at| *at + ROUTING_LAG < game.formed);
+                stops.get(first).is_some_and(|at| *at <= game.ended)
+            }
+        };
+        let attribution = found.map_or(Attribution::Unknown, |(_, how)| how);
+        if game.results < game.seats || game.length() < self.plan.min_length {
+            return self.troubled.push(TracedMatch {
+                game,
+                container,
+                attribution,
+            });
+        }
+        self.short_handed += u64::from(self.is_short(&game));
+        self.completed.push(Completed {
+            formed: game.formed,
+            length: game.length(),
+            container,
+            disturbed,
+        });
+        if disturbed {
+            self.disturbed.push(TracedMatch {
+                game,
+                container,
+                attribution,
+            });
+        } else {
+            self.mean_length.add(&game);
+        }
+    }
+
+    /// Finds a match's pod: by what its players knew, or else by what happened as a socket failed.
+    fn trace(&self, game: &mut Match) -> Option<(ContainerId, Attribution)> {
         let pods = &self.timeline.pods;
-        let inferred = || Some((pods.infer(game.over())?, Attribution::Inferred));
-        let known = pods.find(&game);
-        let suspect = !whole || self.lengths.stands_out(game.length());
-        let found = known.or_else(|| suspect.then(inferred)?);
-        let disturbed = match (known, found) {
-            (Some((container, _)), _) => self.carry(container, &game),
-            (None, Some((container, _))) if game.failure.is_some() => self.carry(container, &game),
-            _ => self.share_out(&game, stops) || found.is_some(),
-        };
-        let forced = game.length() < self.plan.min_length;
-        if whole && !forced {
-            let container = known.map(|(container, _)| &self.timeline.pods.containers[container]);
-            for proof in &mut self.proofs {
-                proof.offer(&game, container);
+        let failed = game.failure.as_ref().map(|failure| {
+            if failure.is_timeout() {
+                failure.heard
+            } else {
+                failure.at
             }
-            if !disturbed {
-                return self.lengths.add(&game);
-            }
+        });
+        let too_short = (game.length() < self.plan.min_length).then_some(game.ended);
+        let inferred = || pods.infer(failed.or(game.resumed).or(too_short)?);
+        let (id, how) = (pods.find(game)).or_else(|| Some((inferred()?, Attribution::Inferred)))?;
+        // A pod that dies behind a gateway shows only as a wait, which is dated from its death. One
+        // that was killed long after its last word had stalled before.
+        let pod = &pods.containers[id];
+        if let Some(failure) = game.failure.as_mut().filter(|failure| failure.is_timeout())
+            && (failure.heard - BLUR..=failure.noticed).contains(&pod.end())
+            && (pod.end() <= failure.heard + BLUR || !pod.met_deadline())
+        {
+            failure.at = pod.end();
         }
-        let traced = TracedMatch {
-            game,
-            container: found.map(|(container, _)| container),
-            attribution: found.map_or(Attribution::Unknown, |(_, how)| how),
-        };
-        if !whole || forced {
-            self.troubled.push(traced);
-        } else if suspect && traced.container.is_some() {
-            self.brief.push(traced);
-        }
+        Some((id, how))
     }
 
     /// Counts a match on its pod, and says whether the pod was on its way out before the match ended.
@@ -129,11 +164,8 @@ impl Evidence {
     fn carry_stop(&mut self, id: ContainerId, game: &Match) -> bool {
         let (container, load) = (&self.timeline.pods.containers[id], &mut self.loads[id]);
         load.matches += game.count;
-        let live_until = if game.results > 0 {
-            game.ended
-        } else {
-            game.over()
-        };
+        load.last_placed = load.last_placed.max(game.placed);
+        let live_until = game.over().max(game.last_result.unwrap_or_default());
         let seconds = [game.formed, live_until.max(game.formed)].map(|at| at.0.div_ceil(1_000_000));
         // A forecast's cohorts are merged, so it says itself what was live.
         if !self.plan.simulated {
@@ -145,7 +177,7 @@ impl Evidence {
         };
         // A loss that comes with the order to stop may be seen, or dated, just before it.
         let until = game.failure.as_ref().map_or(game.ended, |failure| {
-            let with_the_order = game.results == 0 && failure.at + BLUR >= stop.at;
+            let with_the_order = failure.at + BLUR >= stop.at;
             game.ended
                 .max(if with_the_order { stop.at } else { failure.at })
         });
@@ -153,38 +185,20 @@ impl Evidence {
             return false;
         }
         load.emptied = load.emptied.max(Some(live_until.min(container.end())));
+        let moved = game.resumed.is_some() && game.ended > container.end() + container.blur();
+        if game.results == game.seats && !moved {
+            load.finished = load.finished.max(Some(game.ended));
+        }
         if game.formed <= stop.at {
             load.exposed += game.count;
+            load.resumed += u64::from(moved && game.results == game.seats);
             let age = stop.at.since(game.began());
             load.youngest = Some(load.youngest.map_or(age, |youngest| youngest.min(age)));
         }
         if self.is_late(id, game) {
-            let late = &mut self.loads[id].late;
-            *late = (late.0 + game.count, late.1.max(game.placed));
+            self.loads[id].late += game.count;
         }
         true
-    }
-
-    /// Spreads a match whose pod is not known over the pods that were told to stop while it was
-    /// live, and that lasted as long as it did. Says whether any was told.
-    fn share_out(&mut self, game: &Match, stops: &[(Time, ContainerId, f64)]) -> bool {
-        let first = stops.partition_point(|(at, ..)| *at < game.formed);
-        let told = stops[first..]
-            .iter()
-            .take_while(|(at, ..)| *at <= game.ended);
-        let mut left = 1.0_f64;
-        for &(at, id, share) in told.clone() {
-            if self.timeline.pods.containers[id].end() + BLUR / 3 >= game.ended {
-                let share = share.min(left);
-                left -= share;
-                let (all, young) = &mut self.loads[id].exposed_share;
-                *all += share;
-                if game.ended.since(at) >= game.length() / 2 {
-                    *young += share;
-                }
-            }
-        }
-        told.count() > 0
     }
 }
 

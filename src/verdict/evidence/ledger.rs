@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use crate::history::{Event, MatchId, Place, PlayerId, Record, SeatEnd, ShardId, Time};
+use crate::history::{Disconnect, Event, MatchId, Place, PlayerId, Record, SeatEnd, ShardId, Time};
 
 /// How long a match whose known seats have all ended waits for the seats that it lacks.
 const LINGER: Duration = Duration::from_secs(10);
@@ -16,10 +16,22 @@ const TOGETHER: Duration = Duration::from_secs(1);
 pub struct Failure {
     /// A silence is dated from the last frame.
     pub at: Time,
+    /// When the server was last heard from.
+    pub heard: Time,
     /// When the player gave up.
     pub noticed: Time,
     pub end: SeatEnd,
     pub frames: Vec<String>,
+}
+
+impl Failure {
+    /// Whether the player gave up waiting, with its socket still open.
+    pub fn is_timeout(&self) -> bool {
+        matches!(
+            self.end,
+            SeatEnd::Silent | SeatEnd::Overdue | SeatEnd::Disconnected(Disconnect::TimedOut(_))
+        )
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -34,6 +46,9 @@ pub struct Match {
     pub ended: Time,
     pub seats: u32,
     pub results: u32,
+    pub last_result: Option<Time>,
+    /// When a seat first lost a socket and went on with another.
+    pub resumed: Option<Time>,
     pub failure: Option<Box<Failure>>,
     /// When our own side first failed one of its seats.
     pub unknown: Option<Time>,
@@ -59,6 +74,8 @@ impl Match {
             ended: formed,
             seats: 0,
             results: 0,
+            last_result: None,
+            resumed: None,
             failure: None,
             unknown: None,
             shards: 0,
@@ -111,6 +128,8 @@ impl Match {
         self.ended = self.ended.max(part.ended);
         self.seats += part.seats;
         self.results += part.results;
+        self.last_result = self.last_result.max(part.last_result);
+        self.resumed = self.resumed.into_iter().chain(part.resumed).min();
         self.shards |= part.shards;
         self.unknown = self.unknown.into_iter().chain(part.unknown).min();
         if let Some(failure) = part.failure {
@@ -209,11 +228,18 @@ impl Ledger {
             } => {
                 let failure = (*end != SeatEnd::Result).then(|| Failure {
                     at: if *end == SeatEnd::Silent { *heard } else { at },
+                    heard: *heard,
                     noticed: at,
                     end: end.clone(),
                     frames: frames.clone(),
                 });
                 self.end(*player, at, failure);
+            }
+            Event::Reconnected { player, from, .. } => {
+                let key = self.players.get(player).map(|(key, _)| key);
+                if let Some(open) = key.and_then(|key| self.open.get_mut(key)) {
+                    open.game.resumed.get_or_insert(*from);
+                }
             }
             Event::ShardEnded => self.abandon(&[shard], at),
             _ => {}
@@ -294,6 +320,7 @@ impl Ledger {
     fn end_unseen(&mut self, player: PlayerId, at: Time) {
         let failure = Failure {
             at,
+            heard: at,
             noticed: at,
             end: SeatEnd::Unknown(String::new()),
             frames: Vec::new(),
@@ -310,7 +337,10 @@ impl Ledger {
         let Open { game, live } = entry.get_mut();
         game.ended = game.ended.max(at);
         match failure {
-            None => game.results += 1,
+            None => {
+                game.results += 1;
+                game.last_result = game.last_result.max(Some(at));
+            }
             Some(failure) if matches!(failure.end, SeatEnd::Unknown(_)) => {
                 game.unknown.get_or_insert(at);
             }

@@ -53,7 +53,7 @@ pub struct Measures {
     /// The most that any second's samples counted.
     pub peak_players: u64,
     pub peak_seated: u64,
-    /// Dials that failed just after a pod was told to stop.
+    /// Dials that nobody answered just after a pod was told to stop.
     pub misrouted: u64,
     pub reconnect_gaps: Latencies,
     /// One for each step.
@@ -141,9 +141,13 @@ impl Measures {
         self.second(at).refusals += 1;
         let (drains, allowance) = &self.drains;
         let latest = drains[..drains.partition_point(|told| *told <= at)].last();
-        let while_dialling = !matches!(why, Disconnect::TimedOut(_) | Disconnect::Close { .. });
-        if while_dialling && latest.is_some_and(|told| at <= *told + *allowance) {
-            self.misrouted += 1;
+        if latest.is_some_and(|told| at <= *told + *allowance) {
+            // A pod that says no, in its protocol or with a 503, is draining as it should.
+            use Disconnect::{DialFailed, Fin, Rejected, Reset};
+            self.misrouted += u64::from(matches!(
+                why,
+                DialFailed(_) | Fin | Reset | Rejected(502 | 504)
+            ));
             return;
         }
         for stretch in self.during.iter_mut().chain(&mut self.quiet) {
@@ -184,6 +188,13 @@ impl Measures {
         let near = self.seconds.range(second.saturating_sub(1)..=second);
         let lag_ms = near.filter_map(|(_, second)| second.lag_p99_ms);
         Duration::from_secs_f64(lag_ms.fold(0.0, f64::max) / 1e3)
+    }
+
+    /// The fewest players that held seats at any sample from `from` to `to`.
+    pub fn fewest_seated(&self, from: Time, to: Time) -> Option<u64> {
+        let seconds = self.seconds.range(from.0.div_ceil(1_000_000)..);
+        let within = seconds.take_while(|(at_s, _)| **at_s <= to.0.div_ceil(1_000_000));
+        within.map(|(_, second)| second.seated).min()
     }
 
     pub fn timeline(&self) -> Vec<Second> {

@@ -1,23 +1,25 @@
-//! The life of each game container, and which of them a match ran in.
+//! Each run of a game container, and which of them a match ran in.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use smol_str::SmolStr;
 
 use super::ledger::Match;
 use super::platform::{LINGER, PlatformState};
-use crate::history::{PodEvent, PodExit, PodName, StoppedBy, Time};
+use crate::history::{Place, PodEvent, PodExit, PodName, StoppedBy, Time};
 use crate::verdict::Attribution;
 
 /// A cluster dates an exit to the second, and a player sees it a moment later.
 pub const BLUR: Duration = Duration::from_millis(1500);
 /// Things this close were one event.
 pub const INSTANT: Duration = Duration::from_millis(500);
+/// New connections commonly reach a pod for up to this long after it was told to stop.
+pub const ROUTING_LAG: Duration = Duration::from_secs(2);
 /// The exit code of a process that SIGKILL ended.
 pub const KILLED: i32 = 137;
 
-/// A position in [`Pods::lives`].
+/// A position in [`Pods::containers`].
 pub type ContainerId = usize;
 
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +45,7 @@ impl Stop {
 pub struct ContainerRun {
     pub name: PodName,
     pub revision: String,
+    pub version: Option<String>,
     pub node: Option<String>,
     pub created: Time,
     /// When the pod was created, which a restart does not change.
@@ -54,8 +57,18 @@ pub struct ContainerRun {
     /// Whether a `kill` step hit it.
     pub killed: bool,
     pub hook_started: bool,
+    /// How long its hook sleeps, if that is all it does.
+    pub hook_sleeps: Option<Duration>,
     pub hook_ended: Option<(Time, Option<String>)>,
     pub signalled: Option<Time>,
+    /// The program that gets SIGTERM in the server's place.
+    pub wrapper: Option<String>,
+    /// When the platform first found it unready after it was told to stop.
+    pub turned_unready: Option<Time>,
+    /// The connections counted on it since it was told to stop.
+    pub connections: Vec<(Time, u64)>,
+    /// Where players reach it with nothing in between.
+    pub addresses: Vec<SmolStr>,
     /// The last answer of its readiness path after it was told to stop, unless an earlier was no.
     pub answered_ready: Option<bool>,
     pub exit: Option<PodExit>,
@@ -86,10 +99,64 @@ impl ContainerRun {
 
     /// Whether `at` is about when it was told to stop, or when the signal reached it.
     pub fn was_told_near(&self, at: Time, within: Duration) -> bool {
-        let hook_ended = self.hook_ended.as_ref().map(|(at, _)| *at);
-        let told = [self.stop.map(|stop| stop.at), self.signalled, hook_ended];
+        let told = [self.stop.map(|stop| stop.at), self.sigterm()];
         let mut told = told.into_iter().flatten().chain(self.platform.outgoing());
         told.any(|told| told.distance(at) <= within)
+    }
+
+    /// When SIGTERM was sent. None on a cluster, after a hook whose end cannot be seen.
+    pub fn sigterm(&self) -> Option<Time> {
+        let stop = self.stop?;
+        let hook = if self.hook_started {
+            self.hook_sleeps
+        } else {
+            Some(Duration::ZERO)
+        };
+        (self.signalled)
+            .or(self.hook_ended.as_ref().map(|(at, _)| *at))
+            .or(hook.map(|hook| stop.at + hook.min(stop.grace)))
+    }
+
+    /// How far its recorded end may be from the true one. A fleet that sees signals sees exits at once.
+    pub fn blur(&self) -> Duration {
+        if self.signalled.is_some() {
+            INSTANT
+        } else {
+            BLUR
+        }
+    }
+
+    /// What it runs. Where that is not recorded, each revision counts as another version.
+    pub fn version(&self) -> &str {
+        self.version.as_deref().unwrap_or(&self.revision)
+    }
+
+    /// Its stop, if the platform took it out of service and waited for it.
+    pub fn drain(&self) -> Option<Stop> {
+        self.stop.filter(|stop| stop.is_drain() && !self.killed)
+    }
+
+    /// Whether it could be given new matches at `at`.
+    pub fn is_in_service(&self, at: Time) -> bool {
+        self.ready.is_some_and(|ready| ready <= at)
+            && at < self.end()
+            && self.stop.is_none_or(|stop| at < stop.at)
+    }
+
+    /// Whether it died, rather than left or was killed at its deadline.
+    pub fn crashed(&self) -> bool {
+        let Some(exit) = &self.exit else {
+            return self.killed;
+        };
+        let out_of_memory = exit.reason.as_deref() == Some("OOMKilled");
+        let killed_early = exit.code == Some(KILLED) && !self.met_deadline();
+        self.stop.is_none() || self.killed || out_of_memory || killed_early
+    }
+
+    /// Whether a player dialled its own address.
+    pub fn was_dialled(&self, place: &Place) -> bool {
+        let dialled = place.address.as_deref().unwrap_or_default();
+        (self.addresses.iter()).any(|own| own == dialled || Some(own.as_str()) == host_of(dialled))
     }
 
     /// Whether a server whose set was on its way out left of its own accord, as this match was lost.
@@ -103,7 +170,17 @@ impl ContainerRun {
 
     fn observe(&mut self, at: Time, change: &PodEvent) {
         match change {
-            PodEvent::Running { .. } => self.running = Some(at),
+            PodEvent::Version(version) => self.version = Some(version.clone()),
+            PodEvent::Running { addresses } => {
+                self.running = Some(at);
+                self.addresses.clone_from(addresses);
+            }
+            PodEvent::Ready(false) if self.stop.is_some() => {
+                _ = self.turned_unready.get_or_insert(at)
+            }
+            PodEvent::HookSleeps { span } => self.hook_sleeps = Some(*span),
+            PodEvent::Wrapper(program) => self.wrapper = Some(program.clone()),
+            PodEvent::Connections(count) => self.connections.push((at, *count)),
             PodEvent::Ready(true) => self.ready = self.ready.or(Some(at)),
             PodEvent::Stopping { grace, by } if self.ended.is_none() => {
                 self.killed |= *by == StoppedBy::Kill;
@@ -156,6 +233,7 @@ impl Pods {
             }),
             (PodEvent::Running { .. }, Some(last)) if last.ended.is_some() => Some(ContainerRun {
                 revision: last.revision.clone(),
+                version: last.version.clone(),
                 node: last.node.clone(),
                 pod_created: last.pod_created,
                 ..fresh
@@ -176,17 +254,17 @@ impl Pods {
         }
     }
 
-    /// The latest life of a pod.
+    /// The latest container of a pod.
     pub fn latest(&mut self, pod: &PodName) -> Option<&mut ContainerRun> {
         self.containers.get_mut(*self.by_name.get(pod)?.last()?)
     }
 
-    /// The life that a match ran in, by what its players knew.
+    /// The container that a match ran in, by what its players knew.
     pub fn find(&self, game: &Match) -> Option<(ContainerId, Attribution)> {
         let named = || self.among(self.by_name.get(game.place.pod.as_ref()?)?, game);
         let dialled = || {
             let address = game.place.address.as_deref()?;
-            let host = address.rsplit_once(':')?.0.trim_matches(['[', ']']);
+            let host = host_of(address)?;
             let ids = self.by_address.get(address).or(self.by_address.get(host))?;
             self.among(ids, game)
         };
@@ -194,7 +272,7 @@ impl Pods {
             .or_else(|| dialled().map(|id| (id, Attribution::Dialled)))
     }
 
-    /// Names and addresses are used again, so time decides between the lives that had one.
+    /// Names and addresses are used again, so time decides between the containers that had one.
     fn among(&self, ids: &[ContainerId], game: &Match) -> Option<ContainerId> {
         let fits = |id: &ContainerId| match &game.failure {
             Some(failure) => self.containers[*id].end() >= game.formed.min(failure.at - BLUR),
@@ -206,14 +284,14 @@ impl Pods {
         id.or_else(|| ids.iter().copied().rfind(before))
     }
 
-    /// For a match whose pod is not known, the life that ended, or was told to, as the match did.
+    /// For a match whose pod is not known, the container that ended, or was told to, as the match did.
     pub fn infer(&self, at: Time) -> Option<ContainerId> {
         let gap = |container: &ContainerRun| {
             let told = container
                 .stop
                 .map(|stop| stop.at)
                 .into_iter()
-                .chain(container.signalled);
+                .chain(container.sigterm());
             // A pod's end is better evidence than an order to stop.
             let told = told.map(|told| (1, told.distance(at)));
             let gaps = told.chain([(0, container.end().distance(at))]);
@@ -227,11 +305,38 @@ impl Pods {
         nearest.map(|(_, id)| id)
     }
 
-    /// How many lives could have held matches at `at`.
+    /// From when to when each version could be given matches, and one of its containers.
+    pub fn versions(&self) -> Vec<(Time, Time, ContainerId)> {
+        let mut spans = BTreeMap::new();
+        for (id, pod) in self.containers.iter().enumerate() {
+            let Some(from) = pod.ready else { continue };
+            let to = pod
+                .stop
+                .map_or(Time::NEVER, |stop| stop.at + ROUTING_LAG)
+                .min(pod.end());
+            let span = spans.entry(pod.version()).or_insert((from, to, id));
+            (span.0, span.1) = (from.min(span.0), to.max(span.1));
+        }
+        spans.into_values().collect()
+    }
+
+    /// How many pods could be given new matches at `at`.
+    pub fn in_service(&self, at: Time) -> usize {
+        self.containers
+            .iter()
+            .filter(|it| it.is_in_service(at))
+            .count()
+    }
+
+    /// How many containers could have held matches at `at`.
     pub fn serving(&self, at: Time) -> usize {
         let serves = |container: &&ContainerRun| {
             container.ready.is_some_and(|ready| ready < at) && at <= container.end()
         };
         self.containers.iter().filter(serves).count()
     }
+}
+
+fn host_of(address: &str) -> Option<&str> {
+    Some(address.rsplit_once(':')?.0.trim_matches(['[', ']']))
 }

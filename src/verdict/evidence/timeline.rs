@@ -1,6 +1,6 @@
 //! What the coordinator saw of a run: its plan, steps, pods and workers.
 
-use super::pods::{BLUR, ContainerRun, Pods};
+use super::pods::{BLUR, ContainerId, ContainerRun, Pods};
 use crate::history::{
     Event, Latencies, Outlook, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time,
 };
@@ -19,6 +19,10 @@ pub struct Step {
 impl Step {
     pub fn end(&self) -> Time {
         self.ended.unwrap_or(Time::NEVER)
+    }
+
+    pub fn holds(&self, at: Time) -> bool {
+        (self.started..=self.end()).contains(&at)
     }
 
     pub fn changes_fleet(&self) -> bool {
@@ -135,6 +139,55 @@ impl Timeline {
         decisions
     }
 
+    /// Whether some part of the fleet was out of sight at any time from `from` to `to`.
+    pub fn was_unseen(&self, from: Time, to: Time) -> bool {
+        self.unseen
+            .iter()
+            .any(|unseen| unseen.0 <= to && from <= unseen.1)
+    }
+
+    /// The containers that a step told to stop. Of steps that remove pods at the same time, nothing
+    /// says which one stopped a pod, so it counts for each.
+    pub fn stopped_in(&self, index: usize) -> Vec<ContainerId> {
+        let step = &self.steps[index];
+        let is_its =
+            |at| step.holds(at) && (step.kind.removes_pods() || self.step_at(at) == Some(index));
+        self.stopped_when(is_its)
+    }
+
+    /// The containers that were told to stop by something other than a step, such as an autoscaler.
+    pub fn stopped_by_others(&self) -> Vec<ContainerId> {
+        self.stopped_when(|at| self.removal_at(at).is_none())
+    }
+
+    fn stopped_when(&self, wanted: impl Fn(Time) -> bool) -> Vec<ContainerId> {
+        let containers = self.pods.containers.iter().enumerate();
+        let stopped = containers.filter(|(_, it)| it.stop.is_some_and(|stop| wanted(stop.at)));
+        stopped.map(|(id, _)| id).collect()
+    }
+
+    /// The containers of the pods that were created during a step.
+    pub fn created_in(&self, index: usize) -> impl Iterator<Item = &ContainerRun> + Clone {
+        let step = &self.steps[index];
+        self.pods
+            .containers
+            .iter()
+            .filter(|it| step.holds(it.pod_created))
+    }
+
+    /// When a later rollout began to replace what a step left running.
+    pub fn replaced_after(&self, index: usize) -> Time {
+        let mut later = self.steps[index + 1..].iter();
+        later
+            .find(|next| next.kind == StepKind::Rollout)
+            .map_or(Time::NEVER, |next| next.started)
+    }
+
+    pub fn removal_at(&self, at: Time) -> Option<usize> {
+        self.step_at(at)
+            .filter(|step| self.steps[*step].kind.removes_pods())
+    }
+
     /// Whether the run went to its end, and took every step on the way.
     pub fn finished(&self) -> bool {
         self.end == Some(RunEnd::Finished) && !self.steps_given_up
@@ -144,7 +197,7 @@ impl Timeline {
     /// those that remove pods.
     pub fn step_at(&self, at: Time) -> Option<usize> {
         let steps = self.steps.iter().enumerate();
-        let running = steps.filter(|(_, step)| step.started <= at && at <= step.end());
+        let running = steps.filter(|(_, step)| step.holds(at));
         let likeliest = running.max_by_key(|(_, step)| (step.kind.removes_pods(), step.started));
         likeliest.map(|(index, _)| index)
     }

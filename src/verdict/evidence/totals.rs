@@ -69,6 +69,8 @@ impl Sample {
         self.held_back_us = self.held_back_us.saturating_add(other.held_back_us);
         self.inputs_due += other.inputs_due;
         self.inputs_sent += other.inputs_sent;
+        self.inputs_ignored += other.inputs_ignored;
+        self.inputs_unanswered += other.inputs_unanswered;
         self.rtt.merge(&other.rtt);
         self.time_to_match.merge(&other.time_to_match);
         self.connect.merge(&other.connect);

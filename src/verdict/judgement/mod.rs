@@ -9,7 +9,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::history::{Latencies, Outlook, Stat, StepKind};
+use crate::history::{Claim, Latencies, Outlook, Stat, StepKind};
 pub(crate) use ceiling::standing;
 pub use ceiling::{Ceiling, Level, Outcome, Sizing};
 
@@ -21,8 +21,12 @@ pub const REPORT_FORMAT: u32 = 1;
 pub struct Judgement {
     pub format: u32,
     pub verdict: Verdict,
-    /// Why, most important first. For a pass, what it covered.
+    /// Why, most important first.
     pub reasons: Vec<String>,
+    /// Each claim of each step that removes pods. In a pass, all are shown or assumed.
+    pub proof: Vec<Proof>,
+    /// What the run says nothing about, though a reader might think that it does.
+    pub not_tested: Vec<String>,
     /// The failure of the tool or its set-up that stopped the run. The exit code is then 2,
     /// unless the run had already failed.
     pub error: Option<String>,
@@ -47,7 +51,9 @@ pub struct Judgement {
     /// `lost_matches` first, then the rest of `expect`.
     pub expectations: Vec<Checked>,
     pub steps: Vec<StepReport>,
+    /// Of the inputs that were answered.
     pub rtt_ms: Summary,
+    pub unanswered_inputs: UnansweredInputs,
     pub time_to_match_ms: Summary,
     pub connect_ms: Summary,
     /// How long Agones or Thundernetes took to answer a request for a server.
@@ -60,7 +66,7 @@ pub struct Judgement {
     /// Players turned away before a match had formed, most common first.
     pub refusals: Vec<Tally>,
     pub reconnects: Reconnects,
-    /// One entry for each life of a container, in the order of their creation.
+    /// One entry for each run of a container, in the order of their creation.
     pub pods: Vec<PodReport>,
     /// What autoscalers chose.
     pub decisions: Vec<Decision>,
@@ -90,6 +96,50 @@ pub enum Verdict {
     Inconclusive,
 }
 
+/// One claim about one step, and what the history says of it.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct Proof {
+    /// A position in `steps`, from 0. None for pods that something other than a step stopped.
+    pub step: Option<usize>,
+    pub claim: Claim,
+    pub status: ClaimStatus,
+    /// The evidence, or what is missing.
+    pub detail: String,
+    /// What to change, unless the claim holds or a loss or a finding says so already.
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClaimStatus {
+    /// The evidence contradicts it, and the run fails.
+    Failed,
+    /// There is no evidence either way, and the run cannot pass.
+    NotShown,
+    /// The scenario takes it on trust.
+    Assumed,
+    Shown,
+}
+
+impl From<ClaimStatus> for Verdict {
+    fn from(status: ClaimStatus) -> Self {
+        match status {
+            ClaimStatus::Failed => Self::Fail,
+            ClaimStatus::NotShown => Self::Inconclusive,
+            ClaimStatus::Assumed | ClaimStatus::Shown => Self::Pass,
+        }
+    }
+}
+
+/// Inputs that got no answer, and so have no RTT.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct UnansweredInputs {
+    /// Each counts as slower than any limit on RTT.
+    pub in_play: u64,
+    /// In a countdown, or once play was over.
+    pub outside_play: u64,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Players {
     /// The most that the scenario asked to hold at once; 0 under an arrival rate.
@@ -107,13 +157,15 @@ pub struct Matches {
     pub completed: u64,
     pub lost: u64,
     pub unknown: u64,
+    /// Completed with fewer than `match.seats` players.
+    pub short_handed: u64,
     /// Live on a pod at the moment when it was told to stop.
     pub exposed: u64,
     /// Whether `exposed` includes an estimate for matches whose pod is not known.
     pub exposed_inferred: bool,
 }
 
-/// Why a match was lost. Where two apply, the earlier one here is named.
+/// Why a match was lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
@@ -195,6 +247,8 @@ pub enum FindingKind {
     ThinMargin,
     RoutingLag,
     CapacityHole,
+    /// Inputs waited during a step, though it left as many pods as before.
+    DrainStall,
     /// A platform's server stayed allocated with no match.
     StaysAllocated,
     /// A platform gave a match to a server whose pod was terminating.
@@ -295,6 +349,8 @@ pub struct Reconnects {
 pub struct PodReport {
     pub name: String,
     pub revision: String,
+    /// Equal for pods that run the same thing. None in a history that does not record it.
+    pub version: Option<String>,
     pub node: Option<String>,
     pub created_s: f64,
     pub ready_s: Option<f64>,
@@ -347,4 +403,4 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Verdict, Cause, FindingKind, Attribution);
+display_as_serialized!(Verdict, Cause, FindingKind, Attribution, Claim, ClaimStatus);

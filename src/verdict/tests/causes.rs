@@ -22,15 +22,111 @@ fn a_short_grace_is_named_with_the_grace_that_was_needed() {
 }
 
 #[test]
-fn a_kill_at_the_deadline_depends_on_whether_the_server_knew() {
+fn a_kill_at_the_deadline_is_a_short_grace_unless_the_server_took_no_notice() {
     let mut story = Story::rollout(3.0);
     story.exits("old", 23.0, 137).loses("old", 19.0, 23.0);
     story.pod("old", 20.1, PodEvent::Asked { ready: true });
-    story.blames(Cause::DrainNeverBegan);
+    let fix = &story.blames(Cause::GraceTooShort).losses[0].fix;
+    assert!(
+        fix.contains("handles SIGTERM") && fix.ends_with("at least 13"),
+        "{fix}"
+    );
+    story
+        .loses("old", 22.5, 23.0)
+        .blames(Cause::DrainNeverBegan);
     story.pod("old", 20.0, PodEvent::HookStarted);
     story.blames(Cause::GraceTooShort);
     story.pod("old", 20.5, PodEvent::HookEnded { error: None });
     story.blames(Cause::DrainNeverBegan);
+    story
+        .pod("old", 21.0, PodEvent::Ready(false))
+        .blames(Cause::GraceTooShort);
+}
+
+#[test]
+fn an_early_knock_out_and_a_forfeit_hide_no_cause_and_the_advice_covers_the_longest_match() {
+    let mut story = Story::rollout(4.0);
+    story
+        .completes("other", 1.0, 2.0)
+        .completes("other", 1.0, 15.5);
+    story.drains("old", 20.1).exits("old", 24.0, 137);
+    for (ended, end) in [(21.0, SeatEnd::Result), (24.0, RESET), (24.0, RESET)] {
+        story.seat("m", &on("old"), (19.0, true), ended, end);
+    }
+    assert!(
+        story.blames(Cause::GraceTooShort).losses[0]
+            .fix
+            .ends_with("at least 19")
+    );
+}
+
+#[test]
+fn a_wrapper_that_swallows_the_signal_is_named() {
+    for (exit, code) in [(20.01, 143), (23.0, 137)] {
+        let mut story = Story::rollout(3.0);
+        story.pod("old", 20.0, PodEvent::Wrapper("npm".into()));
+        story.exits("old", exit, code).loses("old", 19.0, exit);
+        assert!(
+            story.blames(Cause::DrainNeverBegan).losses[0]
+                .fix
+                .contains("`npm`")
+        );
+    }
+}
+
+#[test]
+fn a_pod_that_dies_in_silence_is_no_stall() {
+    let mut story = Story::rollout(30.0);
+    story
+        .exits("old", 20.05, 0)
+        .plays(&on("old"), 18.0, 19.9, SeatEnd::Silent);
+    story.blames(Cause::ExitedEarly);
+}
+
+#[test]
+fn sockets_that_end_before_their_stopping_pod_does_may_have_been_cut_by_a_proxy() {
+    let mut story = Story::rollout(30.0);
+    story
+        .pod("old", 20.0, PodEvent::Signalled)
+        .exits("old", 22.0, 0)
+        .loses("old", 19.0, 21.0);
+    let fix = &story.blames(Cause::ConnectionCut).losses[0].fix;
+    assert!(
+        fix.contains("sidecar") && fix.contains("the server must wait"),
+        "{fix}"
+    );
+}
+
+#[test]
+fn with_no_path_the_server_is_the_place_to_look() {
+    for (address, words) in [
+        ("old.test:7777", "dialled the pod itself"),
+        ("proxy:80", "look at the path"),
+    ] {
+        let place = Place {
+            address: Some(address.into()),
+            ..on("old")
+        };
+        let judgement = Story::new()
+            .plays(&place, 1.0, 3.0, RESET)
+            .blames(Cause::ConnectionCut);
+        assert!(judgement.losses[0].fix.contains(words));
+    }
+}
+
+#[test]
+fn no_cause_is_stated_from_a_fleet_that_could_not_be_watched() {
+    let mut story = Story::new();
+    story
+        .loses("old", 2.0, 5.0)
+        .exits("old", 5.0, 0)
+        .blames(Cause::Crashed);
+    story.note(8.0, Event::FleetUnseen { from: at(3.0) });
+    assert!(
+        story.blames(Cause::Undetermined).losses[0]
+            .fix
+            .contains("could not be watched")
+    );
 }
 
 #[test]
@@ -57,29 +153,6 @@ fn a_crash_is_charged_to_the_life_that_ended_and_not_to_its_restart() {
 }
 
 #[test]
-fn results_that_come_together_and_too_soon_are_cut_short() {
-    let mut story = Story::rollout(30.0);
-    story.exits("old", 23.1, 0).completes("old", 19.0, 23.0);
-    story.is(Verdict::Pass, "1 match exposed");
-    story.completes("old", 18.0, 23.0);
-    assert_eq!(story.blames(Cause::CutShort).matches.lost, 2);
-}
-
-#[test]
-fn a_match_that_looks_short_because_we_read_its_start_late_is_not_cut_short() {
-    let mut story = Story::rollout(30.0);
-    story.exits("old", 25.1, 0);
-    story
-        .completes("old", 19.0, 25.0)
-        .completes("old", 19.0, 25.0);
-    story.blames(Cause::CutShort);
-    story
-        .measures(0, 19.0, &[], &[(900, 1)])
-        .measures(0, 30.0, &[], &[(1, 999)]);
-    story.is(Verdict::Inconclusive, "the fate of 2 matches is unknown");
-}
-
-#[test]
 fn a_dial_that_a_live_pod_never_answers_is_a_silence() {
     let unanswered = SeatEnd::Disconnected(Disconnect::TimedOut("connecting".into()));
     for (exit, cause) in [(39.0, Cause::WentSilent), (20.1, Cause::SeatNeverJoined)] {
@@ -100,16 +173,6 @@ fn seats_that_wait_in_vain_for_one_that_was_cut_off_are_no_silence() {
 }
 
 #[test]
-fn one_short_result_at_the_signal_is_cut_short_even_behind_a_service() {
-    for place in [on("old"), Place::default()] {
-        let mut story = Story::rollout(30.0);
-        story.exits("old", 20.2, 0);
-        story.plays(&place, 19.0, 20.1, SeatEnd::Result);
-        story.blames(Cause::CutShort);
-    }
-}
-
-#[test]
 fn an_abort_or_a_result_under_the_least_length_is_cut_short() {
     let mut story = Story::new();
     story.plan.min_length = span(8.5);
@@ -121,7 +184,6 @@ fn an_abort_or_a_result_under_the_least_length_is_cut_short() {
 fn a_seat_without_its_result_loses_the_match() {
     for ends in [
         vec![SeatEnd::Result, RESET, SeatEnd::Result],
-        vec![SeatEnd::Result; 2],
         vec![SeatEnd::Overdue; 3],
         vec![RESET; 3],
     ] {
@@ -150,7 +212,7 @@ fn a_match_placed_past_the_allowance_is_named_whether_or_not_it_survives() {
     story
         .completes("old", 19.0, 27.0)
         .completes("old", 24.9, 33.0);
-    story.is(Verdict::Pass, "exposed");
+    story.is(Verdict::Pass, "none of");
     story.completes("old", 26.0, 34.5);
     story.is(Verdict::Fail, "old got 1 new match up to 6.0 s after");
     story.loses("old", 30.0, 35.0);

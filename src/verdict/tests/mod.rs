@@ -1,13 +1,15 @@
 //! Short written histories go in, and the judgement is checked. Times are in seconds.
 
 mod causes;
+mod claims;
+mod endings;
 mod platforms;
 mod properties;
 mod verdicts;
 
 use std::time::Duration;
 
-use super::{Cause, Judgement, Verdict, judge};
+use super::{Cause, ClaimStatus, Judgement, Verdict, judge};
 use crate::history::*;
 
 fn at(seconds: f64) -> Time {
@@ -97,9 +99,15 @@ impl Story {
     }
 
     fn ready(&mut self, pod: &str, seconds: f64) -> &mut Self {
-        let (revision, node) = ("1".into(), None);
+        self.runs(pod, seconds, "v1")
+    }
+
+    /// Pods that are created at the same time have the same revision.
+    fn runs(&mut self, pod: &str, seconds: f64, version: &str) -> &mut Self {
+        let (revision, node) = (seconds.to_string(), None);
         let addresses = vec![format!("{pod}.test").into()];
         self.pod(pod, seconds, PodEvent::Created { revision, node });
+        self.pod(pod, seconds, PodEvent::Version(version.into()));
         self.pod(pod, seconds, PodEvent::Running { addresses });
         self.pod(pod, seconds, PodEvent::Ready(true))
     }
@@ -128,6 +136,11 @@ impl Story {
     fn step(&mut self, kind: StepKind, from: f64, to: f64) -> &mut Self {
         let (step, label, unfinished) = (StepId(self.steps), format!("{kind:?}"), None);
         self.steps += 1;
+        self.plan.intents.push(if kind == StepKind::Rollout {
+            Intent::Deploy
+        } else {
+            Intent::Other
+        });
         self.note(from, Event::StepStarted { step, kind, label });
         self.note(to, Event::StepEnded { step, unfinished })
     }
@@ -234,6 +247,24 @@ impl Story {
             reasons.iter().any(|reason| reason.contains(words)),
             "{reasons:?}"
         );
+        judgement
+    }
+
+    /// Checks one claim of the first step, the verdict that follows from it, and its words.
+    #[track_caller]
+    fn claims(&self, claim: Claim, status: ClaimStatus, words: &str) -> Judgement {
+        let judgement = self.judged();
+        let proof = judgement
+            .proof
+            .iter()
+            .find(|proof| proof.claim == claim)
+            .unwrap();
+        assert_eq!(proof.status, status, "{proof:?}");
+        assert!(
+            format!("{} {:?}", proof.detail, proof.fix).contains(words),
+            "{proof:?}"
+        );
+        assert_eq!(judgement.verdict, status.into(), "{:?}", judgement.reasons);
         judgement
     }
 

@@ -54,7 +54,11 @@ fn a_replaced_server_exposes_its_matches_and_those_it_gets_later() {
         .completes("old", 26.0, 35.0)
         .shuts_down(35.5);
     // Neither the late match nor the short grace counts against a pod that nothing stopped.
-    let judgement = story.is(Verdict::Pass, "2 matches exposed on 1 allocated server");
+    let judgement = story.claims(
+        Claim::Exposed,
+        ClaimStatus::Shown,
+        "2 matches exposed on 1 allocated server",
+    );
     assert_eq!(
         (judgement.matches.exposed, judgement.findings.len()),
         (2, 0)
@@ -71,10 +75,7 @@ fn a_shrunk_set_exposes_only_live_matches_and_each_once() {
     story
         .completes("old", 19.0, 27.0)
         .completes("old", 23.0, 31.0);
-    assert_eq!(
-        story.is(Verdict::Pass, "1 match exposed").matches.exposed,
-        1
-    );
+    assert_eq!(story.is(Verdict::Pass, "none of").matches.exposed, 1);
 }
 
 #[test]
@@ -95,7 +96,8 @@ fn where_servers_are_marked_a_rollout_must_mark_one_in_the_middle_of_a_match() {
         story.completes("old", 19.0, 27.0).shuts_down(27.5);
         story
     };
-    marked_at(Some(21.0)).is(Verdict::Pass, "1 marked as surplus");
+    let steps = marked_at(Some(21.0)).is(Verdict::Pass, "none of").steps;
+    assert!(steps[0].detail.ends_with("1 marked as surplus"));
     for late in [None, Some(26.0), Some(27.2)] {
         marked_at(late).is(Verdict::Inconclusive, "no server was marked as surplus");
     }

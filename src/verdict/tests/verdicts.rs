@@ -3,23 +3,8 @@ use crate::verdict::FindingKind;
 
 const RTT_P99: Metric = Metric::Latency(Measure::Rtt, Stat::P99);
 
-/// A rollout that exposes a young match, which finishes.
-fn sound(grace: f64) -> Story {
-    let mut story = Story::rollout(grace);
-    story.drains("old", 20.1).completes("old", 19.0, 28.0);
-    story.exits("old", 28.1, 0);
-    story
-}
-
 fn findings(story: &Story) -> Vec<FindingKind> {
     story.judged().findings.iter().map(|f| f.kind).collect()
-}
-
-#[test]
-fn a_pass_states_what_it_covered() {
-    let words = "1 match exposed on 1 pod; longest drain 8.0 s, with 22.0 s of grace to spare";
-    assert!(sound(30.0).is(Verdict::Pass, words).findings.is_empty());
-    Story::new().is(Verdict::Pass, "no drain was tested");
 }
 
 #[test]
@@ -27,36 +12,12 @@ fn a_run_with_no_evidence_never_passes() {
     Story::empty().is(Verdict::Inconclusive, "no match completed");
     (Story::new().expects(RTT_P99, 1.0)).is(Verdict::Inconclusive, "rtt_p99 had no samples");
     (Story::new().ask(1.0, 300)).is(Verdict::Inconclusive, "never seated: 3 of 300");
-    sound(9.0).is(Verdict::Inconclusive, "only luck");
     assert_eq!(judge(&Story::new().history()[1..]), None);
 }
 
 #[test]
-fn a_step_that_exposes_no_young_match_proves_nothing() {
-    let mut story = Story::rollout(30.0);
-    story.exits("old", 21.0, 0);
-    story.is(Verdict::Inconclusive, "exposed no match");
-    story.completes("old", 12.0, 20.9);
-    story.is(Verdict::Inconclusive, "exposed no match");
-}
-
-#[test]
-fn behind_a_service_exposure_needs_a_pod_that_outlived_many_young_matches() {
-    for (matches, exit, verdict) in [
-        (12, 28.1, Verdict::Pass),
-        (2, 28.1, Verdict::Inconclusive),
-        (12, 21.0, Verdict::Inconclusive),
-    ] {
-        let mut story = Story::rollout(30.0);
-        story.exits("old", exit, 0);
-        (0..matches).for_each(|_| _ = story.plays(&Place::default(), 19.0, 28.0, SeatEnd::Result));
-        story.is(verdict, "exposed");
-    }
-}
-
-#[test]
 fn a_step_or_a_run_that_did_not_finish_proves_nothing() {
-    let mut story = sound(30.0);
+    let mut story = Story::sound(30.0);
     let (step, unfinished) = (StepId(0), Some("ImagePullBackOff".into()));
     (story
         .clone()
@@ -80,12 +41,15 @@ fn a_step_or_a_run_that_did_not_finish_proves_nothing() {
 fn after_a_rollout_a_new_pod_must_complete_a_match() {
     let mut story = Story::new();
     story.step(StepKind::Rollout, 20.0, 40.0).ready("new", 20.0);
-    story.stop("old", 20.0, 30.0).completes("old", 19.0, 28.0);
+    story
+        .stop("old", 20.0, 30.0)
+        .completes("old", 19.0, 28.0)
+        .exits("old", 28.1, 0);
     story.completes("other", 41.0, 49.0);
     story.is(Verdict::Fail, "no new match completed on a new pod");
     story
         .completes("new", 41.0, 49.0)
-        .is(Verdict::Pass, "exposed");
+        .is(Verdict::Pass, "none of");
 }
 
 #[test]
@@ -93,7 +57,8 @@ fn steps_that_overlap_share_the_pods_that_were_stopped() {
     let mut story = Story::rollout(30.0);
     story.step(StepKind::Removal, 20.0, 40.0);
     story.exits("old", 27.1, 0).completes("old", 19.0, 27.0);
-    story.is(Verdict::Pass, "Rollout: 1 match exposed");
+    let steps = story.is(Verdict::Pass, "none of").steps;
+    assert_eq!((steps[0].exposed, steps[1].exposed), (1, 1));
 }
 
 #[test]
@@ -122,12 +87,47 @@ fn ids_may_be_used_again_and_seats_may_sit_on_several_pods() {
 }
 
 #[test]
-fn on_a_shared_tier_only_our_own_seats_count() {
+fn a_short_handed_match_completes_unless_most_are_so() {
     let mut story = Story::new();
     story.seat("m", &on("old"), (1.0, true), 9.0, SeatEnd::Result);
-    story.is(Verdict::Fail, "1 of 2");
+    assert_eq!(story.is(Verdict::Pass, "none of 2").matches.short_handed, 1);
+    story.seat("n", &on("old"), (1.0, true), 9.0, SeatEnd::Result);
+    story.is(
+        Verdict::Inconclusive,
+        "2 of 3 matches had fewer than 3 seats",
+    );
     story.plan.shared = true;
-    story.is(Verdict::Pass, "none of 2");
+    story.is(Verdict::Pass, "none of 3");
+}
+
+#[test]
+fn unanswered_inputs_are_no_rtt_and_pass_no_limit_on_it() {
+    for (inputs_ignored, inputs_unanswered, verdict, words) in [
+        (300, 5, Verdict::Pass, "none of"),
+        (
+            0,
+            20,
+            Verdict::Inconclusive,
+            "leaves out 20 unanswered inputs",
+        ),
+        (
+            2000,
+            0,
+            Verdict::Inconclusive,
+            "leaves out 2,000 unanswered inputs",
+        ),
+    ] {
+        let sample = Sample {
+            inputs_ignored,
+            inputs_unanswered,
+            ..Sample::default()
+        };
+        let mut story = Story::new();
+        story
+            .measures(0, 2.0, &[(1, 1000)], &[])
+            .saw(1, 2.0, Event::Sample(Box::new(sample)));
+        story.expects(RTT_P99, 100.0).is(verdict, words);
+    }
 }
 
 #[test]
@@ -243,20 +243,40 @@ fn warnings_need_no_lost_match() {
     stuck.completes("old", 19.0, 28.0).exits("old", 35.0, 137);
     assert_eq!(findings(&stuck), [FindingKind::DrainNeverEnds]);
 
-    let (player, why) = (PlayerId(0), Disconnect::DialFailed("refused".into()));
-    let mut lagging = sound(30.0);
-    lagging.saw(0, 20.5, Event::Refused { player, why });
+    let refused = |why: Disconnect| {
+        let mut story = Story::sound(30.0);
+        for player in (0..3).map(PlayerId) {
+            story.saw(
+                0,
+                20.5,
+                Event::Refused {
+                    player,
+                    why: why.clone(),
+                },
+            );
+        }
+        story
+    };
+    let lagging = refused(Disconnect::DialFailed("refused".into()));
     assert_eq!(findings(&lagging), [FindingKind::RoutingLag]);
+    assert_eq!(findings(&refused(Disconnect::Rejected(503))), []);
 
-    let mut tight = sound(30.0);
-    tight
-        .measures(0, 10.0, &[(2, 99)], &[(1, 99)])
-        .measures(0, 25.0, &[(80, 99)], &[(1, 99)]);
+    let slow = |rtt| {
+        let mut story = Story::sound(30.0);
+        story
+            .measures(0, 10.0, &[(2, 99)], &[(1, 99)])
+            .measures(0, 25.0, &[(rtt, 99)], &[(1, 99)]);
+        story
+    };
+    assert_eq!(findings(&slow(80)), []);
+    assert_eq!(findings(&slow(900)), [FindingKind::DrainStall]);
+    let mut tight = slow(80);
+    tight.stop("other", 20.0, 30.0).exits("other", 20.1, 0);
     assert_eq!(findings(&tight), [FindingKind::CapacityHole]);
     let stall = Event::Stalled { from: at(22.0) };
     assert_eq!(findings(tight.clone().saw(0, 24.0, stall)), []);
     for story in [thin, stuck, lagging, tight] {
-        story.is(Verdict::Pass, "exposed");
+        story.is(Verdict::Pass, "none of");
     }
 }
 

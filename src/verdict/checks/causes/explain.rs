@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
+use super::{LIVED_ON, showed_drain};
 use crate::history::{Disconnect, SeatEnd, StoppedBy};
 use crate::manifest::workload::enough_grace;
-use crate::verdict::evidence::{ContainerRun, Evidence, Match, TracedMatch};
+use crate::verdict::evidence::{BLUR, ContainerRun, Evidence, Match, TracedMatch};
 use crate::verdict::{Attribution, Cause, Loss, counted, secs};
 
 /// What the first seat to go without a result saw.
-pub fn seen(evidence: &Evidence, game: &Match) -> String {
+pub fn seen(game: &Match) -> String {
     match &game.failure {
         Some(failure) if game.started.is_none() => format!("{}, before the start", failure.end),
         Some(failure) => failure.end.to_string(),
-        None if evidence.is_short(game) => {
-            format!("only {} of {} seats", game.seats, evidence.plan.seats)
-        }
         None => format!("a result after {}", secs(game.length())),
     }
 }
@@ -73,13 +71,13 @@ pub fn loss(evidence: &Evidence, cause: Cause, pod: Option<&str>, cases: &[&Trac
 impl Group<'_> {
     fn words(&self, cause: Cause) -> (String, String) {
         let Self { pod, matches, .. } = self;
-        let (after, seen) = (self.after_told(), seen(self.evidence, self.first));
+        let (after, seen) = (self.after_told(), seen(self.first));
         let (what, fix) = match cause {
             Cause::Crashed => self.crashed(),
             Cause::CutShort => self.cut_short(),
             Cause::NoResult => self.no_result(),
             Cause::WentSilent => self.went_silent(),
-            Cause::DrainNeverBegan => self.never_began(),
+            Cause::DrainNeverBegan => return self.never_began(),
             Cause::GraceTooShort => return self.grace_too_short(),
             Cause::ConnectionCut => self.connection_cut(),
             Cause::PlacedWhileDraining => (
@@ -122,12 +120,18 @@ impl Group<'_> {
                     "{pod} exited {after}{}, with {matches} live; players saw: {seen}",
                     self.code()
                 ),
-                "wait for matches to finish before exiting, in the SIGTERM handler or in preStop",
+                self.exited_early_fix(),
             ),
             Cause::Undetermined => (
                 format!("{matches} on {pod} ended without a result; players saw: {seen}"),
                 if self.evidence.timeline.pods.containers.is_empty() {
                     "add a `fleet` section, so that losses can be set against what the pods did"
+                } else if self
+                    .evidence
+                    .timeline
+                    .was_unseen(self.first.formed, self.first.over() + LIVED_ON)
+                {
+                    "the pods could not be watched then, so their part is unknown: mend the access to the cluster, and run again"
                 } else {
                     "read the last frames and the server's log at that time"
                 },
@@ -187,12 +191,15 @@ impl Group<'_> {
     fn cut_short(&self) -> (String, &'static str) {
         let Self { pod, matches, .. } = self;
         let (least, longest) = (self.evidence.plan.min_length, self.most(Match::length));
-        let why = match self.evidence.lengths.shortest {
-            _ if self.first.failure.is_some() => "the result was an abort".into(),
-            Some(shortest) if longest >= least => {
-                format!("no undisturbed match took under {}", secs(shortest))
-            }
-            _ => format!("match.min_length is {}", secs(least)),
+        let why = if self.first.failure.is_some() {
+            "the result was an abort".into()
+        } else if longest < least {
+            format!("match.min_length is {}", secs(least))
+        } else {
+            format!(
+                "they ended together during a drain, and undisturbed ones take {}",
+                secs(self.evidence.typical_length())
+            )
         };
         let what = format!(
             "{pod} ended {matches} after at most {}; {why}",
@@ -201,14 +208,39 @@ impl Group<'_> {
         (what, "let matches finish; do not end them")
     }
 
+    fn is_direct(&self) -> bool {
+        self.container.was_dialled(&self.first.place)
+    }
+
+    fn exited_early_fix(&self) -> &'static str {
+        let (pod, at) = (self.container, self.first.over());
+        let end = self.first.failure.as_ref().map(|failure| &failure.end);
+        let no_goodbye = matches!(
+            end,
+            Some(SeatEnd::Disconnected(Disconnect::Fin | Disconnect::Reset))
+        );
+        let waited_a_while = pod.sigterm().is_some_and(|signal| at > signal + BLUR);
+        match (
+            waited_a_while,
+            no_goodbye && (!self.is_direct() || at + pod.blur() < pod.end()),
+        ) {
+            (false, false) => {
+                "wait for matches to finish before exiting, in the SIGTERM handler or in preStop"
+            }
+            (true, false) => {
+                "it waited, but not long enough: raise the server's own shutdown timeout above the longest match"
+            }
+            (_, true) => {
+                "wait for matches to finish before exiting, with no shorter timeout; if its log shows that it was \
+                 empty, a proxy or sidecar cut the sockets first, and that must outlast the longest match"
+            }
+        }
+    }
+
     fn no_result(&self) -> (String, &'static str) {
         let Self { pod, matches, .. } = self;
-        let seen = seen(self.evidence, self.first);
+        let seen = seen(self.first);
         match self.first.failure.as_ref().map(|failure| &failure.end) {
-            None => (
-                format!("{matches} on {pod} ran with {seen}"),
-                "check match.seats, or set match.shared if other players take seats too",
-            ),
             Some(SeatEnd::Overdue) => (
                 format!(
                     "{matches} on {pod} had no result after {}",
@@ -216,7 +248,7 @@ impl Group<'_> {
                 ),
                 "send every seat its result, or raise match.length if matches do last that long",
             ),
-            Some(_) => (
+            _ => (
                 format!(
                     "{matches} on {pod} ran to the end, but a seat got no result; it saw: {seen}"
                 ),
@@ -234,7 +266,7 @@ impl Group<'_> {
         {
             let what = format!(
                 "{pod} never started {matches} assigned to it; players saw: {}",
-                seen(self.evidence, self.first)
+                seen(self.first)
             );
             return (what, "find why a ready server starts no match");
         }
@@ -246,27 +278,37 @@ impl Group<'_> {
         (what, "look for a stall in the server or on the path to it")
     }
 
-    fn never_began(&self) -> (String, &'static str) {
+    fn never_began(&self) -> (String, String) {
         let Self { pod, matches, .. } = self;
-        let (sign, fix) = match self.container.answered_ready {
-            Some(_) => (
-                "it still said that it was ready",
-                "handle SIGTERM, and `exec` the server if a shell starts it",
-            ),
-            None => (
-                "no readiness path of its showed a drain",
-                "handle SIGTERM, and `exec` the server if a shell starts it; if it does drain, \
-                 give it a readiness probe that fails meanwhile, and a longer grace period",
-            ),
+        let went = if self.container.met_deadline() {
+            "was killed"
+        } else {
+            "ended"
         };
-        let after = self.after_told();
-        let what = format!("{pod} was killed {after}, with {matches} live; {sign}");
-        (what, fix)
+        let what = format!("{pod} {went} {}, with {matches} live", self.after_told());
+        if let Some(program) = &self.container.wrapper {
+            return (
+                format!(
+                    "{what}; SIGTERM went to `{program}`, and the server that it had started showed no drain"
+                ),
+                format!(
+                    "start the server itself, or `exec` it: `{program}` does not pass the signal on"
+                ),
+            );
+        }
+        let sign = match self.container.answered_ready {
+            Some(_) => "it still said that it was ready",
+            None => "no readiness path of its showed a drain",
+        };
+        let fix = "handle SIGTERM by taking no new matches, and `exec` the server if a shell starts it; if its \
+                   log shows a drain, it needs a longer grace period instead";
+        (format!("{what}; {sign}"), fix.into())
     }
 
     fn grace_too_short(&self) -> (String, String) {
         let Self { pod, matches, .. } = self;
-        let length = self.evidence.plan.length;
+        let length = self.evidence.longest_match(self.container.version());
+        let length = length.max(self.most(Match::length));
         let more = self.most(|game| (game.began() + length).since(self.container.end()));
         let needed = self.container.end().since(self.told()) + more;
         let what = format!(
@@ -275,13 +317,16 @@ impl Group<'_> {
             secs(more)
         );
         let grace = enough_grace(needed.max(length));
-        let fix = format!("set terminationGracePeriodSeconds to at least {grace}");
+        let mut fix = format!("set terminationGracePeriodSeconds to at least {grace}");
+        if !showed_drain(self.container) {
+            fix.insert_str(0, "its readiness showed no drain, so check in its log that it handles SIGTERM; either way, ");
+        }
         (what, fix)
     }
 
     fn connection_cut(&self) -> (String, &'static str) {
         let Self { pod, matches, .. } = self;
-        let (at, seen) = (self.first.over().seconds(), seen(self.evidence, self.first));
+        let (at, seen) = (self.first.over().seconds(), seen(self.first));
         let mut what = format!(
             "the sockets of {matches} ended from {at:.1} s on ({seen}), while {pod} lived on"
         );
@@ -291,11 +336,23 @@ impl Group<'_> {
                 what += &format!("; its container {name} left at {:.1} s", left.seconds());
                 "make the sidecar outlast the game container, as a native sidecar does"
             }
+            _ if self
+                .container
+                .stop
+                .is_some_and(|stop| stop.at <= self.first.over()) =>
+            {
+                "if its log shows those matches live, make the proxy, sidecar or load balancer outlast the longest \
+                 match (its deregistration delay); if it shows them closed, the server must wait for them"
+            }
+            _ if self.is_direct() => {
+                "players dialled the pod itself, so look in the server's log for an error at that time, or for the \
+                 restart of a worker or a sidecar"
+            }
             (_, Some(SeatEnd::Disconnected(Disconnect::Close { .. }))) => {
                 "find who sent the close frame: the server, or a gateway in front of it"
             }
             _ => {
-                "look at the path, not the server: a proxy's reload, an idle timeout, or a load \
+                "if the server's log shows no error then, look at the path: a proxy's reload, an idle timeout, or a load \
                  balancer's deregistration delay"
             }
         };

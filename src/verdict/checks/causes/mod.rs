@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::history::{Disconnect, SeatEnd, Time};
 use crate::verdict::Cause;
 use crate::verdict::evidence::{
-    BLUR, ContainerId, ContainerRun, Evidence, INSTANT, KILLED, Match, TracedMatch, near,
+    BLUR, ContainerId, ContainerRun, Evidence, INSTANT, Lengths, Match, TracedMatch, near,
 };
 pub use explain::{loss, seen};
 use table::Facts;
@@ -20,19 +20,28 @@ const LIVED_ON: Duration = Duration::from_secs(3);
 /// What the other losses of a run say about each one.
 pub struct CauseClassifier<'a> {
     evidence: &'a Evidence,
-    /// When matches were lost well short of their end.
-    early: Vec<Time>,
-    /// When whole matches were cut off from pods that nothing had happened to.
+    /// Few matches last longer than this.
+    full_length: Duration,
+    /// When matches were lost in mid-play, in order.
+    mid_play: Vec<Time>,
+    /// When matches were cut off from pods that nothing had happened to, in order.
     on_healthy_pods: Vec<Time>,
     /// The pods that went with a started match live.
     left_players: BTreeSet<ContainerId>,
 }
 
 impl<'a> CauseClassifier<'a> {
+    /// `lost` is in the order in which the matches were lost.
     pub fn new(evidence: &'a Evidence, lost: &[TracedMatch]) -> Self {
+        let lengths: Lengths = evidence
+            .completed
+            .iter()
+            .filter(|_| !lost.is_empty())
+            .collect();
         let mut classifier = Self {
             evidence,
-            early: Vec::new(),
+            full_length: lengths.quantile(0.9).unwrap_or(evidence.plan.length),
+            mid_play: Vec::new(),
             on_healthy_pods: Vec::new(),
             left_players: BTreeSet::new(),
         };
@@ -40,30 +49,26 @@ impl<'a> CauseClassifier<'a> {
             game, container, ..
         } in lost
         {
-            if game.started.is_none() || game.results > 0 {
+            if game.started.is_none() || game.failure.is_none() || others_finished_then(game) {
                 continue;
             }
             let at = game.over();
             if !classifier.ran_its_length(game) {
-                classifier.early.push(at);
+                classifier.mid_play.push(at);
             }
             let Some(id) = *container else { continue };
-            let container = &evidence.timeline.pods.containers[id];
-            if container.end() <= at + LIVED_ON {
+            let pod = &evidence.timeline.pods.containers[id];
+            if pod.end() <= at + LIVED_ON {
                 classifier.left_players.insert(id);
-            } else if container.stop.is_none_or(|stop| stop.at > at + BLUR) {
+            } else if pod.stop.is_none_or(|stop| stop.at > at + BLUR) {
                 classifier.on_healthy_pods.push(at);
             }
         }
-        classifier.early.sort_unstable();
-        classifier.on_healthy_pods.sort_unstable();
         classifier
     }
 
     fn ran_its_length(&self, game: &Match) -> bool {
-        let shortest = self.evidence.lengths.shortest;
-        let full = shortest.unwrap_or(self.evidence.plan.length);
-        game.started.is_some() && game.length() >= full.mul_f64(0.95)
+        game.started.is_some() && game.length() >= self.full_length.mul_f64(0.95)
     }
 
     pub fn cause(&self, lost: &TracedMatch) -> Cause {
@@ -71,57 +76,78 @@ impl<'a> CauseClassifier<'a> {
     }
 
     fn facts(&self, lost: &TracedMatch) -> Facts {
-        let (game, at) = (&lost.game, lost.game.over());
-        let Some(end) = game.failure.as_ref().map(|failure| &failure.end) else {
+        use Disconnect::{Close, DialFailed, Fin, Rejected, Reset};
+        let (timeline, game, at) = (&self.evidence.timeline, &lost.game, lost.game.over());
+        let Some(failure) = &game.failure else {
             return Facts {
-                short_handed: self.evidence.is_short(game),
-                early_results: true,
+                ended_early: true,
                 ..Facts::default()
             };
         };
-        let unseen = ContainerRun::default();
+        let unknown = ContainerRun::default();
         let pod = lost
             .container
-            .map_or(&unseen, |id| &self.evidence.timeline.pods.containers[id]);
-        let silent = *end == SeatEnd::Silent;
-        let dead = pod.end() <= at + if silent { BLUR } else { LIVED_ON };
-        let killed_then = dead && pod.met_deadline() && pod.end() <= at + BLUR;
-        let gone = pod.end() <= at + LIVED_ON;
-        let how = match end {
+            .map_or(&unknown, |id| &timeline.pods.containers[id]);
+        let how = match &failure.end {
             SeatEnd::Disconnected(how) => Some(how),
             _ => None,
         };
+        let tcp_ended = matches!(how, Some(Fin | Reset));
+        let closed = matches!(how, Some(Close { .. }));
+        let ended_then = pod.end() <= at + pod.blur();
+        let ended_soon = if failure.is_timeout() {
+            ended_then
+        } else {
+            pod.end() <= at + LIVED_ON
+        };
+        let killed = ended_then && pod.met_deadline();
+        let at_the_signal = pod.was_told_near(at, pod.blur());
+        let alone = near(&self.mid_play, at, INSTANT) == 0;
+        let last_placed = lost
+            .container
+            .map_or(Time::ZERO, |id| self.evidence.loads[id].last_placed);
         let sidecar_left = pod.sidecar_left.as_ref().map(|(left, _)| *left);
+        // A stop that was missed makes a drain look like a crash.
+        let unseen_since = if pod.stop.is_some() {
+            at - LIVED_ON
+        } else {
+            game.formed
+        };
         Facts {
-            short_handed: false,
-            early_results: false,
+            ended_early: failure.end == SeatEnd::Aborted,
             started: game.started.is_some(),
-            aborted: *end == SeatEnd::Aborted,
-            overdue: *end == SeatEnd::Overdue,
-            others_got_results: game.results > 0,
-            tcp_ended: matches!(how, Some(Disconnect::Fin | Disconnect::Reset)),
-            unanswered: (silent && !killed_then)
-                || (matches!(how, Some(Disconnect::TimedOut(_))) && pod.end() > at),
-            ended_by_itself: !killed_then
-                && near(&self.early, at, INSTANT) == 0
-                && !pod.was_told_near(at, BLUR)
-                && self.ran_its_length(game),
-            cut_in_sight: self.was_cut(game, end),
+            at_its_end: alone
+                && !killed
+                && (others_finished_then(game)
+                    || (self.ran_its_length(game) && !pod.was_told_near(at, BLUR))),
+            waited_in_vain: !ended_then
+                && (failure.end == SeatEnd::Overdue
+                    || (how.is_none() && game.last_result > Some(at))),
+            silence: failure.is_timeout() && !ended_then,
+            cut: tcp_ended
+                || matches!(how, Some(DialFailed(_) | Rejected(502..=504)))
+                || (closed && game.started.is_some()),
+            cut_before_exit: tcp_ended && !ended_then && !(at_the_signal && ended_soon),
             healthy_pods_cut: near(&self.on_healthy_pods, at, INSTANT) > 0,
-            dead,
-            crashed: dead && crashed(pod),
+            unseen: timeline.pods.containers.is_empty()
+                || timeline.was_unseen(unseen_since, at + LIVED_ON),
+            crashed: ended_soon && pod.crashed(),
             left_when_replaced: game.started.is_some()
-                && game.results == 0
-                && how.is_some()
+                && !others_finished_then(game)
+                && (how.is_some() || ended_then)
                 && pod.left_early(at),
             stopping: pod.stop.is_some_and(|stop| stop.at <= at + BLUR),
-            killed: gone && pod.met_deadline(),
+            killed,
             // A proxy ends TCP. A close frame that follows the signal is the server's own goodbye.
-            exited: gone
-                || (matches!(how, Some(Disconnect::Close { .. }))
-                    && pod.was_told_near(at, BLUR)
-                    && pod.ended.is_some()),
-            knew: knew(pod),
+            exited: ended_soon || (closed && pod.was_told_near(at, BLUR) && pod.ended.is_some()),
+            showed_no_drain: !showed_drain(pod),
+            wrapped: pod.wrapper.is_some() && !closed,
+            needed_no_more_grace: pod
+                .stop
+                .is_some_and(|stop| stop.grace >= self.evidence.longest_match(pod.version())),
+            kept_taking_matches: pod
+                .sigterm()
+                .is_some_and(|signal| last_placed > signal + BLUR),
             hook_failed: matches!(pod.hook_ended, Some((_, Some(_)))),
             placed_late: lost
                 .container
@@ -133,37 +159,28 @@ impl<'a> CauseClassifier<'a> {
                 .is_some_and(|left| left.distance(at) <= BLUR && left + INSTANT < pod.end()),
         }
     }
-
-    /// Whether a connection failed while the fleet was in sight, so that its pod is known to live.
-    fn was_cut(&self, game: &Match, end: &SeatEnd) -> bool {
-        use Disconnect::{Close, DialFailed, Fin, Rejected, Reset};
-        let (timeline, at) = (&self.evidence.timeline, game.over());
-        let unseen = |(from, to): &(Time, Time)| *from <= at + LIVED_ON && at <= *to;
-        let in_sight = !timeline.pods.containers.is_empty() && !timeline.unseen.iter().any(unseen);
-        in_sight
-            && match end {
-                SeatEnd::Disconnected(Fin | Reset | DialFailed(_) | Rejected(502..=504)) => true,
-                SeatEnd::Disconnected(Close { .. }) => game.started.is_some(),
-                _ => false,
-            }
-    }
 }
 
-fn crashed(container: &ContainerRun) -> bool {
-    let Some(exit) = &container.exit else {
-        return container.killed;
-    };
-    let out_of_memory = exit.reason.as_deref() == Some("OOMKilled");
-    let killed_early = exit.code == Some(KILLED) && !container.met_deadline();
-    container.stop.is_none() || container.killed || out_of_memory || killed_early
+/// Whether other seats got their results as this one failed. One that was knocked out earlier says
+/// nothing of when the match would have ended.
+fn others_finished_then(game: &Match) -> bool {
+    game.last_result
+        .is_some_and(|result| result.distance(game.over()) <= INSTANT)
 }
 
 /// Whether a server showed that it knew it was to stop. A hook that held the signal back counts.
-fn knew(container: &ContainerRun) -> bool {
-    let held_back = container.hook_started
-        && match (&container.hook_ended, container.stop) {
-            (Some((ended, _)), Some(stop)) => *ended + BLUR >= stop.deadline(),
-            _ => true,
-        };
-    container.answered_ready == Some(false) || held_back
+fn showed_drain(pod: &ContainerRun) -> bool {
+    let held_back = pod.hook_started
+        && pod
+            .sigterm()
+            .zip(pod.stop)
+            .is_none_or(|(signal, stop)| signal + BLUR >= stop.deadline());
+    let turned_unready = pod
+        .turned_unready
+        .is_some_and(|at| at + INSTANT < pod.end());
+    // A port that closes because the process is dying shows nothing.
+    let outlived_the_signal = pod
+        .sigterm()
+        .is_none_or(|signal| signal + INSTANT < pod.end());
+    (pod.answered_ready == Some(false) && outlived_the_signal) || turned_unready || held_back
 }

@@ -1,35 +1,56 @@
-//! A step left too little room for the players.
+//! A step left too few pods for the players.
 
-use super::finding;
-use crate::verdict::evidence::{Evidence, Stretch};
+use super::{finding, rose};
+use crate::verdict::evidence::{Evidence, INSTANT, Stretch};
 use crate::verdict::{Finding, FindingKind, counted};
 
-/// Whether a latency tripled, and rose by more than `floor_ms`.
-fn rose(before: Option<f64>, during: Option<f64>, floor_ms: f64) -> Option<String> {
-    let (before, during) = before.zip(during)?;
-    (during > 3.0 * before && during > before + floor_ms)
-        .then(|| format!("rose from {before:.0} ms to {during:.0} ms"))
-}
+/// Below this share of the seats, the wait is more than that of a lobby's odd players.
+const EMPTIED: f64 = 0.75;
 
 pub fn check(evidence: &Evidence, index: usize) -> Option<Finding> {
-    let (step, measures) = (&evidence.timeline.steps[index], &evidence.measures);
+    let (timeline, measures) = (&evidence.timeline, &evidence.measures);
+    let step = &timeline.steps[index];
+    let stops = timeline
+        .stopped_in(index)
+        .into_iter()
+        .filter_map(|id| timeline.pods.containers[id].stop);
+    // A new pod's readiness and an old one's stop are seen on separate watches.
+    let fewest = stops
+        .map(|stop| timeline.pods.in_service(stop.at + INSTANT / 5))
+        .min()?;
+    if fewest >= timeline.pods.in_service(step.started - INSTANT / 5) {
+        return None;
+    }
     let (during, (before, after)) = (&measures.during[index], measures.around(index));
-    let queue = |stretch: &Stretch| stretch.time_to_match.p99;
     let own_lag = during.lag.p99.unwrap_or_default();
+    let seated = measures
+        .fewest_seated(step.started - INSTANT * 2, step.started - INSTANT * 2)
+        .unwrap_or(0) as f64;
+    let emptied = (measures.fewest_seated(step.started, step.end()))
+        .is_some_and(|fewest| (fewest as f64) < seated * EMPTIED);
     // A wait that a step begins is recorded when it ends, which may be just after the step.
-    let waited = [during, &after].map(|s| rose(queue(&before), queue(s), 1000.0 + own_lag));
-    let signs: Vec<_> = [
-        (waited.into_iter().flatten().next()).map(|rose| format!("time to match (p99) {rose}")),
-        rose(before.rtt.p99, during.rtt.p99, 50.0 + 2.0 * own_lag).map(|r| format!("RTT p99 {r}")),
-        (during.refusals > 0 && before.refusals == 0)
-            .then(|| format!("players met {}", counted(during.refusals, "refusal"))),
-    ]
-    .into_iter()
-    .flatten()
-    .collect();
-    let what = format!("with `{}`, {}", step.label, signs.join(", and "));
+    let waited = |stretch: &Stretch| {
+        rose(
+            before.time_to_match.p99,
+            stretch.time_to_match.p99,
+            1000.0 + own_lag,
+        )
+    };
+    let waited = waited(during).or(waited(&after)).filter(|_| emptied);
+    let slowed = rose(before.rtt.p50, during.rtt.p50, 20.0 + 2.0 * own_lag);
+    let refused = before.refusals == 0 && during.refusals as f64 > seated * (1.0 - EMPTIED);
+    let signs = [
+        waited.map(|rose| format!("time to match (p99) {rose}")),
+        slowed.map(|rose| format!("RTT (p50) {rose}")),
+        refused.then(|| format!("players met {}", counted(during.refusals, "refusal"))),
+    ];
+    let signs: Vec<_> = signs.into_iter().flatten().collect();
+    let what = format!(
+        "`{}` left {} in service, and {}",
+        step.label,
+        counted(fewest as u64, "pod"),
+        signs.join(", and ")
+    );
     let fix = "keep more headroom: raise maxSurge or the replicas, or lower maxUnavailable";
-    let stalled = evidence.health.stalled(u64::MAX, during.from, during.to);
-    (step.kind.removes_pods() && !stalled && !signs.is_empty())
-        .then(|| finding(FindingKind::CapacityHole, what, fix))
+    (!signs.is_empty()).then(|| finding(FindingKind::CapacityHole, what, fix))
 }

@@ -5,13 +5,13 @@ use crate::verdict::evidence::Evidence;
 use crate::verdict::{Finding, FindingKind, counted, secs};
 
 pub fn check(evidence: &Evidence, drains: &[Drain]) -> Option<Finding> {
-    let late = drains.iter().filter(|(_, _, load)| load.late.0 > 0);
-    let lateness = |(_, stop, load): &&Drain| load.late.1.since(stop.at);
+    let late = drains.iter().filter(|(_, _, load)| load.late > 0);
+    let lateness = |(_, stop, load): &&Drain| load.last_placed.since(stop.at);
     let worst = late.clone().max_by_key(lateness)?;
     let what = format!(
         "{} got {} up to {} after being told to stop; match.routing_allowance is {}",
         and_others(worst.0, late.clone().count()),
-        counted(late.map(|(_, _, load)| load.late.0).sum(), "new match"),
+        counted(late.map(|(_, _, load)| load.late).sum(), "new match"),
         secs(lateness(&worst)),
         secs(evidence.plan.routing_allowance)
     );

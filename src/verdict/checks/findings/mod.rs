@@ -3,6 +3,7 @@
 mod allocated_while_stopping;
 mod capacity_hole;
 mod drain_never_ends;
+mod drain_stall;
 mod late_placement;
 mod no_new_match;
 mod player_counts;
@@ -40,10 +41,7 @@ pub fn all<'a>(
         .zip(&evidence.loads);
     let (mut drains, mut harmless) = (Vec::new(), Vec::new());
     for (id, (container, load)) in containers.enumerate() {
-        if let Some(stop) = container
-            .stop
-            .filter(|stop| stop.is_drain() && !container.killed)
-        {
+        if let Some(stop) = container.drain() {
             drains.push((container, stop, load));
             harmless.extend((!losing.contains(&id)).then_some((container, stop, load)));
         }
@@ -74,7 +72,15 @@ pub fn all<'a>(
         found.extend(stays_allocated::check(&servers, evidence.last));
         found.extend(player_counts::check(&servers, evidence.last));
     }
-    found.extend(steps.filter_map(|step| capacity_hole::check(evidence, step)));
+    // A stall of our own would look like either.
+    let measured = steps.filter(|step| {
+        let during = &evidence.measures.during[*step];
+        evidence.timeline.steps[*step].kind.removes_pods()
+            && !evidence.health.stalled(u64::MAX, during.from, during.to)
+    });
+    found.extend(measured.filter_map(|step| {
+        capacity_hole::check(evidence, step).or_else(|| drain_stall::check(evidence, step))
+    }));
     found
 }
 
@@ -83,4 +89,11 @@ fn and_others(first: &ContainerRun, pods: usize) -> String {
         0 => first.name.to_string(),
         others => format!("{} and {}", first.name, counted(others, "other pod")),
     }
+}
+
+/// Whether a latency tripled, and rose by more than `floor_ms`.
+fn rose(before: Option<f64>, during: Option<f64>, floor_ms: f64) -> Option<String> {
+    let (before, during) = before.zip(during)?;
+    (during > 3.0 * before && during > before + floor_ms)
+        .then(|| format!("rose from {before:.0} ms to {during:.0} ms"))
 }

@@ -15,7 +15,6 @@ pub fn check(evidence: &Evidence, index: usize) -> Option<Finding> {
         _ => ("", "check that the pods which remain take new matches"),
     };
     let what = format!("no new match completed{place} after `{}`", step.label);
-    evidence
-        .no_new_match(index)
+    (!evidence.completed_after(index) && evidence.had_fair_chance(index))
         .then(|| finding(FindingKind::NoNewMatch, what, fix))
 }

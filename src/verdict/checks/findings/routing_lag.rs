@@ -4,6 +4,9 @@ use super::finding;
 use crate::verdict::evidence::Evidence;
 use crate::verdict::{Finding, FindingKind, counted};
 
+/// Fewer failed dials than this, or than a twentieth of the players, are not worth a change.
+const FEW: u64 = 3;
+
 pub fn check(evidence: &Evidence) -> Option<Finding> {
     let dials = evidence.measures.misrouted;
     let what = format!(
@@ -12,5 +15,6 @@ pub fn check(evidence: &Evidence) -> Option<Finding> {
     );
     let fix = "keep letting players in until routing has caught up, as a preStop sleep of a few \
                seconds does";
-    (dials > 0).then(|| finding(FindingKind::RoutingLag, what, fix))
+    (dials >= FEW.max(evidence.measures.peak_players / 20))
+        .then(|| finding(FindingKind::RoutingLag, what, fix))
 }

@@ -21,7 +21,7 @@ pub fn check(evidence: &Evidence, drains: &[Drain]) -> Option<Finding> {
         share(worst) * 100.0,
         secs(worst.1.grace)
     );
-    let grace = enough_grace(took(worst).max(evidence.plan.length));
+    let grace = enough_grace(took(worst).max(evidence.longest_match(worst.0.version())));
     let fix = format!("set terminationGracePeriodSeconds to at least {grace}");
     (share(worst) > THIN).then(|| finding(FindingKind::ThinMargin, what, fix))
 }
