@@ -55,6 +55,8 @@ pub struct Measures {
     pub peak_seated: u64,
     /// Dials that nobody answered just after a pod was told to stop.
     pub misrouted: u64,
+    /// The longest after a stop that one of them came.
+    pub routing_lag: Duration,
     pub reconnect_gaps: Latencies,
     /// One for each step.
     pub during: Vec<Stretch>,
@@ -141,13 +143,13 @@ impl Measures {
         self.second(at).refusals += 1;
         let (drains, allowance) = &self.drains;
         let latest = drains[..drains.partition_point(|told| *told <= at)].last();
-        if latest.is_some_and(|told| at <= *told + *allowance) {
+        if let Some(&told) = latest.filter(|told| at <= **told + *allowance) {
             // A pod that says no, in its protocol or with a 503, is draining as it should.
             use Disconnect::{DialFailed, Fin, Rejected, Reset};
-            self.misrouted += u64::from(matches!(
-                why,
-                DialFailed(_) | Fin | Reset | Rejected(502 | 504)
-            ));
+            if matches!(why, DialFailed(_) | Fin | Reset | Rejected(502 | 504)) {
+                self.misrouted += 1;
+                self.routing_lag = self.routing_lag.max(at.since(told));
+            }
             return;
         }
         for stretch in self.during.iter_mut().chain(&mut self.quiet) {

@@ -1,6 +1,7 @@
 //! A step left too few pods for the players.
 
 use super::{finding, rose};
+use crate::history::StepKind;
 use crate::verdict::evidence::{Evidence, INSTANT, Stretch};
 use crate::verdict::{Finding, FindingKind, counted};
 
@@ -51,6 +52,11 @@ pub fn check(evidence: &Evidence, index: usize) -> Option<Finding> {
         counted(fewest as u64, "pod"),
         signs.join(", and ")
     );
-    let fix = "keep more headroom: raise maxSurge or the replicas, or lower maxUnavailable";
+    let fix = match step.kind {
+        StepKind::Rollout => {
+            "keep more headroom: set maxUnavailable to 0, and set maxSurge to 1 or more"
+        }
+        _ => "keep more headroom: run more replicas for this load",
+    };
     (!signs.is_empty()).then(|| finding(FindingKind::CapacityHole, what, fix))
 }

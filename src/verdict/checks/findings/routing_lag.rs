@@ -13,8 +13,10 @@ pub fn check(evidence: &Evidence) -> Option<Finding> {
         "{} failed just after a pod was told to stop, which cost uptime",
         counted(dials, "dial")
     );
-    let fix = "keep letting players in until routing has caught up, as a preStop sleep of a few \
-               seconds does";
+    let sleep = evidence.measures.routing_lag.as_secs() + 1;
+    let fix = format!(
+        "keep letting players in until routing has caught up, as a preStop sleep of {sleep} s does"
+    );
     (dials >= FEW.max(evidence.measures.peak_players / 20))
         .then(|| finding(FindingKind::RoutingLag, what, fix))
 }
