@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
 use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -74,13 +73,27 @@ pub struct Undo {
 
 /// Whether a run, killed or still going, has changes to put back.
 pub fn is_pending(workload: &DynamicObject) -> bool {
-    workload.annotations().contains_key(ANNOTATION)
+    stored(&json!(workload)).is_some()
 }
 
-/// Which run's record a workload holds.
-fn stored_by(workload: &Value) -> Option<jiff::Timestamp> {
+/// The record that a run has left on a workload.
+///
+/// A Deployment's controller copies it to the ReplicaSet, from which `kubectl rollout undo` brings
+/// it back long after that run has ended. It then has an owner, which ours never has.
+fn stored(workload: &Value) -> Option<serde_json::Result<Record>> {
     let text = change::get(workload, &STORED_AT).as_str()?;
-    Some(serde_json::from_str::<Record>(text).ok()?.began)
+    let is_ours = change::owners(workload, &STORED_AT).is_empty();
+    is_ours.then(|| serde_json::from_str(text))
+}
+
+impl Record {
+    fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.builds == 0
+    }
+
+    fn is_displaced_in(&self, workload: &Value) -> bool {
+        matches!(stored(workload), Some(Ok(other)) if other.began != self.began)
+    }
 }
 
 impl Undo {
@@ -95,8 +108,8 @@ impl Undo {
 
     /// Takes over the record that an interrupted run left on the workload, if there is one.
     pub fn adopt(&mut self, workload: &DynamicObject) -> Result<(), Error> {
-        if let Some(text) = workload.annotations().get(ANNOTATION) {
-            *self.record.get_mut() = serde_json::from_str(text)?;
+        if let Some(record) = stored(&json!(workload)) {
+            *self.record.get_mut() = record?;
         }
         Ok(())
     }
@@ -150,6 +163,15 @@ impl Undo {
         self.store(&record).await
     }
 
+    /// Stores the record again, as a deploy may have replaced the workload's annotations.
+    pub async fn store_again(&self) -> Result<(), Failure> {
+        let record = self.record.lock().await;
+        if record.is_empty() {
+            return Ok(());
+        }
+        self.store(&record).await
+    }
+
     /// Puts one object back before the end of the run.
     pub async fn revert(&self, object: &Object) -> Result<(), Failure> {
         let mut record = self.record.lock().await;
@@ -161,7 +183,7 @@ impl Undo {
     /// Puts everything back, and says what it did. The record is removed only if all went well.
     pub async fn revert_all(&self) -> Result<Vec<String>, Error> {
         let record = &*self.record.lock().await;
-        if record.changes.is_empty() && record.builds == 0 {
+        if record.is_empty() {
             return Ok(Vec::new());
         }
         let objects = BTreeSet::from_iter(record.changes.iter().map(|change| &change.object));
@@ -185,7 +207,7 @@ impl Undo {
             }
         }
         let forget = |workload: &mut Value| {
-            if stored_by(workload) == Some(record.began) {
+            if !record.is_displaced_in(workload) {
                 change::put(workload, &STORED_AT, &Value::Null);
                 change::disown(workload);
             }
@@ -241,7 +263,7 @@ impl Undo {
     async fn store(&self, record: &Record) -> Result<(), Failure> {
         let text = json!(json!(record).to_string());
         let store = |workload: &mut Value| {
-            if stored_by(workload).is_some_and(|began| began != record.began) {
+            if record.is_displaced_in(workload) {
                 let why = format!("another run has begun to change {}", self.workload);
                 return Err(Failure::new(409, why));
             }

@@ -53,6 +53,7 @@ fn undo_puts_back_what_a_killed_run_changed_and_who_owned_it() {
     let steps = format!("[{{scale: 3, wait: false}}, drain_node: {node}, hold: 10m]");
     let mut killed = tier.trial(&steps).spawn();
     killed.wait_for_event(is_stopping);
+    tier.kubectl("wait deployment/session-tier --for=jsonpath={.spec.replicas}=3");
     signal(killed.pid(), Signal::KILL);
     for (object, before) in objects.iter().zip(&before) {
         assert_ne!(state(&tier, object)["spec"], before["spec"], "{object}");
@@ -94,6 +95,13 @@ fn a_deploy_during_a_run_or_after_it_meets_no_conflict_and_is_not_undone() {
     tier.assert_put_back(4);
     assert_eq!(state(&tier, "deployment/session-tier")["owners"], owners);
     kubectl(&APPLY, &redeploy(&tier, |_| ()));
+
+    // A rollback brings back the annotations of the run's time, and with them a spent undo.
+    tier.kubectl("rollout undo deployment/session-tier");
+    let annotations = &tier.get("deployment/session-tier")["metadata"]["annotations"];
+    assert!(annotations["drainproof/undo"].is_string(), "{annotations}");
+    let next = tier.trial("[]").with(|it| it.arg("--dry-run")).run();
+    next.exits(0);
 }
 
 #[test]

@@ -52,6 +52,9 @@ impl Step for Exec<'_> {
             let blocker = fleet.blocker(format!("`{}`", self.0.first().map_or("", |it| it)));
             blocker.set("it is still running");
             exec::run(self.0, env, &fleet.exec).await?;
+            fleet
+                .request("store the undo", || fleet.undo.store_again())
+                .await?;
             if let Some((pool, before)) = pool {
                 blocker.clear();
                 fleet.replaced(pool, before).await;
