@@ -192,8 +192,8 @@ pub async fn once<T, E: Into<Failure>>(
         status: None,
         message: format!("no answer within {REQUEST_DEADLINE:?}"),
     };
-    let outcome = timeout(REQUEST_DEADLINE, request).await.map_err(late)?;
-    outcome.map_err(Into::into)
+    let result = timeout(REQUEST_DEADLINE, request).await.map_err(late)?;
+    result.map_err(Into::into)
 }
 
 /// Repeats a request through failures that may pass, for as long as `goes_on` says.
@@ -218,8 +218,8 @@ pub async fn retry_briefly<T, E: Into<Failure>, F: Future<Output = Result<T, E>>
 }
 
 /// Counts as done a request about an object that has already gone, or been replaced.
-pub fn unless_gone<T>(outcome: Result<T, Failure>) -> Result<(), Failure> {
-    match outcome {
+pub fn unless_gone<T>(result: Result<T, Failure>) -> Result<(), Failure> {
+    match result {
         Err(failure) if !matches!(failure.status, Some(404 | 409)) => Err(failure),
         _ => Ok(()),
     }

@@ -244,7 +244,8 @@ impl Blocker<'_> {
     }
 
     fn clear(self) {
-        (self.view).send_if_modified(|view| view.blockers.remove(&self.subject).is_some());
+        self.view
+            .send_if_modified(|view| view.blockers.remove(&self.subject).is_some());
     }
 }
 

@@ -126,7 +126,8 @@ impl Observer {
         let config = watcher::Config::default().fields("involvedObject.kind=Pod");
         let on_change = |seen| {
             if let Seen::InitApply(event) | Seen::Apply(event) = seen {
-                (self.view).send_modify(|view| view.tracker.handle_event(&event, self.now()));
+                self.view
+                    .send_modify(|view| view.tracker.handle_event(&event, self.now()));
             }
         };
         self.watches.follow(events, config, on_change).await;
@@ -272,7 +273,8 @@ impl Observer {
                 return;
             };
             if let Some(ready) = answer.filter(|_| answer != last) {
-                (self.view).send_modify(|view| view.tracker.handle_answer(uid, ready, self.now()));
+                self.view
+                    .send_modify(|view| view.tracker.handle_answer(uid, ready, self.now()));
                 last = answer;
             }
             sleep(ASK_PAUSE).await;
@@ -308,7 +310,8 @@ impl Observer {
         });
         if let Some(end) = end {
             sleep_until(self.recorder.clock().instant(end).into()).await;
-            (self.view).send_modify(|view| view.tracker.handle_slept(uid, end));
+            self.view
+                .send_modify(|view| view.tracker.handle_slept(uid, end));
         }
     }
 }

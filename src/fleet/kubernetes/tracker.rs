@@ -301,8 +301,8 @@ impl Tracker {
             }
         }
         pod.shorten_grace(now);
-        if let Some(trouble) = pod::problem(object) {
-            pod.note(now, trouble);
+        if let Some(problem) = pod::problem(object) {
+            pod.note(now, problem);
         }
     }
 

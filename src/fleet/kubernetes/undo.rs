@@ -188,19 +188,19 @@ impl Undo {
         }
         let objects = BTreeSet::from_iter(record.changes.iter().map(|change| &change.object));
         let objects = join_all(objects.into_iter().map(|object| async move {
-            let outcome = retry_briefly(|| self.put_back(object, record)).await;
-            (self.name(object), outcome)
+            let result = retry_briefly(|| self.put_back(object, record)).await;
+            (self.name(object), result)
         }));
         let builds = join_all((1..=record.builds).map(|nth| async move {
             let (name, how) = (self.workload.build_name(nth), DeleteParams::background());
-            let outcome = retry_briefly(|| self.workload.api.delete(&name, &how)).await;
-            let outcome = outcome.map(|_| vec!["deleted".to_owned()]);
-            (format!("build {name}"), outcome)
+            let result = retry_briefly(|| self.workload.api.delete(&name, &how)).await;
+            let result = result.map(|_| vec!["deleted".to_owned()]);
+            (format!("build {name}"), result)
         }));
         let (objects, builds) = tokio::join!(objects, builds);
         let (mut done, mut failed) = (Vec::new(), Vec::new());
-        for (name, outcome) in objects.into_iter().chain(builds) {
-            match outcome {
+        for (name, result) in objects.into_iter().chain(builds) {
+            match result {
                 Ok(lines) => done.extend(lines.iter().map(|line| format!("{name}: {line}"))),
                 Err(why) if why.is_not_found() => {}
                 Err(why) => failed.push(format!("{name}: {why}")),
@@ -310,14 +310,14 @@ impl Undo {
         loop {
             let found = self.read(object).await?;
             let mut wanted = found.clone();
-            let outcome = edit(&mut wanted);
+            let result = edit(&mut wanted);
             if wanted == found {
-                return Ok(outcome);
+                return Ok(result);
             }
             let mut patch = difference(&found, &wanted);
             patch["metadata"]["resourceVersion"] = found["metadata"]["resourceVersion"].clone();
             match api.patch(name, &how, &Patch::Merge(patch)).await {
-                Ok(_) => return Ok(outcome),
+                Ok(_) => return Ok(result),
                 Err(kube::Error::Api(status)) if status.code == 409 => sleep(CONFLICT_PAUSE).await,
                 Err(error) => return Err(error.into()),
             }

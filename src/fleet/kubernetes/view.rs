@@ -53,13 +53,13 @@ impl View {
         is_done && self.is_recorded() && self.unsettled().is_empty()
     }
 
-    /// The likeliest to be the root of the trouble first.
+    /// The likeliest to be the root of the problem first.
     fn unsettled(&self) -> Vec<String> {
         let active = self.active();
         let (mut failing, mut slow) = (Vec::new(), Vec::new());
         for pod in active.iter().filter(|pod| !pod.ready) {
             match pod::problem(&pod.object) {
-                Some(trouble) => failing.push(format!("{} is not ready: {trouble}", pod.name)),
+                Some(problem) => failing.push(format!("{} is not ready: {problem}", pod.name)),
                 None if pod.running.is_some() => {
                     slow.push(format!(
                         "{} runs but has not passed its readiness probe",

@@ -207,7 +207,7 @@ impl WorkerJob {
         loop {
             let waiting = match once(pods.list(&ours)).await {
                 Err(failure) => failure.to_string(),
-                Ok(list) => match self.delay(&list.items).await? {
+                Ok(list) => match self.waiting_for(&list.items).await? {
                     Some(waiting) => waiting,
                     None => {
                         let mut names = list.iter().map(Pod::name_any).collect::<Vec<_>>();
@@ -238,8 +238,8 @@ impl WorkerJob {
     }
 
     /// What keeps the workers from all running; an error if waiting will not help.
-    async fn delay(&self, pods: &[Pod]) -> Result<Option<String>, Error> {
-        let mut delay = None;
+    async fn waiting_for(&self, pods: &[Pod]) -> Result<Option<String>, Error> {
+        let mut reason = None;
         for pod in pods {
             let name = pod.name_any();
             if let Some(end) = ending(pod) {
@@ -251,16 +251,12 @@ impl WorkerJob {
                 .into());
             }
             match pod::problem(pod) {
-                Some(trouble)
-                    if FATAL_REASONS
-                        .iter()
-                        .any(|reason| trouble.starts_with(reason)) =>
-                {
-                    return Err(format!("worker {name} cannot start: {trouble}").into());
+                Some(problem) if FATAL_REASONS.iter().any(|it| problem.starts_with(it)) => {
+                    return Err(format!("worker {name} cannot start: {problem}").into());
                 }
-                Some(trouble) => delay = Some(format!("{name}: {trouble}")),
+                Some(problem) => reason = Some(format!("{name}: {problem}")),
                 None if !pod::has_condition(pod, "Ready") => {
-                    delay.get_or_insert(format!("{name} is starting"));
+                    reason.get_or_insert(format!("{name} is starting"));
                 }
                 None => {}
             }
@@ -274,15 +270,15 @@ impl WorkerJob {
                 if !is_quota_race(&why) {
                     return Err(format!("the cluster refuses the workers' pods: {why}").into());
                 }
-                delay = Some(why);
+                reason = Some(why);
             }
-            delay.get_or_insert(format!(
+            reason.get_or_insert(format!(
                 "{} of {} pods exist",
                 pods.len(),
                 self.section.count
             ));
         }
-        Ok(delay)
+        Ok(reason)
     }
 }
 
@@ -295,8 +291,8 @@ async fn remove_job(client: Client, namespace: &str, name: &str) -> Result<(), E
         Api::<Job>::namespaced(client, namespace),
         DeleteParams::background(),
     );
-    let outcome = unless_gone(retry_briefly(|| jobs.delete(name, &how)).await);
-    Ok(outcome.map_err(|why| format!("cannot delete job/{name}: {why}"))?)
+    let result = unless_gone(retry_briefly(|| jobs.delete(name, &how)).await);
+    Ok(result.map_err(|why| format!("cannot delete job/{name}: {why}"))?)
 }
 
 /// The Jobs in `namespace` whose workers play on `workload`, as those of a killed run do until

@@ -20,8 +20,8 @@ use crate::fleet::kubernetes::change::put;
 use crate::fleet::kubernetes::patch::merge;
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    let outcome = tokio::time::timeout(Duration::from_secs(60), future).await;
-    outcome.expect("it never happened")
+    let result = tokio::time::timeout(Duration::from_secs(60), future).await;
+    result.expect("it never happened")
 }
 
 pub fn recording(name: &str) -> Vec<Value> {
