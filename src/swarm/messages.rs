@@ -79,7 +79,8 @@ pub struct Resources {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToWorker {
-    /// Asks for a `Hello`.
+    /// Asks for a `Hello`. Every version must know this one, so that a mismatch can be named.
+    #[serde(rename = "Hail")]
     Ping,
     /// `at` is the run's time when the worker's own clock read `uptime`.
     Begin {
