@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::check::{Invalid, require};
-use super::{Scenario, Span, Tls, TlsFiles, Users};
+use super::{Scenario, Span, TlsFiles, Users};
+use crate::net::Tls;
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/bots");
 

@@ -40,7 +40,7 @@ pub use local::*;
 pub use manifests::Manifests;
 pub use secrets::{SecretSet, Secrets, mask};
 pub use step::*;
-pub use tls::{Tls, TlsFiles};
+pub use tls::TlsFiles;
 pub use units::*;
 pub use users::Users;
 

@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::check::Invalid;
-pub use crate::net::Tls;
 use crate::net::TlsError;
 
 /// PEM files.

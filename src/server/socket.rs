@@ -10,9 +10,8 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
-use crate::net::websocket::{Role, WebSocket};
+use crate::net::websocket::{Role, WebSocket, answer_upgrade};
 use crate::net::{Failure, Frame, Received};
 
 pub(super) type Socket = WebSocket<TcpStream>;
@@ -32,7 +31,7 @@ pub(super) fn upgrade<F: Future<Output = ()> + Send>(
     longest_frame: usize,
     greeted: impl FnOnce(Socket, Frame) -> F + Send + 'static,
 ) -> Response {
-    let response = match create_response_with_body(&request, Body::empty) {
+    let response = match answer_upgrade(&request, Body::empty) {
         Ok(response) => response,
         Err(error) => return (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response(),
     };

@@ -145,3 +145,13 @@ fn the_judge_and_the_scaling_arithmetic_touch_no_socket_file_or_clock() {
     );
     assert!(impure("run").is_some());
 }
+
+#[test]
+fn bots_and_the_swarm_leave_the_websocket_library_to_net() {
+    let sources = Sources::read(&repository("src"));
+    let names_it = |module| sources.text_within(module).contains("tungstenite");
+    assert_eq!(
+        ["bot", "swarm", "server", "net"].map(names_it),
+        [false, false, false, true]
+    );
+}

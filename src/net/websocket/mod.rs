@@ -12,6 +12,7 @@ use std::io::Cursor;
 use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite};
+pub use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body as answer_upgrade;
 pub use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
