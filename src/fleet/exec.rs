@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Error;
@@ -58,8 +59,17 @@ pub async fn run(
     // A deploy script may start the new server. Ending that would be a loss of our own making.
     job.may_detach = true;
     let process = context.launcher.spawn(&job).await;
-    RUNNING.spawn(process.ended());
-    let Some(failure) = process.ended().await.failure() else {
+    let (given_up, ended) = (CancellationToken::new(), process.ended());
+    let unless_it_ends = given_up.clone().drop_guard();
+    RUNNING.spawn(async move {
+        let code = ended.await.code;
+        if given_up.is_cancelled() {
+            tracing::warn!("the exec step's command was interrupted, and exited with {code}");
+        }
+    });
+    let exit = process.ended().await;
+    unless_it_ends.disarm();
+    let Some(failure) = exit.failure() else {
         return Ok(());
     };
     let program = job

@@ -26,7 +26,10 @@ pub struct Log;
 
 impl Write for Log {
     fn write(&mut self, text: &[u8]) -> std::io::Result<usize> {
-        SCREEN.suspend(|| std::io::stderr().write_all(text))?;
+        // indicatif's `suspend` would panic on a terminal that has hung up.
+        let mut stderr = std::io::stderr().lock();
+        SCREEN.clear()?;
+        stderr.write_all(text)?;
         Ok(text.len())
     }
 
@@ -54,6 +57,7 @@ impl Progress {
                     Err(RecvTimeoutError::Disconnected) => break,
                 }
             }
+            let _stderr = std::io::stderr().lock();
             display.bar.finish_and_clear();
             drop(clearing);
         });
@@ -96,13 +100,15 @@ impl Display {
     }
 
     fn print(&self, line: &str) {
-        let _ = self.bar.suspend(|| writeln!(std::io::stderr(), "{line}"));
+        let _ = Log.write_all(format!("{line}\n").as_bytes());
     }
 
     fn show(&mut self, run: &Snapshot) {
         let (phase, rows) = (plain(&run.phase), rows(run));
         if !self.bar.is_hidden() {
             let rows = rows.iter().map(|(name, row)| format!("  {name:8} {row}"));
+            // Nothing is drawn between a log's clearing of the screen and its text.
+            let _stderr = std::io::stderr().lock();
             self.bar.set_prefix(phase);
             self.bar.set_message(rows.collect::<Vec<_>>().join("\n"));
             self.bar.tick();

@@ -3,7 +3,7 @@
 use drainproof::history::{Event, RunEnd};
 use rustix::process::Signal;
 
-use crate::harness::{Run, Trial, signal, wait_for};
+use crate::harness::{Run, Trial, processes_in, signal, wait_for};
 
 /// Like Helm, it needs a moment after SIGINT to release its lock.
 const DEPLOY: &str = "trap 'sleep 2; rm lock; exit 1' INT; touch lock; while :; do sleep 0.1; done";
@@ -33,6 +33,7 @@ fn a_signal_interrupts_the_deploy_command_and_waits_for_it() {
         signal(run.pid(), how);
         let run = run.finish();
         assert!(!is_locked(run.exits(3)), "{run}");
+        run.says("was interrupted, and exited with 1");
         let end = run.history().pop().unwrap().event;
         assert_eq!(end, Event::RunEnded(RunEnd::Interrupted));
     }
@@ -63,4 +64,20 @@ fn under_nohup_a_hangup_changes_nothing() {
     signal(run.pid(), Signal::HUP);
     let end = run.finish().history().pop().unwrap().event;
     assert_eq!(end, Event::RunEnded(RunEnd::Finished));
+}
+
+#[test]
+fn a_run_whose_terminal_closes_still_cleans_up_and_reports() {
+    let in_terminal = ["sh", "-c", r#"exec script -qc "exec $*" /dev/null"#, "sh"];
+    let terminal = Trial::through(&in_terminal, &["run", "scenario.yaml", "--out", "out"])
+        .write("scenario.yaml", scenario("[exec: [sh, deploy.sh]]"))
+        .write("deploy.sh", DEPLOY)
+        .with(|command| command.env("TERM", "xterm"))
+        .spawn();
+    wait_for("the deploy to begin", || is_locked(&terminal).then_some(()));
+    signal(terminal.pid(), Signal::KILL);
+    let has_ended = || processes_in(terminal.folder()).is_empty();
+    wait_for("the run to end", || has_ended().then_some(()));
+    assert!(!is_locked(&terminal));
+    assert_eq!(terminal.report()["verdict"], "inconclusive");
 }
