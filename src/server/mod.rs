@@ -11,6 +11,6 @@ mod log;
 pub mod matchmaker;
 mod metrics;
 pub mod session;
-mod socket;
 
+use crate::net::websocket::server as socket;
 pub use link::MatchmakerUrl;

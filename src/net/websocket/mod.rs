@@ -3,6 +3,7 @@
 //! tungstenite reads and writes the frame headers. Its own socket is not used, because that keeps
 //! its buffers while it is idle and rewrites close codes that browsers accept.
 
+pub mod server;
 #[cfg(test)]
 mod tests;
 mod upgrade;

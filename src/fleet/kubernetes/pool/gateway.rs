@@ -4,37 +4,34 @@
 //! allocates a server for each, and sends the players there.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use futures_util::{SinkExt, StreamExt};
+use axum::body::Body;
 use http::header::CONTENT_TYPE;
-use serde::Serialize;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use smol_str::{SmolStr, format_smolstr};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::oneshot;
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tokio_tungstenite::tungstenite::Message;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
-use tokio_tungstenite::{WebSocketStream, accept_async_with_config};
 
 use super::{AllocationRequest, Granted, Pool, Refusal, uuid};
 use crate::fleet::Error;
 use crate::fleet::kubernetes::api::{RETRY_PAUSE, once};
 use crate::fleet::kubernetes::pod::authority;
 use crate::history::{Event, PodName};
+use crate::net::Frame;
+use crate::net::websocket::server::{self as socket, PLAYER_FRAME, Socket};
 use crate::protocol::{
     Assignment, FromMatchmaker, Mode, PLAY_PATH, QUEUE_PATH, QueueRequest, Session, ToMatchmaker,
+    close,
 };
 
-/// For a player to send its request, or to close after its answer.
-const PLAYER_DEADLINE: Duration = Duration::from_secs(10);
 /// For the watch to show which server an allocation got, where the answer does not say.
 const NAME_DEADLINE: Duration = Duration::from_secs(5);
-
-type Socket = WebSocketStream<TcpStream>;
 
 struct Waiter {
     id: u64,
@@ -55,60 +52,40 @@ pub async fn open(pool: Arc<Pool>) -> Result<(String, impl Future<Output = ()>),
     let lobbies = Mutex::default();
     let gateway = Arc::new(Gateway { pool, lobbies });
     let serving = async move {
-        let mut players = JoinSet::new();
         loop {
-            match listener.accept().await {
-                Ok((stream, _)) => drop(players.spawn(gateway.clone().serve(stream))),
-                Err(_) => sleep(RETRY_PAUSE).await,
-            }
-            while players.try_join_next().is_some() {}
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(RETRY_PAUSE).await;
+                continue;
+            };
+            let _ = stream.set_nodelay(true);
+            let gateway = gateway.clone();
+            let upgrade = service_fn(move |request: http::Request<_>| {
+                let gateway = gateway.clone();
+                let serve = |socket, first| gateway.serve(socket, first);
+                let response = socket::upgrade(request.map(Body::new), PLAYER_FRAME, serve);
+                async { Ok::<_, Infallible>(response) }
+            });
+            let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), upgrade);
+            tokio::spawn(connection.with_upgrades());
         }
     };
     Ok((url, serving))
 }
 
-async fn send(socket: &mut Socket, frame: &impl Serialize) -> Option<()> {
-    let text = serde_json::to_string(frame).ok()?;
-    socket.send(Message::text(text)).await.ok()
-}
-
-async fn receive(socket: &mut Socket) -> Option<Message> {
-    loop {
-        let message = socket.next().await?.ok()?;
-        if message.is_text() || message.is_binary() {
-            return Some(message);
-        }
-    }
-}
-
 impl Gateway {
-    async fn serve(self: Arc<Self>, stream: TcpStream) -> Option<()> {
-        stream.set_nodelay(true).ok()?;
-        let config = WebSocketConfig::default()
-            .read_buffer_size(512)
-            .max_message_size(Some(4096));
-        let greeting = timeout(PLAYER_DEADLINE, async {
-            let mut socket = accept_async_with_config(stream, Some(config)).await.ok()?;
-            Some((receive(&mut socket).await?.into_data(), socket))
-        });
-        let (first, mut socket) = greeting.await.ok()??;
-        let refused = |reason| FromMatchmaker::Refused { reason };
-        let answer = match serde_json::from_slice(&first) {
+    async fn serve(self: Arc<Self>, mut socket: Socket, first: Frame) {
+        let refused = |reason| Some(FromMatchmaker::Refused { reason });
+        let answer = match serde_json::from_slice(first.bytes()) {
             Ok(ToMatchmaker::Queue(request)) => match request.mode.check() {
-                Ok(()) => self.wait(&mut socket, request).await?,
+                Ok(()) => self.wait(&mut socket, request).await,
                 Err(error) => refused(error.to_string()),
             },
-            Ok(ToMatchmaker::Cancel) => FromMatchmaker::Cancelled,
+            Ok(ToMatchmaker::Cancel) => Some(FromMatchmaker::Cancelled),
             Err(error) => refused(format!("not a queue request: {error}")),
         };
-        let farewell = timeout(PLAYER_DEADLINE, async {
-            send(&mut socket, &answer).await?;
-            let (code, reason) = (CloseCode::Normal, "".into());
-            socket.close(Some(CloseFrame { code, reason })).await.ok()?;
-            while receive(&mut socket).await.is_some() {}
-            Some(())
-        });
-        farewell.await.ok()?
+        if answer.is_some_and(|answer| socket.queue(&socket::encode(&answer)).is_ok()) {
+            socket::close(socket, close::FINISHED, "").await;
+        }
     }
 
     fn with_lobby<T>(&self, mode: Mode, act: impl FnOnce(&mut Vec<Waiter>) -> T) -> T {
@@ -118,7 +95,7 @@ impl Gateway {
 
     async fn wait(&self, socket: &mut Socket, request: QueueRequest) -> Option<FromMatchmaker> {
         let QueueRequest { player, mode, .. } = request;
-        send(socket, &FromMatchmaker::Queued).await?;
+        socket::send(socket, &FromMatchmaker::Queued).await.ok()?;
         let (answer, mut answered) = oneshot::channel();
         let id = rand::random();
         let full = self.with_lobby(mode, |lobby| {
@@ -132,7 +109,7 @@ impl Gateway {
             biased;
             answer = &mut answered => return answer.ok(),
             // A cancel, or the player has gone.
-            _ = receive(socket) => {}
+            _ = socket::receive(socket) => {}
         }
         // If the match has filled meanwhile, the player is in it.
         let left = self.with_lobby(mode, |lobby| {

@@ -11,22 +11,22 @@ use serde::Serialize;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::net::websocket::{Role, WebSocket, answer_upgrade};
+use super::{Role, WebSocket, answer_upgrade};
 use crate::net::{Failure, Frame, Received};
 
-pub(super) type Socket = WebSocket<TcpStream>;
+pub type Socket = WebSocket<TcpStream>;
 
 /// The longest frame that a player may send, in bytes. An honest one is under 300.
-pub(super) const PLAYER_FRAME: usize = 4096;
+pub const PLAYER_FRAME: usize = 4096;
 
 /// How long a client has to send its first frame.
 const GREETING: Duration = Duration::from_secs(10);
 
 /// How long a client has to answer a close.
-pub(super) const LINGER: Duration = Duration::from_secs(2);
+pub const LINGER: Duration = Duration::from_secs(2);
 
 /// Answers an upgrade request, and hands the socket and its first frame to `greeted` in a task of its own.
-pub(super) fn upgrade<F: Future<Output = ()> + Send>(
+pub fn upgrade<F: Future<Output = ()> + Send>(
     request: Request,
     longest_frame: usize,
     greeted: impl FnOnce(Socket, Frame) -> F + Send + 'static,
@@ -54,7 +54,7 @@ pub(super) fn upgrade<F: Future<Output = ()> + Send>(
 }
 
 /// The next data frame, or `None` once the peer has gone. It is safe to cancel.
-pub(super) async fn receive(socket: &mut Socket) -> Option<Frame> {
+pub async fn receive(socket: &mut Socket) -> Option<Frame> {
     loop {
         if let Received::Frame(frame) = socket.next().await.ok()? {
             return Some(frame);
@@ -62,16 +62,16 @@ pub(super) async fn receive(socket: &mut Socket) -> Option<Frame> {
     }
 }
 
-pub(super) fn encode(frame: &impl Serialize) -> Frame {
+pub fn encode(frame: &impl Serialize) -> Frame {
     Frame::Text(serde_json::to_string(frame).expect("a frame is plain data"))
 }
 
-pub(super) async fn send(socket: &mut Socket, frame: &impl Serialize) -> Result<(), Failure> {
+pub async fn send(socket: &mut Socket, frame: &impl Serialize) -> Result<(), Failure> {
     socket.queue(&encode(frame))?;
     socket.flush().await
 }
 
 /// Sends what is queued and a close, and waits for the client to close too.
-pub(super) async fn close(mut socket: Socket, code: u16, reason: &'static str) {
+pub async fn close(mut socket: Socket, code: u16, reason: &'static str) {
     let _ = timeout(LINGER, socket.close(code, reason)).await;
 }
