@@ -101,6 +101,17 @@ fn the_shipped_lessons_come_out_as_they_say() {
 }
 
 #[test]
+fn a_forecast_waits_for_seats_and_lets_the_last_queue_play_as_a_run_does() {
+    // Room for a third of the players: the ramp waits for one match, the hold ends during the
+    // second, and those who are then in the queue play two more.
+    let scenario = "load: {players: 9, ramp: 0s}\nmatch: {length: 10s}\nforecast: {ceiling: 3}\n\
+        fleet: {local: {replicas: 1}}\nsteps: [hold: 1s]";
+    let report = Trial::subcommand("forecast", scenario).run().report();
+    assert_eq!(report["steps"][0]["started_s"], 10.0);
+    assert_eq!(report["matches"]["completed"], 4);
+}
+
+#[test]
 fn a_forecast_may_have_more_pods_than_a_run() {
     let scenario = "load: {players: 30}\nforecast: {ceiling: 3}\nfleet: {local: {replicas: 1001}}";
     Trial::subcommand("forecast", scenario).run().exits(0);

@@ -200,7 +200,7 @@ impl<'a> World<'a, '_> {
         });
     }
 
-    /// `load` is none once everyone is to go home.
+    /// `load` is none once players are to go home. As in a run, those in the queue keep their place.
     fn tick(&mut self, load: Option<f64>) {
         let now = self.now;
         let (completed, lost) = self.fleet.advance(now, self.log);
@@ -208,7 +208,7 @@ impl<'a> World<'a, '_> {
         self.queue.join(now, lost * self.seats, true);
         let seated = self.fleet.live * self.seats;
         match load {
-            None => self.queue.dismiss(self.queue.queued),
+            None => self.queue.dismiss(lost * self.seats),
             Some(rate) if self.is_rate() => {
                 self.arriving += rate * self.setup.tick.as_secs_f64();
                 self.queue.join(now, self.arriving as u64, false);
@@ -241,6 +241,9 @@ impl<'a> World<'a, '_> {
             let refused = self
                 .queue
                 .expire(now, self.setup.scenario.rules.queue_timeout.0);
+            if load.is_none() {
+                self.queue.dismiss(refused);
+            }
             self.outlook.turned_away += refused;
             if let Some(since) = &mut self.unrecorded {
                 since.turned_away += refused;
