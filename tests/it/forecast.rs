@@ -112,6 +112,20 @@ fn a_forecast_waits_for_seats_and_lets_the_last_queue_play_as_a_run_does() {
 }
 
 #[test]
+fn a_forecast_spares_the_busy_servers_of_a_fleet_that_is_rolled_out() {
+    let fleet = include_str!("../data/fleet.yaml")
+        .split("---")
+        .next()
+        .unwrap();
+    let scenario = "load: {players: 30}\nforecast: {ceiling: 30}\n\
+        fleet: {local: {manifests: [fleet.yaml], grace: 1s}}\nsteps: [rollout]";
+    let trial = Trial::subcommand("forecast", scenario);
+    let run = trial.write("fleet.yaml", fleet).run();
+    run.exits(0)
+        .says("10 matches exposed on 1 allocated server");
+}
+
+#[test]
 fn a_forecast_may_have_more_pods_than_a_run() {
     let scenario = "load: {players: 30}\nforecast: {ceiling: 3}\nfleet: {local: {replicas: 1001}}";
     Trial::subcommand("forecast", scenario).run().exits(0);

@@ -1,6 +1,7 @@
 //! The matches on a forecast's pods, and when those pods turn ready and exit.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::setup::{MOST_PODS, Setup};
 use super::{Error, Log};
@@ -11,6 +12,8 @@ use crate::scenario::{Disruption, Hook, Rollout};
 
 /// Each pod that ever existed is in the history and the report.
 const MOST_EVER: usize = 100_000;
+/// A spared server is stopped only after its last match, which the history must show.
+const NOTICING: Duration = Duration::from_millis(1);
 const KILLED: i32 = 137;
 
 /// Matches that formed on one pod in one tick.
@@ -251,7 +254,7 @@ impl<'a> Fleet<'a> {
             }
         }
         if self.setup.spares_busy {
-            self.stop_emptied(now, log);
+            self.stop_emptied(now + NOTICING, log);
         }
         let (mut lost, mut exited) = (0, false);
         for pod in self.tier.pods_mut() {
