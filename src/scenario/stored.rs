@@ -23,22 +23,22 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is fixed")
 }
 
-static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\$(\{\w+\}|[A-Z_]+)$"));
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\$(\{[[:word:]]+\}|[A-Z_]+)$"));
 /// What may be secret in a URL: all before the host, a value of the query, and the fragment.
 static URL_PARTS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?<lead>://)(?<login>[^/?#]*|[^/?#]*:[^@]*)@|(?<key>[?&][^=&#]*=|#)(?<value>[^&#]*)")
 });
 /// `name:password@host`, with a scheme or without.
 static PASSWORD: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?:^|://)[^/:@]*:([^/].*)@[\w\[.-]+(?:$|[:/?(,'\x22])"));
+    LazyLock::new(|| pattern(r"(?:^|://)[^/:@]*:([^/].*)@[[:word:]\[.-]+(?:$|[:/?(,'\x22])"));
 /// An option or a variable, with its value if that is in the same word.
 static OPTION: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(?:(-*[A-Za-z_][\w.-]*)=[^=].*|--[a-z][a-z.-]*)$"));
+    LazyLock::new(|| pattern(r"^(?:(-*[A-Za-z_][[:word:].-]*)=[^=].*|--[a-z][a-z.-]*)$"));
 static SHELL_WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"("[^"]*"|'[^']*'|\S)+"#));
 /// A word, a small number, an address or a path. Masking these would only garble a log.
 static SETTING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^([A-Za-z][a-z_]{0,11}|[A-Z_]{1,12}|\d{1,5}(\.\d+)?[A-Za-z%]{0,3}|([\d.]{7,15}|localhost)(:\d+)?|[.~]*/[\w./-]*|[a-z_/-]+\.[a-z]{2,4})$",
+        r"^([A-Za-z][a-z_]{0,11}|[A-Z_]{1,12}|[0-9]{1,5}(\.[0-9]+)?[A-Za-z%]{0,3}|([0-9.]{7,15}|localhost)(:[0-9]+)?|[.~]*/[[:word:]./-]*|[a-z_/-]+\.[a-z]{2,4})$",
     )
 });
 

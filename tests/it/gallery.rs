@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::advice;
 use crate::drains::matches_in_logs;
 use crate::harness::{Run, Trial, repository, side_by_side};
 use crate::tally::Tally;
@@ -58,6 +59,7 @@ fn name_their_causes(causes: &[&str]) {
         let run = trial.run();
         if tally.decided(&run, 1) {
             names_its_cause(cause, &run);
+            its_advice_is_tested(cause, &run);
         }
     });
     tally.finish();
@@ -84,6 +86,11 @@ fn names_its_cause(cause: &str, run: &Run) {
         !distinct(&report["findings"], "kind").contains("no-new-match"),
         "{run}"
     );
+}
+
+fn its_advice_is_tested(name: &str, run: &Run) {
+    let is_tested = advice::MENDABLE.iter().any(|(tested, _)| *tested == name);
+    assert_eq!(!advice::settings(run).is_empty(), is_tested, "{run}");
 }
 
 #[track_caller]
@@ -131,6 +138,7 @@ fn each_finding_is_named() {
         let run = trial.run();
         if tally.decided(&run, FAILING_FINDINGS.contains(&kind).into()) {
             finds(&run, kind);
+            its_advice_is_tested(kind, &run);
         }
     });
     tally.finish();

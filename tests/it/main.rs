@@ -1,7 +1,9 @@
 //! The one integration test binary. Each module drives the real program over real sockets.
 
+mod advice;
 #[cfg(feature = "wasm")]
 mod autoscaling;
+mod built_in;
 mod ceiling;
 #[cfg(feature = "kubernetes")]
 mod cluster;

@@ -48,23 +48,16 @@ fn trial(subcommand: &str, server: &Mock, script: &str) -> Trial {
 const STARTED: &str = "local ws = bot.connect(bot.url); bot.started(ws, uuid())\n";
 
 #[test]
-fn what_init_writes_can_be_probed_and_run_and_is_never_overwritten() {
+fn what_init_writes_can_be_probed_and_is_never_overwritten() {
     let init = Trial::command(&["init"]).run();
     init.exits(0).says("drainproof probe scenario.yaml");
     let scenario = init.folder().join("scenario.yaml");
-    let on_it = |subcommand| {
-        let trial = Trial::command(&[subcommand, scenario.to_str().unwrap(), "--out", "out"]);
-        trial
-            .set("match.length=2s")
-            .set("expect=null")
-            .set("steps=[rollout]")
-    };
-    let probe = on_it("probe").run();
+    let probe = Trial::command(&["probe", scenario.to_str().unwrap()]);
+    let probe = probe.set("match.length=2s").run();
     probe
         .exits(0)
         .says(r#"seat 1 < (socket 2) {"type":"ack","seq":1}"#);
     probe.says("Completed: 3 seats had the result");
-    on_it("run").set("load.ramp=1s").run().loses_nothing();
 
     fs::write(&scenario, "mine").unwrap();
     fs::remove_file(init.folder().join("bot.lua")).unwrap();

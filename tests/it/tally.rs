@@ -58,7 +58,7 @@ impl Tally {
     #[track_caller]
     pub fn decided(&self, run: &Run, code: i32) -> bool {
         let mut excuses = self.allowed.iter().copied();
-        let excuse = excuses.find(|excuse| run.code == Some(INCONCLUSIVE) && excuse.holds(&run));
+        let excuse = excuses.find(|excuse| run.code == Some(INCONCLUSIVE) && excuse.holds(run));
         self.runs.lock().unwrap().push(excuse);
         if excuse.is_some() {
             println!("excused: {run}");

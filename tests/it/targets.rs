@@ -10,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 
+use crate::built_in::{passes_cleanly, starter};
 use crate::connections::{self, RESULT, SCRIPT};
 use crate::harness::{Run, Trial, repository, side_by_side};
 use crate::mock::Mock;
@@ -103,6 +104,24 @@ fn the_lost_matches_are_those_that_each_framework_says_it_lost() {
             );
         },
     );
+}
+
+#[test]
+#[ignore = "needs Node and Python"]
+fn each_starter_passes_at_the_first_try_on_a_server_that_drains() {
+    side_by_side(["colyseus", "socketio", "json"], |bot| {
+        let init = Trial::command(&["init", "--bot", bot]).run();
+        let env = json!({
+            "SHUTDOWN": "drain", "PYTHONPATH": repository("tests/targets/pyws/packages"),
+        });
+        let trial = starter(&init)
+            .set(&format!(
+                "fleet.local.command={}",
+                json!(server_command(bot))
+            ))
+            .set(&format!("fleet.local.env={env}"));
+        passes_cleanly(&trial.run());
+    });
 }
 
 #[test]
