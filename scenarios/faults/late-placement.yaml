@@ -7,7 +7,7 @@ load:
   ramp: 2s
 match:
   length: 3s
-  routing_allowance: 1s
+  routing_allowance: 2s
 fleet:
   local:
     pre_stop:

@@ -305,7 +305,7 @@ fn a_deploy_with_no_fleet_can_fail_but_not_pass() {
         }
     });
     let harmless = mock.trial(6).set("steps=[exec: 'true']").run();
-    harmless.exits(3).says("with no `fleet`");
+    harmless.exits(3).says("add a `fleet` section");
     let harmful = mock.trial(6).set(&deploy).run();
     assert_eq!(harmful.exits(1).report()["matches"]["lost"], 1);
 }
