@@ -70,6 +70,9 @@ pub trait Factory {
     /// A new bot, which begins at `url`.
     fn bot(&self, player: PlayerId, url: &str) -> Result<Box<dyn Bot>, Error>;
 
+    /// The URLs that lead to a pod from now on, for the dials of bots that have already begun.
+    fn set_endpoints(&self, _urls: &[String]) {}
+
     /// Has `alarm` called from another thread if a bot stops answering for good.
     fn watch(&self, _alarm: Box<dyn FnOnce(Error) + Send>) {}
 }
@@ -108,6 +111,8 @@ pub enum Input {
     /// The player is to go home, and has no match yet. The bot ends with `Left` or `Done`, at once
     /// or after telling the server. If a match has formed after all, it plays that.
     Leave,
+    /// The answer to `NextMatch`. A bot that is not to play again may say goodbye, and then ends.
+    NextMatch { again: bool },
 }
 
 #[derive(Debug)]
@@ -145,7 +150,10 @@ pub enum Action {
     /// The player is back in its match, on `socket`, after losing the one that it played on.
     Rejoined {
         socket: SocketId,
+        pod: Option<PodName>,
     },
+    /// The match's result came, and the bot would stay for another with the sockets that it has.
+    NextMatch,
     End(End),
 }
 

@@ -83,7 +83,8 @@ impl Bot for Racer {
             Input::Closed(_, why) => fail(why),
             Input::Leave if self.in_queue => send(QUEUE, &ToMatchmaker::Cancel),
             Input::Leave => Action::End(End::Left),
-            Input::Response(_) => return Ok(()),
+            Input::NextMatch { again: false } => Action::End(End::Done),
+            Input::NextMatch { again: true } | Input::Response(_) => return Ok(()),
         };
         actions.push(action);
         Ok(())

@@ -129,6 +129,30 @@ pub enum Event {
         why: Disconnect,
         #[serde(rename = "from_us")]
         from: Time,
+        /// Where it plays now.
+        #[serde(default)]
+        place: Place,
+    },
+    /// The player lost its socket at `from_us`, and never got back. Its seat ends next.
+    ResumeFailed {
+        player: PlayerId,
+        why: Disconnect,
+        #[serde(rename = "from_us")]
+        from: Time,
+    },
+    /// The player keeps its match's socket, to play again. Its result comes next.
+    Stayed {
+        player: PlayerId,
+    },
+    /// A player who stayed is rid of that socket, with no new match on it.
+    StayEnded {
+        player: PlayerId,
+        /// How the server ended it; none if the player left.
+        why: Option<Disconnect>,
+    },
+    /// The server left the player's socket open after the result, and the player did not stay.
+    LeftOpen {
+        player: PlayerId,
     },
     /// The player was turned away before a match had formed.
     Refused {

@@ -17,7 +17,10 @@ pub struct Plan {
     pub version: String,
     /// Whether the run was played in virtual time.
     pub simulated: bool,
+    /// The most players in a match, and the fewest if that differs.
     pub seats: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_seats: Option<u32>,
     /// Whether players other than ours take seats too.
     pub shared: bool,
     #[serde(rename = "length_us", with = "micros")]

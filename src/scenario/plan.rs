@@ -13,6 +13,7 @@ impl Scenario {
             version: env!("CARGO_PKG_VERSION").into(),
             simulated: false,
             seats: self.rules.seats,
+            min_seats: None,
             shared: self.rules.shared,
             length: self.rules.length.0,
             min_length: self.rules.min_length.0,

@@ -1,8 +1,10 @@
 //! Drives one player: moves frames between its bot and its connections, and keeps its one timer.
 
+mod session;
+
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,6 +22,7 @@ use super::shard::Shard;
 use crate::bot::{Action, Bot, End, Input, SocketId};
 use crate::history::{Disconnect, Place, PlayerId, Time, Trace};
 use crate::net::Received;
+use session::Dropped;
 
 /// The first wait after a failure, which doubles up to four times.
 const BACKOFF: Duration = Duration::from_millis(250);
@@ -38,7 +41,16 @@ pub async fn run(shard: Rc<Shard>, id: PlayerId, slot: u64) {
             Ok(()) => poll_fn(|cx| player.poll(cx, timer.as_mut())).await,
             Err(end) => end,
         };
+        let game = player
+            .attempt
+            .game
+            .filter(|_| end == End::Result { aborted: false });
         let got_result = player.end_attempt(end);
+        if let Some(game) = game
+            && (shard.rules.probe || !shard.is_playing())
+        {
+            Box::pin(player.see_if_left_open(game)).await;
+        }
         player.disconnect();
         if shard.rules.probe || (got_result && shard.rules.arrivals) {
             return;
@@ -60,6 +72,8 @@ struct Player<'a> {
     /// The bot and the connections outlive an attempt, and last until `disconnect`.
     bot: Option<Box<dyn Bot>>,
     connections: Connections,
+    /// Where the bot began.
+    endpoint: Option<Weak<str>>,
     /// When the bot has asked to be woken.
     wake: Time,
     /// What the timer is set to. It may be early, but never late.
@@ -75,7 +89,13 @@ struct Attempt {
     /// The socket that the match is played on.
     game: Option<SocketId>,
     /// When and how that socket was lost, while the bot tries to return.
-    dropped: Option<Box<(Time, Disconnect)>>,
+    dropped: Option<Box<Dropped>>,
+    /// Whether it follows a result, with the same bot.
+    stayed: bool,
+    /// Until a match starts: the last one's socket, while that is open.
+    kept: Option<SocketId>,
+    /// The answer to `Action::NextMatch`, until the bot's other actions have been carried out.
+    again: Option<bool>,
     /// Whether the bot has asked for paced input.
     paced: bool,
     /// While the bot handles a frame: how long that lay unread.
@@ -102,6 +122,7 @@ impl<'a> Player<'a> {
             seat: Seat::new(id),
             bot: None,
             connections: Connections::new(id, shard.rules.bot.seats),
+            endpoint: None,
             wake: Time::NEVER,
             armed: Time::NEVER,
             attempt: Attempt::default(),
@@ -116,15 +137,25 @@ impl<'a> Player<'a> {
         let endpoint = shard.choose_endpoint().ok_or_else(no_pod)?;
         let bot = shard.bots.bot(self.seat.player(), &endpoint);
         self.bot = Some(bot.map_err(|error| shard.fail(error))?);
-        self.attempt.lobby = Some((endpoint, shard.until(Phase::Dismissed).boxed_local()));
+        self.endpoint = Some(Rc::downgrade(&endpoint));
+        self.enter_lobby(endpoint);
         self.connections.permit = Some(permit);
         let begun = self.feed(now, Input::Begin);
         self.connections.permit = None;
         begun
     }
 
+    fn enter_lobby(&mut self, endpoint: Endpoint) {
+        self.attempt.lobby = Some((endpoint, self.shard.until(Phase::Dismissed).boxed_local()));
+    }
+
     /// Says whether the player got a result.
     fn end_attempt(&mut self, end: End) -> bool {
+        self.end_stay(None);
+        if self.attempt.stayed && session::is_parting(&end) {
+            self.seat.excuse();
+        }
+        let end = self.end_resume(end);
         self.attempt = Attempt::default();
         self.seat
             .end(end, &self.shard.rules, &mut self.shard.meter())
@@ -228,7 +259,9 @@ impl<'a> Player<'a> {
                     self.close(id);
                     let why = self.shard.attribute(failure)?;
                     if self.attempt.game == Some(id) {
-                        self.attempt.dropped = Some(Box::new((now, why.clone())));
+                        self.attempt.dropped = Some(Dropped::new(now, why.clone()));
+                    } else if self.attempt.kept == Some(id) {
+                        self.end_stay(Some(why.clone()));
                     }
                     self.feed(now, Input::Closed(id, why))?;
                 }
@@ -242,6 +275,9 @@ impl<'a> Player<'a> {
 
     fn on_dialled(&mut self, dialled: Dialled) -> Result<(), End> {
         let (shard, now) = (self.shard, self.shard.now());
+        if let Some(dropped) = &mut self.attempt.dropped {
+            dropped.on_dialled(&dialled);
+        }
         let input = match dialled {
             Dialled::Opened(open, headers) => {
                 shard.meter().sample.connect.record(now.since(open.dialled));
@@ -284,7 +320,11 @@ impl<'a> Player<'a> {
             .drain(..)
             .try_for_each(|action| self.act(now, action));
         self.shard.actions.set(actions);
-        acted
+        acted?;
+        match self.attempt.again.take() {
+            Some(again) => self.feed(now, Input::NextMatch { again }),
+            None => Ok(()),
+        }
     }
 
     fn trace(&mut self, describe: impl FnOnce(&dyn Bot) -> Option<Trace>) {
@@ -317,7 +357,12 @@ impl<'a> Player<'a> {
                 self.seat.dialling(now);
                 self.connections.request(shard, *request);
             }
-            Action::Close(id) => self.close(id),
+            Action::Close(id) => {
+                if self.attempt.kept == Some(id) {
+                    self.end_stay(None);
+                }
+                self.close(id);
+            }
             Action::WakeAt(time) => self.wake = time,
             Action::Pace { acknowledged } => {
                 self.seat.pacer.acknowledged = acknowledged;
@@ -338,6 +383,9 @@ impl<'a> Player<'a> {
                 self.attempt.lobby = None;
             }
             Action::Started { id, pod, socket } => {
+                if self.attempt.kept.take_if(|kept| *kept == socket).is_none() {
+                    self.end_stay(None);
+                }
                 let open = self.connections.get(socket);
                 let dialled = Some(open.as_ref().map_or(now, |open| open.dialled));
                 let address = open.map(|open| open.connection.address.clone());
@@ -350,21 +398,22 @@ impl<'a> Player<'a> {
                     self.attempt.lobby = None;
                 }
             }
-            Action::Rejoined { socket } => {
-                self.attempt.game = Some(socket);
-                if let Some(dropped) = self.attempt.dropped.take() {
-                    let (from, why) = *dropped;
-                    self.seat.rejoined(from, why, rules, &mut shard.meter());
+            Action::Rejoined { socket, pod } => {
+                // A socket that has ended already brought nobody back.
+                if self.connections.get(socket).is_none() {
+                    return Ok(());
                 }
+                self.rejoin(socket, pod);
                 if self.attempt.paced {
                     self.seat
                         .pacer
                         .start(now, rules.bot.input_hz, rand::random());
                 }
             }
-            Action::End(End::Result { .. }) if !self.seat.has_match() => {
+            Action::End(End::Result { .. }) | Action::NextMatch if !self.seat.has_match() => {
                 return Err(shard.fail("the bot gave a result before it had a match"));
             }
+            Action::NextMatch => self.next_match(now),
             Action::End(end) => return Err(end),
         }
         Ok(())

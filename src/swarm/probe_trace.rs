@@ -35,6 +35,7 @@ pub fn input(bot: &dyn Bot, input: &Input) -> Option<Trace> {
         )),
         Input::Closed(socket, why) => Trace::Note(on(*socket, why.to_string())),
         Input::Response(Err(why)) => Trace::Note(why.to_string()),
+        Input::NextMatch { .. } => Trace::Note("a probe plays one match, so goes home".into()),
         Input::Begin | Input::Woke | Input::InputDue { .. } | Input::Leave => return None,
     })
 }

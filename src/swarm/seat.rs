@@ -32,6 +32,8 @@ enum Stage {
     },
     Assigned,
     Playing,
+    /// The bot has had its last result, and may say goodbye.
+    GoingHome,
 }
 
 pub struct Seat {
@@ -94,6 +96,25 @@ impl Seat {
         };
     }
 
+    /// Begins an attempt by a player who has stayed, and so still holds what the server gave it.
+    pub fn begin_again(&mut self, now: Time) {
+        let redaction = std::mem::take(&mut self.redaction);
+        self.begin(now);
+        (self.redaction, self.known) = (redaction, true);
+    }
+
+    pub fn go_home(&mut self, now: Time) {
+        (self.stage, self.since) = (Stage::GoingHome, now);
+        self.pacer.stop(now);
+    }
+
+    /// Ends the attempt of a player who stayed and has no match yet, with no blame on the server.
+    pub fn excuse(&mut self) {
+        if self.stage == Stage::Queuing {
+            self.stage = Stage::GoingHome;
+        }
+    }
+
     pub fn has_match(&self) -> bool {
         matches!(self.stage, Stage::Assigned | Stage::Playing)
     }
@@ -135,7 +156,7 @@ impl Seat {
         match self.stage {
             Stage::Idle => Time::NEVER,
             Stage::Queuing => self.since + rules.queue_timeout,
-            Stage::Leaving { .. } => self.since + LEAVE_TIMEOUT,
+            Stage::Leaving { .. } | Stage::GoingHome => self.since + LEAVE_TIMEOUT,
             Stage::Assigned if listening => silent.min(self.since + rules.start_timeout()),
             Stage::Assigned => self.since + rules.start_timeout(),
             Stage::Playing => silent.min(self.since + rules.overdue()),
@@ -196,12 +217,12 @@ impl Seat {
 
     /// Records how the attempt ended, and says whether the player got a result.
     pub fn end(&mut self, end: End, rules: &Rules, meter: &mut Meter) -> bool {
-        let got_result = end == End::Result { aborted: false };
+        let got_result = end == End::Result { aborted: false } || self.stage == Stage::GoingHome;
         if !got_result {
             self.set_admitted(false, meter);
         }
         match self.stage {
-            Stage::Idle => {}
+            Stage::Idle | Stage::GoingHome => {}
             Stage::Assigned | Stage::Playing => self.end_match(end, rules, meter),
             Stage::Queuing | Stage::Leaving { .. } => self.end_queuing(end, rules, meter),
         }
@@ -279,7 +300,7 @@ impl Seat {
     }
 
     /// `why` as it may be stored: short, and with no secret in it.
-    fn cleaned(&self, mut why: Disconnect, rules: &Rules) -> Disconnect {
+    pub fn cleaned(&self, mut why: Disconnect, rules: &Rules) -> Disconnect {
         match &mut why {
             Disconnect::Close { reason: text, .. }
             | Disconnect::DialFailed(text)
@@ -294,11 +315,30 @@ impl Seat {
     }
 
     /// The player is back in its match after losing its socket at `from`.
-    pub fn rejoined(&mut self, from: Time, why: Disconnect, rules: &Rules, meter: &mut Meter) {
+    pub fn rejoined(
+        &mut self,
+        from: Time,
+        why: Disconnect,
+        place: Place,
+        rules: &Rules,
+        meter: &mut Meter,
+    ) {
         let (player, why) = (self.player, self.cleaned(why, rules));
         self.heard(meter.now());
-        meter.record(Event::Reconnected { player, why, from });
+        meter.record(Event::Reconnected {
+            player,
+            why,
+            from,
+            place,
+        });
         meter.record(Event::Outage { player, from });
+    }
+
+    /// The player lost its socket at `from`, and has stopped trying to get back.
+    pub fn resume_failed(&mut self, from: Time, why: Disconnect, rules: &Rules, meter: &mut Meter) {
+        let (player, why) = (self.player, self.cleaned(why, rules));
+        self.outage.get_or_insert(from);
+        meter.record(Event::ResumeFailed { player, why, from });
     }
 
     /// Records a line for `probe`, with no secret in it.

@@ -68,6 +68,7 @@ impl Shard {
 
     pub fn follow(&self, orders: &Orders) {
         self.endpoints.borrow_mut().set(&orders.endpoints);
+        self.bots.set_endpoints(&orders.endpoints);
         if *self.phase.borrow() != orders.phase {
             self.phase.send_replace(orders.phase);
         }

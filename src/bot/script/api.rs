@@ -11,6 +11,7 @@ use mlua::{
 };
 use smol_str::{SmolStr, ToSmolStr};
 
+use super::service::Route;
 use super::socket::{Reaction, Status, Timer};
 use super::state::{Pace, State, Wait};
 use super::values::{Options, kind};
@@ -193,12 +194,18 @@ pub fn functions(lua: &Lua, context: &Rc<Context>) -> Result<Table> {
 fn player(api: &Api) -> Result<()> {
     api.pure("field", field)?;
     api.add("now", |_, state, ()| Ok(state.now.seconds()))?;
-    api.waits("connect", |_, state, (target, options): (String, _)| {
-        let open = state.sockets.iter().filter(|socket| socket.is_open());
-        at_most(open.count(), "open sockets")?;
-        request::connect(state, &target, options)
-    })?;
+    api.waits(
+        "connect",
+        |context, state, (target, options): (String, _)| {
+            let open = state.sockets.iter().filter(|socket| socket.is_open());
+            at_most(open.count(), "open sockets")?;
+            context.service.borrow_mut().route(state, context.seats);
+            state.route = Route::Same;
+            request::connect(state, &target, options)
+        },
+    )?;
     api.waits("http", |context, state, arguments| {
+        (context.service.borrow_mut()).route_request(state, context.seats);
         request::http(state, &context.values, arguments)
     })?;
     api.waits("sleep", |_, state, Seconds(span)| {
@@ -219,7 +226,13 @@ fn player(api: &Api) -> Result<()> {
 fn field(lua: &Lua, context: &Context, name: String) -> Result<Value> {
     match name.as_str() {
         "id" => context.with_state(|state| state.player.0.into_lua(lua)),
-        "url" => context.with_state(|state| state.url.as_str().into_lua(lua)),
+        "url" => context.with_state(|state| {
+            context.service.borrow_mut().route(state, context.seats);
+            state.url.as_str().into_lua(lua)
+        }),
+        "is_host" => context.with_state(|state| {
+            (context.parties.borrow().host_of(state.player) == state.player).into_lua(lua)
+        }),
         "vars" => (&context.vars).into_lua(lua),
         "seats" => context.seats.into_lua(lua),
         "length" => context.length.into_lua(lua),
@@ -249,11 +262,27 @@ fn reports(api: &Api) -> Result<()> {
     )?;
     api.add(
         "started",
-        |_, state, (socket, Name(id), pod): (_, Name, Option<Name>)| {
+        |context, state, (socket, Name(id), pod): (_, Name, Option<Name>)| {
+            context.parties.borrow_mut().seated(state.player);
             state.started(socket, MatchId(id), pod.map(|pod| pod.0))
         },
     )?;
-    api.add("rejoined", |_, state, socket| state.rejoined(socket))?;
+    api.add("rejoined", |_, state, (socket, pod): (_, Option<Name>)| {
+        state.rejoined(socket, pod.map(|pod| pod.0))
+    })?;
+    api.waits("next_match", |_, state, ()| state.next_match())?;
+    api.add("invite", |context, state, code| {
+        context.parties.borrow_mut().invite(state, code)
+    })?;
+    api.waits("invitation", |context, state, ()| {
+        if context.parties.borrow().host_of(state.player) == state.player {
+            return Err(Error::runtime(
+                "a host gets no invitation: call bot.invitation() unless bot.is_host",
+            ));
+        }
+        state.wait = Wait::Invitation;
+        Ok(())
+    })?;
     api.add("result", |_, state, verdict: Option<Value>| {
         // `bot.result(false)` must not count as a completed match. As a handler, it gets a message.
         if matches!(verdict, Some(Value::Boolean(_))) {

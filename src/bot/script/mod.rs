@@ -1,14 +1,16 @@
 //! Bots written in Lua: one VM for each shard, and a coroutine for each player.
 //!
-//! A script runs from top to bottom for every attempt at a match, and yields whenever it waits. It
+//! A script runs from top to bottom for each session of a player, and yields whenever it waits. It
 //! hands its inputs, acknowledgements and heartbeats to the host as [`Shape`]s, so Lua runs a few
 //! times in a match and not once for each message.
 
 mod api;
 mod cookies;
+mod party;
 mod request;
 mod runner;
 mod sandbox;
+mod service;
 mod socket;
 mod state;
 #[cfg(test)]
@@ -27,8 +29,10 @@ use super::codec::{self, Shape};
 use super::{Bot, Error, Factory, Spec};
 use crate::history::PlayerId;
 use crate::scenario::Script;
+use party::Parties;
 use runner::Runner;
 use sandbox::Sandbox;
+use service::Service;
 use state::State;
 use values::Values;
 
@@ -53,6 +57,8 @@ struct Context {
     input_hz: f64,
     values: Values,
     vars: Table,
+    service: RefCell<Service>,
+    parties: RefCell<Parties>,
     /// The player whose script is running.
     current: RefCell<Option<Rc<RefCell<State>>>>,
     /// Shapes in use. Most are the same for every player, and sharing them keeps them in the cache.
@@ -103,6 +109,8 @@ impl Host {
                 input_hz: spec.input_hz,
                 values,
                 vars,
+                service: RefCell::default(),
+                parties: Parties::new(spec.seats).into(),
                 current: RefCell::default(),
                 shapes: RefCell::default(),
             });
@@ -126,6 +134,10 @@ impl Factory for Host {
         self.0.sandbox.make_room(Rc::strong_count(&self.0))?;
         let state = State::new(player, url);
         Ok(Box::new(Runner::new(self.0.clone(), state)))
+    }
+
+    fn set_endpoints(&self, urls: &[String]) {
+        self.0.context.service.borrow_mut().set(urls);
     }
 
     fn watch(&self, alarm: Box<dyn FnOnce(Error) + Send>) {

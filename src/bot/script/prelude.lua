@@ -87,7 +87,10 @@ local bot = closed("bot.", {
   assigned = host.assigned,
   started = host.started,
   rejoined = host.rejoined,
+  invite = host.invite,
+  invitation = waits(host.invitation),
   result = waits(host.result),
+  next_match = waits(host.next_match),
   aborted = waits(host.aborted),
   fail = waits(host.fail),
 }, host.field)

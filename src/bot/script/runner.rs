@@ -7,9 +7,10 @@ use std::rc::Rc;
 use bytes::Bytes;
 use mlua::{Error, Function, IntoLuaMulti, MultiValue, Result, Thread, Value};
 
+use super::service::Route;
 use super::socket::{Reaction, Socket, Status};
 use super::state::{Stage, State, Wait};
-use super::{Vm, request, sandbox};
+use super::{Vm, party, request, sandbox};
 use crate::bot::codec::{self, Data};
 use crate::bot::{self, Action, Bot, End, Input, SocketId};
 use crate::history::{Disconnect, Time};
@@ -60,7 +61,8 @@ impl Bot for Runner {
             Wait::Response { .. } => "the HTTP response".into(),
             Wait::Message(_, pattern) => pattern.to_string(),
             Wait::Hold(_) | Wait::Sleep => "time to pass".into(),
-            Wait::Nothing | Wait::Try(_) => return None,
+            Wait::Invitation => "its host to call bot.invite".into(),
+            Wait::Nothing | Wait::Try(_) | Wait::NextMatch => return None,
         };
         Some(format!(
             "{what} at {}",
@@ -71,6 +73,13 @@ impl Bot for Runner {
     fn describe(&self, message: &[u8]) -> String {
         let shapes = self.vm.context.shapes.borrow();
         codec::describe(message, shapes.iter().map(|shape| &**shape))
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        let player = self.state().player;
+        self.vm.context.parties.borrow_mut().withdraw(player);
     }
 }
 
@@ -102,11 +111,26 @@ impl Runner {
             }
             Input::Opened(_, headers) => return self.opened(&headers).map(Some),
             Input::Response(Ok(response)) => return self.answered(&response).map(Some),
-            Input::Response(Err(why)) => return Ok(Some(Err(why))),
-            Input::Closed(id, why) => match self.state().sockets.get_mut(id.0 as usize) {
-                Some(socket) => socket.end(Status::Ended(why.into())),
-                None => return Ok(Some(Err(why))),
-            },
+            Input::Response(Err(why)) => {
+                self.state().connection_failed();
+                return Ok(Some(Err(why)));
+            }
+            Input::Closed(id, why) => {
+                let mut state = self.state();
+                if state.game == Some(id) || id.0 as usize >= state.sockets.len() {
+                    state.connection_failed();
+                }
+                match state.sockets.get_mut(id.0 as usize) {
+                    Some(socket) => socket.end(Status::Ended(why.into())),
+                    None => return Ok(Some(Err(why))),
+                }
+            }
+            Input::NextMatch { again } => {
+                if !again {
+                    self.state().stage = Stage::GoingHome;
+                }
+                return Ok(Some(Ok(again.into_lua_multi(&self.vm.sandbox.lua)?)));
+            }
             Input::Message(id, frame) => {
                 let records = self.state().socket(id)?.records;
                 for record in records.split(frame.bytes()) {
@@ -141,7 +165,13 @@ impl Runner {
         };
         state.cookies.keep(url, response.headers());
         let status = response.status();
-        if !status.is_success() && !any_status {
+        let accepted = status.is_success() || *any_status;
+        if status.is_client_error() || status.is_server_error() {
+            state.connection_failed();
+        } else {
+            state.route = Route::AfterRequest;
+        }
+        if !accepted {
             return Ok(Err(Disconnect::Rejected(status.as_u16())));
         }
         state.heard = true;
@@ -188,13 +218,14 @@ impl Runner {
         if self.is_over() {
             return Ok(());
         }
-        let taken = self.acknowledge(id, message)? | self.offer_to_handlers(id, message)?;
+        let taken = self.acknowledge(id, message)? | self.offer_to_handlers(id, message, true)?;
         let mut state = self.state();
         if let Wait::Message(socket, pattern) = &state.wait
             && *socket == id
             && let Some(value) = pattern.read(message)
         {
             state.heard = true;
+            state.socket(id)?.unread.pass();
             drop(state);
             return self.run_until_waiting(Some(Ok(self.arguments(&value, message)?)));
         }
@@ -225,7 +256,8 @@ impl Runner {
         Ok(seq.is_some())
     }
 
-    fn offer_to_handlers(&mut self, id: SocketId, message: &[u8]) -> Result<bool> {
+    /// Only a `fresh` message can be this match's result.
+    fn offer_to_handlers(&mut self, id: SocketId, message: &[u8], fresh: bool) -> Result<bool> {
         let mut taken = false;
         let count = self.state().socket(id)?.handlers.len();
         for n in 0..count {
@@ -237,7 +269,7 @@ impl Runner {
             match reaction {
                 Some(Reaction::Shape(reply)) => self.state().send(id, &reply, None)?,
                 Some(Reaction::Function(function)) if let Some(value) = fit.value() => {
-                    self.call(&function, self.arguments(&value, message)?, true)?;
+                    self.call(&function, self.arguments(&value, message)?, fresh)?;
                 }
                 _ => {}
             }
@@ -368,7 +400,13 @@ impl Runner {
         let done = || Some(Ok(MultiValue::new()));
         let (id, pattern) = match &state.wait {
             Wait::Nothing | Wait::Connect { .. } | Wait::Response { .. } => return Ok(None),
+            Wait::NextMatch => return Ok(None),
             Wait::Sleep => return Ok(done().filter(|_| is_late)),
+            Wait::Invitation => {
+                state.deadline = state.now + party::LOOK_EVERY;
+                let code = self.vm.context.parties.borrow().accept(state);
+                return Ok(code.map(|code| Ok(MultiValue::from_vec(vec![code]))));
+            }
             Wait::Try(_) if self.threads.len() > DEEPEST_TRY => {
                 return Err(Error::runtime("bot.try is nested too deeply"));
             }
@@ -382,9 +420,10 @@ impl Runner {
         };
         if mem::take(&mut state.search_unread)
             && let Some(pattern) = &pattern
-            && let Some((value, message)) = state.socket(id)?.unread.take(|m| pattern.read(m))
+            && let Some((value, number, message)) =
+                state.socket(id)?.unread.take(|m| pattern.read(m))
         {
-            state.heard = true;
+            state.heard = state.socket(id)?.unread.is_fresh(number);
             return Ok(Some(Ok(self.arguments(&value, &message)?)));
         }
         Ok(match (&state.socket(id)?.status, pattern) {
@@ -411,13 +450,14 @@ impl Runner {
             socket.new_handler = false;
             let (id, backlog) = (SocketId(id), socket.unread.take_all());
             drop(state);
-            for message in backlog {
-                let taken = self.offer_to_handlers(id, &message)?;
+            for (number, message) in backlog {
+                let fresh = self.state().socket(id)?.unread.is_fresh(number);
+                let taken = self.offer_to_handlers(id, &message, fresh)?;
                 let mut state = self.state();
                 let wanted = matches!(&state.wait, Wait::Message(socket, pattern)
                     if *socket == id && pattern.fit(&message).is_some());
                 if wanted || !taken {
-                    state.socket(id)?.unread.keep(&message);
+                    state.socket(id)?.unread.put_back(number, message);
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! One attempt at one match: what the script has said, and what it waits for.
+//! One run of a script, over one match or several: what the script has said, and what it waits for.
 //!
 //! The rules that keep a script from claiming a match that it did not see to its end are here.
 
@@ -9,6 +9,7 @@ use smol_str::SmolStr;
 use url::Url;
 
 use super::cookies::Cookies;
+use super::service::Route;
 use super::socket::{Reaction, Socket};
 use crate::bot::codec::{Records, Shape};
 use crate::bot::{Action, End, SocketId};
@@ -24,6 +25,8 @@ pub enum Stage {
     Seeking,
     Assigned,
     Started,
+    /// `bot.next_match()` has returned false.
+    GoingHome,
     Over,
 }
 
@@ -41,6 +44,9 @@ pub enum Wait {
     /// For the deadline, which the socket must live to see.
     Hold(SocketId),
     Sleep,
+    Invitation,
+    /// For the swarm to say whether the player stays.
+    NextMatch,
     /// For this function to run as a `bot.try`.
     Try(Function),
 }
@@ -56,8 +62,11 @@ pub struct Pace {
 pub struct State {
     pub player: PlayerId,
     pub url: SmolStr,
+    pub route: Route,
     pub now: Time,
     pub stage: Stage,
+    /// Whether the script has had a result before.
+    stayed: bool,
     pub wait: Wait,
     pub deadline: Time,
     /// Whether the wait is new, and has yet to search the unread messages.
@@ -89,7 +98,9 @@ impl State {
             player,
             url: url.into(),
             now: Time::ZERO,
+            route: Route::Same,
             stage: Stage::Seeking,
+            stayed: false,
             wait: Wait::Nothing,
             deadline: Time::NEVER,
             search_unread: false,
@@ -169,24 +180,61 @@ impl State {
     pub fn started(&mut self, socket: SocketId, id: MatchId, pod: Option<PodName>) -> Result<()> {
         self.advance("started", Stage::Assigned, Stage::Started)?;
         (self.game, self.heard) = (Some(socket), false);
+        self.sockets.iter_mut().for_each(Socket::start_match);
+        if self.stayed {
+            self.socket(socket)?.unread.mark_start();
+        }
         self.act(Action::Started { id, pod, socket })
     }
 
-    pub fn rejoined(&mut self, socket: SocketId) -> Result<()> {
+    pub fn rejoined(&mut self, socket: SocketId, pod: Option<PodName>) -> Result<()> {
         self.require_start("bot.rejoined")?;
-        (self.game, self.caught, self.heard) = (Some(socket), None, false);
-        self.act(Action::Rejoined { socket })
+        (self.game, self.caught) = (Some(socket), None);
+        self.socket(socket)?.start_match();
+        self.act(Action::Rejoined { socket, pod })
     }
 
     pub fn result(&mut self) -> Result<()> {
-        self.require_start("bot.result")?;
-        if !self.heard {
-            return Err(Error::runtime(
-                "bot.result() reports a result that the server sent, but nothing has been \
-                 received since the start or the last failure. Wait for it with ws:expect",
-            ));
+        if self.stage == Stage::GoingHome {
+            self.end(End::Done);
+            return Ok(());
         }
+        self.require_result("bot.result")?;
         self.end(End::Result { aborted: false });
+        Ok(())
+    }
+
+    /// Reports the result, and forgets all that belonged to its match.
+    pub fn next_match(&mut self) -> Result<()> {
+        self.require_result("bot.next_match")?;
+        if let Some(game) = self.game.take() {
+            self.socket(game)?.unread.drop_passed();
+        }
+        self.sockets.iter_mut().for_each(Socket::end_match);
+        (self.stage, self.wait, self.stayed) = (Stage::Seeking, Wait::NextMatch, true);
+        (self.pace, self.sent, self.acked) = (None, 0, 0);
+        (self.heard, self.caught) = (false, None);
+        self.act(Action::NextMatch)
+    }
+
+    /// A socket has ended, or a dial or a request has failed.
+    pub fn connection_failed(&mut self) {
+        self.route = match self.stage {
+            Stage::Started => Route::Any,
+            _ => Route::Same,
+        };
+    }
+
+    fn require_result(&self, call: &str) -> Result<()> {
+        self.require_start(call)?;
+        if !self.heard {
+            return Err(Error::runtime(format!(
+                "{call}() reports a result that the server sent, but this code has not waited for \
+                 a message that came after the start and the last failure. Wait for the result \
+                 with ws:expect, or in an endless world for any message. If an earlier match's \
+                 result is sent again, drop it with ws:on"
+            )));
+        }
         Ok(())
     }
 
@@ -220,10 +268,16 @@ impl State {
     }
 
     fn advance(&mut self, call: &str, latest: Stage, to: Stage) -> Result<()> {
+        if self.stage == Stage::GoingHome {
+            return Err(Error::runtime(format!(
+                "bot.{call}() came after bot.next_match() returned false. Leave the loop then, as \
+                 in `until not bot.next_match()`"
+            )));
+        }
         if self.stage > latest {
             return Err(Error::runtime(format!(
-                "bot.{call}() is out of order. A script plays one match: queued, assigned, \
-                 started, result"
+                "bot.{call}() is out of order. A match goes: queued, assigned, started, and then \
+                 result or next_match"
             )));
         }
         (self.stage, self.caught) = (to, None);

@@ -232,7 +232,7 @@ fn inputs_move_to_the_socket_that_a_script_rejoins_on() {
          print(bot.try(function() ws:expect 'r' end))
          ws = bot.connect('/back'); bot.rejoined(ws); ws:expect 'r'",
     );
-    let back = "false 1006, TCP reset; connect ws://game/back {}; Rejoined { socket: SocketId(1) }";
+    let back = "false 1006, TCP reset; connect ws://game/back {}; Rejoined { socket: SocketId(1), pod: None }";
     assert_eq!(server.resets(), back);
     assert_eq!(server.input(4), "in4");
     assert_eq!(

@@ -164,7 +164,16 @@ fn a_match_that_resumes_elsewhere_needs_no_margin() {
     let mut story = Story::rollout(2.0);
     let (player, why, from) = (PlayerId(story.players), Disconnect::Reset, at(20.1));
     story.completes("old", 19.0, 27.0).exits("old", 20.1, 0);
-    story.saw(0, 20.6, Event::Reconnected { player, why, from });
+    story.saw(
+        0,
+        20.6,
+        Event::Reconnected {
+            player,
+            why,
+            from,
+            place: Default::default(),
+        },
+    );
     let judgement = story.claims(Claim::Waited, Shown, "1 match resumed");
     assert!(
         judgement
