@@ -180,17 +180,36 @@ impl Searcher<'_> {
             self.method.hold
         };
         trial.from_s = session.now().seconds().round() as u64 + WARM_UP_S;
+        let mut ended_s = self.measure(trial, span, |_| false).await;
+        // Some figures come once in a match, and a short hold may fall between them.
+        if !confirming && lock(self.tracker).awaits_samples() {
+            let has_samples = |tracker: &LevelTracker| !tracker.awaits_samples();
+            ended_s = self.measure(trial, self.method.confirm, has_samples).await;
+        }
+        recorder.event_at(Time(ended_s * 1_000_000), Event::LevelEnded);
+    }
+
+    /// Measures for `span` from the trial's first second, or until there is `enough`. It gives the
+    /// last second measured.
+    async fn measure(
+        &self,
+        mut trial: Trial,
+        span: Duration,
+        enough: fn(&LevelTracker) -> bool,
+    ) -> u64 {
         trial.to_s = trial.from_s + span.as_secs_f64().ceil() as u64;
-        recorder.event(Event::LevelStarted(trial));
+        self.session.recorder.event(Event::LevelStarted(trial));
         let over = |_: &_, _| {
             let tracker = lock(self.tracker);
-            tracker.complete_s() >= trial.to_s || tracker.is_hopeless() || tracker.spoiled.is_some()
+            tracker.complete_s() >= trial.to_s
+                || tracker.is_hopeless()
+                || tracker.spoiled.is_some()
+                || enough(&tracker)
         };
         let limit = span + Duration::from_secs(WARM_UP_S + 1) + REPORTING;
-        let ended_s = match session.until(limit, over).await {
+        match self.session.until(limit, over).await {
             true => lock(self.tracker).complete_s().min(trial.to_s),
             false => trial.to_s,
-        };
-        recorder.event_at(Time(ended_s * 1_000_000), Event::LevelEnded);
+        }
     }
 }

@@ -81,6 +81,20 @@ pub fn millis(ms: f64) -> String {
     }
 }
 
+/// In powers of 1,000, as networks are rated.
+pub fn bytes(bytes: f64) -> String {
+    match bytes {
+        999_500_000.0.. => format!("{} GB", number(bytes / 1e9)),
+        999_500.0.. => format!("{} MB", number(bytes / 1e6)),
+        999.5.. => format!("{} kB", number(bytes / 1e3)),
+        _ => format!("{} B", bytes.round()),
+    }
+}
+
+pub fn byte_rate(bytes_per_s: f64) -> String {
+    bytes(bytes_per_s) + "/s"
+}
+
 pub fn seconds(seconds: f64) -> String {
     let whole = seconds.round() as u64;
     match whole {
@@ -113,6 +127,7 @@ mod tests {
             ["0", "0.412", "2.1", "14", "1,235", "-250"]
         );
         assert_eq!([0.3, 1812.0].map(millis), ["0.3 ms", "1.81 s"]);
+        assert_eq!([12.4, 999.7, 2.5e6].map(bytes), ["12 B", "1 kB", "2.5 MB"]);
         assert_eq!(
             [9.84, 125.0, 21_600.0].map(seconds),
             ["9.8 s", "2 min 05 s", "6 h 00 min"]

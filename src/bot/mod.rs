@@ -14,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
+use crate::history::{Disconnect, FigureName, MatchId, PlayerId, PodName, Time};
 use crate::net::{Dial, Frame};
 use crate::scenario::{Scenario, Script};
 
@@ -105,7 +105,7 @@ pub enum Input {
     Response(Result<Box<http::Response<Bytes>>, Disconnect>),
     /// The time given to `WakeAt` has come.
     Woke,
-    /// Input number `seq` is due, counting from 1. The bot answers with one `Send`.
+    /// Input number `seq` is due, counting from 1. The bot answers with one `Send`, or with `SkipInput`.
     #[expect(clippy::enum_variant_names, reason = "this is an input to the game")]
     InputDue { seq: u64 },
     /// The player is to go home, and has no match yet. The bot ends with `Left` or `Done`, at once
@@ -128,6 +128,9 @@ pub enum Action {
     Pace {
         acknowledged: bool,
     },
+    /// The bot has no input this turn. The next turn's has the same number.
+    SkipInput,
+    Figure(Figure),
     /// A line that a script printed.
     Print(String),
     /// The server acknowledged input `seq`.
@@ -155,6 +158,15 @@ pub enum Action {
     /// The match's result came, and the bot would stay for another with the sockets that it has.
     NextMatch,
     End(End),
+}
+
+/// Something that a bot has timed or checked by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Figure {
+    Measure(FigureName, Duration),
+    Check(FigureName, bool),
+    /// An HTTP step, named by its method and path.
+    Request(FigureName, Duration),
 }
 
 /// How an attempt at a match ends. The swarm may end one too.

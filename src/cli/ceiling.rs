@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::run::{OutputArgs, ScenarioArgs};
 use super::{Error, Exit, report};
 use crate::ceiling::{self, Method};
-use crate::history::{Measure, Metric, Search};
+use crate::history::{Expectation, Measure, Metric, Search};
 use crate::scenario::{Fleet, Percent, Scenario, Span};
 
-/// The limit for a scenario that sets none on RTT.
+/// The limit for a scenario that sets none on RTT, if its bot times inputs.
 const DEFAULT_LIMIT: &str = "expect.rtt_p99=100ms";
 const DEFAULT_MAX: u64 = 50_000;
 const MOST_PLAYERS: u64 = 1_000_000_000;
@@ -60,36 +60,36 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 
 #[tokio::main(worker_threads = 2)]
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let scenario = one_pod(&args.scenario, args.replace)?;
-    let method = args.method(&scenario)?;
+    let given = args.scenario.load()?;
+    let is_on_rtt = |bound: &Expectation| matches!(bound.metric, Metric::Latency(Measure::Rtt, _));
+    let default_rtt_limit = !given.expect.bounds.iter().any(is_on_rtt);
+    let scenario = one_pod(&args, &given, default_rtt_limit)?;
+    let method = args.method(&scenario, default_rtt_limit)?;
     let outcome = ceiling::find(&scenario, &method, args.output.options().await?).await?;
     report::publish(&outcome.folder, &outcome.judgement)
 }
 
 /// Makes its changes as `--set` does, so that the report shows the scenario as it was run.
-fn one_pod(args: &ScenarioArgs, replace: bool) -> Result<Scenario, Error> {
-    let given = args.load()?;
+fn one_pod(args: &Args, given: &Scenario, default_rtt_limit: bool) -> Result<Scenario, Error> {
     if given.manifests.spares_busy_servers() {
         return Err("a ceiling is that of one pod, so leave the Fleet or GameServerBuild out of `fleet.local.manifests`".into());
     }
     if given.load.arrivals > 0.0 {
         return Err("a ceiling is a number of players held at once: give `load.players` in place of `load.arrivals`".into());
     }
-    let has_limit = (given.expect.bounds.iter())
-        .any(|bound| matches!(bound.metric, Metric::Latency(Measure::Rtt, _)));
     let sets = [
         (!given.steps.is_empty(), "steps=null"),
         (
-            replace && matches!(given.fleet, Some(Fleet::Kubernetes(_))),
+            args.replace && matches!(given.fleet, Some(Fleet::Kubernetes(_))),
             "steps=[{scale: 1}, rollout]",
         ),
         (
             matches!(given.fleet, Some(Fleet::Local(_))),
             "fleet.local.replicas=1",
         ),
-        (!has_limit, DEFAULT_LIMIT),
+        (default_rtt_limit, DEFAULT_LIMIT),
     ];
-    let mut scenario = args.load_with(
+    let mut scenario = args.scenario.load_with(
         sets.into_iter()
             .filter_map(|(needed, set)| needed.then_some(set)),
     )?;
@@ -98,7 +98,7 @@ fn one_pod(args: &ScenarioArgs, replace: bool) -> Result<Scenario, Error> {
 }
 
 impl Args {
-    fn method(&self, scenario: &Scenario) -> Result<Method, Error> {
+    fn method(&self, scenario: &Scenario, default_rtt_limit: bool) -> Result<Method, Error> {
         let (hold, length, first_players) =
             (self.hold.0, scenario.rules.length, scenario.load.players);
         let confirm = self
@@ -144,6 +144,7 @@ impl Args {
             peak_players: self.peak,
             arrivals_per_s: self.arrivals,
             startup_s: self.startup.map(|span| span.0.as_secs_f64()),
+            default_rtt_limit,
             fresh_pods: cluster.is_none(),
             kind: if is_stateful {
                 "StatefulSet"

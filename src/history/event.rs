@@ -1,9 +1,12 @@
 //! The events of a run.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Disconnect, Latencies, MatchId, Place, Plan, PlayerId, PodEvent, PodName, SeatEnd, Time,
+    CheckCount, Disconnect, FigureName, Latencies, MatchId, Place, Plan, PlayerId, PodEvent,
+    PodName, SeatEnd, Time,
 };
 
 /// One thread of one worker, unique within a run.
@@ -263,6 +266,14 @@ pub struct Sample {
     /// Inputs that got no answer in a countdown before play, or between play and the result.
     #[serde(default)]
     pub inputs_ignored: u64,
+    /// Inputs that were sent with no answer expected.
+    #[serde(default)]
+    pub inputs_untimed: u64,
+    /// The payloads of messages and the bodies of HTTP requests, uncompressed.
+    #[serde(default)]
+    pub bytes_in: u64,
+    #[serde(default)]
+    pub bytes_out: u64,
     /// From sending an input until its answer arrived.
     pub rtt: Latencies,
     /// From beginning to queue until a match has formed.
@@ -271,4 +282,15 @@ pub struct Sample {
     pub connect: Latencies,
     /// How late our own sends and timers ran.
     pub lag: Latencies,
+    /// From beginning an HTTP request until the end of its answer.
+    #[serde(default)]
+    pub http: Latencies,
+    /// From one message of a match to the next, as each seat got them.
+    #[serde(default)]
+    pub message_gap: Latencies,
+    /// The bots' own timings, and each HTTP step's.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub measures: BTreeMap<FigureName, Latencies>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checks: BTreeMap<FigureName, CheckCount>,
 }

@@ -29,9 +29,12 @@ impl Latencies {
     }
 
     pub fn record_many(&mut self, latency: Duration, count: u64) {
-        let micros = latency.as_micros().min(LONGEST.into()) as u64;
+        self.record_micros(latency.as_micros().min(LONGEST.into()) as u64, count);
+    }
+
+    pub fn record_micros(&mut self, micros: u64, count: u64) {
         self.0
-            .record_n(micros, count)
+            .record_n(micros.min(LONGEST), count)
             .expect("the histogram grows to hold a day");
     }
 

@@ -17,6 +17,9 @@ pub struct Search {
     pub startup_s: Option<f64>,
     /// Whether the pods that were there at the start were created by this run.
     pub fresh_pods: bool,
+    /// Whether the limit on RTT is the search's own, which holds only if the bot times its inputs.
+    #[serde(default)]
+    pub default_rtt_limit: bool,
     /// The kind of the workload that manifests name, such as `Deployment`.
     pub kind: String,
     pub workload: String,

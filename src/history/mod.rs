@@ -4,6 +4,7 @@
 //! a released version must keep opening, so add fields with defaults and never rename one.
 
 mod event;
+mod figure;
 mod file;
 mod histogram;
 mod level;
@@ -15,12 +16,13 @@ mod seat;
 pub(crate) mod time;
 
 pub use event::{Event, Record, RunEnd, Sample, ShardId, StepId, StepKind, Trace};
+pub use figure::{CheckCount, Expectation, FigureName, Measure, Metric, Stat, Unit};
 pub(crate) use file::Writer;
 pub use file::{Error, FILE_NAME, FORMAT, Reader};
 pub use histogram::Latencies;
 pub use level::{Search, Trial};
 pub use outlook::{Floor, Headroom, Outlook, PreWarm};
-pub use plan::{Claim, Expectation, Intent, Measure, Metric, Plan, Stat};
+pub use plan::{Claim, Intent, Plan};
 pub use pod::{PodEvent, PodExit, PodName, StoppedBy};
 pub use seat::{Disconnect, MatchId, Place, PlayerId, SeatEnd};
 pub use time::Time;

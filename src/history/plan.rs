@@ -1,10 +1,10 @@
 //! What a run set out to do: all that the judge needs of the scenario.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Expectation;
 use super::time::micros;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,89 +75,4 @@ pub enum Claim {
     Recovered,
     /// The version that it left running has itself been drained.
     NewVersion,
-}
-
-/// A bound on a metric: a floor for uptime, a ceiling for the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Expectation {
-    pub metric: Metric,
-    /// In milliseconds for a latency, percent for uptime, and otherwise a count.
-    pub limit: f64,
-}
-
-/// Displays as its key under `expect`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Metric {
-    Latency(Measure, Stat),
-    Uptime,
-    /// Sockets that ended in a match, before its result.
-    Disconnects,
-    Refusals,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Measure {
-    Rtt,
-    TimeToMatch,
-    Connect,
-    Lag,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stat {
-    Mean,
-    P50,
-    P90,
-    P95,
-    P99,
-    P999,
-    Max,
-}
-
-impl Stat {
-    /// None for the mean.
-    pub fn quantile(self) -> Option<f64> {
-        match self {
-            Self::Mean => None,
-            Self::P50 => Some(0.5),
-            Self::P90 => Some(0.9),
-            Self::P95 => Some(0.95),
-            Self::P99 => Some(0.99),
-            Self::P999 => Some(0.999),
-            Self::Max => Some(1.0),
-        }
-    }
-}
-
-impl Metric {
-    pub fn all() -> impl Iterator<Item = Self> {
-        use {Measure::*, Stat::*};
-        [Rtt, TimeToMatch, Connect, Lag]
-            .into_iter()
-            .flat_map(|measure| {
-                [Mean, P50, P90, P95, P99, P999, Max].map(|stat| Self::Latency(measure, stat))
-            })
-            .chain([Self::Uptime, Self::Disconnects, Self::Refusals])
-    }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (measure, stat) = match self {
-            Self::Latency(measure, stat) => (measure, stat),
-            Self::Uptime => return f.write_str("uptime"),
-            Self::Disconnects => return f.write_str("disconnects"),
-            Self::Refusals => return f.write_str("refusals"),
-        };
-        let measure = match measure {
-            Measure::Rtt => "rtt",
-            Measure::TimeToMatch => "time_to_match",
-            Measure::Connect => "connect",
-            Measure::Lag => "lag",
-        };
-        write!(f, "{measure}_{}", format!("{stat:?}").to_lowercase())
-    }
 }

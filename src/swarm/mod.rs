@@ -9,6 +9,7 @@ mod connections;
 mod coordinator;
 mod dial_limit;
 mod endpoints;
+mod figures;
 mod messages;
 mod meter;
 mod pacing;

@@ -86,6 +86,7 @@ impl Pacer {
             meter.ran(due);
             if self.due > now || now < due + STALE {
                 meter.sample.inputs_sent += 1;
+                meter.sample.inputs_untimed += u64::from(!self.acknowledged);
                 if self.latest != Time::NEVER || !self.earlier.is_empty() {
                     self.earlier.push_back(self.latest);
                 }
@@ -95,6 +96,16 @@ impl Pacer {
             }
         }
         None
+    }
+
+    /// Takes back the input that `poll` has just given, which the bot chose not to send.
+    pub fn skip(&mut self, meter: &mut Meter) {
+        let sample = &mut meter.sample;
+        sample.inputs_due -= 1;
+        sample.inputs_sent -= 1;
+        sample.inputs_untimed -= u64::from(self.latest == Time::NEVER);
+        self.latest = self.earlier.pop_back().unwrap_or(Time::NEVER);
+        self.count -= 1;
     }
 
     /// Pairs an acknowledgement, which has `waited` to be read, with its input. A repeated or
@@ -189,6 +200,32 @@ mod tests {
         assert_eq!(missed(1..=60, 3000, true), (0, 20));
         assert_eq!(missed(1..=60, 100, false), (0, 20));
         assert_eq!(missed((1..=91).step_by(2), 0, true), (0, 40));
+    }
+
+    #[test]
+    fn a_skipped_turn_is_neither_due_nor_unanswered_and_keeps_its_number() {
+        let (mut pace, mut meter) = paced(0);
+        for turn in 1..=30 {
+            meter.advance(Time(turn * 100_000));
+            assert_eq!(pace.poll(&mut meter), Some(2));
+            pace.skip(&mut meter);
+        }
+        pace.acked(1, Duration::ZERO, &mut meter);
+        meter.advance(Time(9_000_000));
+        pace.end(false, Duration::from_secs(9), &mut meter);
+        let sample = &meter.sample;
+        assert_eq!(
+            (
+                sample.inputs_due,
+                sample.inputs_sent,
+                sample.inputs_unanswered
+            ),
+            (1, 1, 0)
+        );
+        assert_eq!(
+            sample.rtt.stat(Stat::Max).map(|ms| (ms / 100.0).round()),
+            Some(30.0)
+        );
     }
 
     #[test]

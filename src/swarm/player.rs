@@ -247,9 +247,10 @@ impl<'a> Player<'a> {
             match next {
                 Ok(received) => {
                     if self.attempt.game.is_none_or(|game| game == id) {
-                        self.seat.received(&received, now);
+                        self.seat.received(&received, now, &mut self.shard.meter());
                     }
                     if let Received::Frame(frame) = received {
+                        self.shard.meter().sample.bytes_in += frame.bytes().len() as u64;
                         self.attempt.waited = waited;
                         self.feed(now, Input::Message(id, frame))?;
                         self.attempt.waited = Duration::ZERO;
@@ -287,6 +288,7 @@ impl<'a> Player<'a> {
             }
             Dialled::NotOpened(id, failure) => Input::Closed(id, shard.attribute(failure)?),
             Dialled::Response(Ok(response)) => {
+                shard.meter().sample.bytes_in += response.body().len() as u64;
                 self.seat.known = true;
                 // With the match's socket gone, this is how a bot polls for its result.
                 if !self.is_game_open() {
@@ -341,6 +343,7 @@ impl<'a> Player<'a> {
         match action {
             Action::Send(id, frame) => {
                 if let Some(open) = self.connections.get(id) {
+                    shard.meter().sample.bytes_out += frame.bytes().len() as u64;
                     open.connection.send(&frame);
                 }
             }
@@ -355,6 +358,7 @@ impl<'a> Player<'a> {
             }
             Action::Request(request) => {
                 self.seat.dialling(now);
+                shard.meter().sample.bytes_out += request.body().len() as u64;
                 self.connections.request(shard, *request);
             }
             Action::Close(id) => {
@@ -374,6 +378,10 @@ impl<'a> Player<'a> {
                         .start(now, rules.bot.input_hz, rand::random());
                 }
             }
+            Action::SkipInput => self.seat.pacer.skip(&mut shard.meter()),
+            Action::Figure(figure) => shard
+                .record_figure(figure)
+                .map_err(|why| shard.fail(self.seat.redaction.scrub(&why, &rules.secrets)))?,
             Action::Print(_) => {}
             Action::Queued => self.seat.set_admitted(true, &mut shard.meter()),
             Action::Assigned { id, pod } => {

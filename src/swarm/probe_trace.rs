@@ -1,8 +1,9 @@
 //! Describes, for `probe`, all that passes between a bot and the server.
 
-use crate::bot::{Action, Bot, End, Input, SocketId};
+use crate::bot::{Action, Bot, End, Figure, Input, SocketId};
 use crate::history::Trace;
 use crate::net::Frame;
+use crate::text::millis;
 
 /// A player's first socket needs no number.
 fn on(socket: SocketId, text: String) -> String {
@@ -50,6 +51,12 @@ pub fn action(bot: &dyn Bot, action: &Action) -> Option<Trace> {
         Action::Send(socket, message) => Trace::Sent(frame(bot, *socket, message)),
         Action::Close(socket) => Trace::Sent(on(*socket, "close".into())),
         Action::Queued => Trace::Note("queued".into()),
+        Action::Figure(Figure::Measure(name, span)) => Trace::Note(format!(
+            "measure {name}: {}",
+            millis(span.as_secs_f64() * 1e3)
+        )),
+        Action::Figure(Figure::Check(name, true)) => Trace::Note(format!("check {name} passed")),
+        Action::Figure(Figure::Check(name, false)) => Trace::Note(format!("check {name} FAILED")),
         Action::Print(line) => Trace::Note(format!("print: {line}")),
         Action::End(End::Failed(_) | End::Done) => Trace::Stalled(bot.waiting()?),
         _ => return None,

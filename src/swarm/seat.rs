@@ -136,11 +136,12 @@ impl Seat {
         }
     }
 
-    pub fn received(&mut self, received: &Received, now: Time) {
+    pub fn received(&mut self, received: &Received, now: Time, meter: &mut Meter) {
         let Received::Frame(frame) = received else {
             self.last_packet = now;
             return;
         };
+        self.record_gap(now, meter);
         self.heard(now);
         let frame = frame.bytes();
         let kept = &frame[..frame.len().min(FRAME_BYTES)];
@@ -148,6 +149,13 @@ impl Seat {
         *length = kept.len() as u8;
         bytes[..kept.len()].copy_from_slice(kept);
         self.next_frame = (self.next_frame + 1) % FRAMES_KEPT;
+    }
+
+    fn record_gap(&self, now: Time, meter: &mut Meter) {
+        if self.is_playing() {
+            let gap_us = now.0.saturating_sub(self.last_message.0);
+            meter.sample.message_gap.record_micros(gap_us, 1);
+        }
     }
 
     /// `listening` says whether the player has any connection on which it could be told to start.
@@ -270,6 +278,9 @@ impl Seat {
             }
             _ => None,
         };
+        if quiet_since.is_some() {
+            self.record_gap(meter.now(), meter);
+        }
         let mut frames = Vec::new();
         if !matches!(end, SeatEnd::Result | SeatEnd::Unknown(_)) {
             self.outage

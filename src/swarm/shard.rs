@@ -12,11 +12,12 @@ use tokio::time::timeout;
 
 use super::dial_limit::{DialLimit, Permit};
 use super::endpoints::{Endpoint, Endpoints};
+use super::figures::Figures;
 use super::messages::{Assignment, Orders, Phase};
 use super::meter::Meter;
 use super::rules::Rules;
 use super::{coalesce, sizing};
-use crate::bot::{self, Action, End, Factory};
+use crate::bot::{self, Action, End, Factory, Figure};
 use crate::history::{Clock, Disconnect, ShardId, Time};
 use crate::net::{Connection, Dialler, Failure};
 
@@ -43,6 +44,7 @@ pub struct Shard {
     pub failure: RefCell<Option<String>>,
     pub phase: watch::Sender<Phase>,
     meter: RefCell<Meter>,
+    figures: RefCell<Figures>,
     endpoints: RefCell<Endpoints>,
 }
 
@@ -62,6 +64,7 @@ impl Shard {
             failure: RefCell::default(),
             phase: watch::Sender::default(),
             meter: RefCell::new(Meter::new(id, clock.now())),
+            figures: RefCell::default(),
             endpoints: RefCell::default(),
         })
     }
@@ -82,6 +85,12 @@ impl Shard {
         let now = self.clock.now();
         self.meter().advance(now);
         now
+    }
+
+    /// Fails if the bot has used too many names.
+    pub fn record_figure(&self, figure: Figure) -> Result<(), String> {
+        let mut figures = self.figures.borrow_mut();
+        figures.record(figure, &mut self.meter().sample, &self.rules.secrets)
     }
 
     pub fn wants(&self, slot: u64) -> bool {

@@ -28,10 +28,10 @@ pub fn describe(evidence: &Evidence) -> Judgement {
         plan.allowed_losses,
     )];
     let mut saturated = sample.saturation().is_some();
-    for expectation in &plan.expectations {
+    for expectation in expectations::all(&plan.expectations, sample) {
         let finished = evidence.timeline.finished();
         let (checked, excuse) =
-            expectations::check(*expectation, totals, &evidence.health, finished);
+            expectations::check(expectation, totals, &evidence.health, finished);
         saturated |= excuse == Some(Excuse::OwnLag);
         expectations.push(checked);
     }
@@ -79,6 +79,15 @@ pub fn describe(evidence: &Evidence) -> Judgement {
         rtt_ms: (&sample.rtt).into(),
         time_to_match_ms: (&sample.time_to_match).into(),
         connect_ms: (&sample.connect).into(),
+        http_ms: (&sample.http).into(),
+        message_gap_ms: (&sample.message_gap).into(),
+        measures: (sample.measures.iter())
+            .map(|(name, it)| (name.to_string(), it.into()))
+            .collect(),
+        checks: (sample.checks.iter())
+            .map(|(name, it)| (name.to_string(), *it))
+            .collect(),
+        traffic: totals.traffic(),
         allocation_ms: (&evidence.timeline.allocations).into(),
         generator: Generator {
             workers: evidence.timeline.workers,

@@ -15,7 +15,7 @@ use super::service::Route;
 use super::socket::{Reaction, Status, Timer};
 use super::state::{Pace, State, Wait};
 use super::values::{Options, kind};
-use super::{Context, request};
+use super::{Context, figures, request};
 use crate::bot::codec::Shape;
 use crate::bot::{Action, SocketId};
 use crate::history::{MatchId, Time};
@@ -206,7 +206,7 @@ fn player(api: &Api) -> Result<()> {
     )?;
     api.waits("http", |context, state, arguments| {
         (context.service.borrow_mut()).route_request(state, context.seats);
-        request::http(state, &context.values, arguments)
+        request::http(state, context, arguments)
     })?;
     api.waits("sleep", |_, state, Seconds(span)| {
         (state.wait, state.deadline) = (Wait::Sleep, state.now + span);
@@ -291,6 +291,13 @@ fn reports(api: &Api) -> Result<()> {
             ));
         }
         state.result()
+    })?;
+    api.add("measure", |_, state, (name, seconds): (Value, Value)| {
+        state.act(Action::Figure(figures::measure(&name, &seconds)?))
+    })?;
+    api.add("check", |_, state, (name, outcome): (Value, Value)| {
+        state.act(Action::Figure(figures::check(&name, &outcome)?))?;
+        Ok(outcome)
     })?;
     api.add("aborted", |_, state, ()| {
         state.aborted();

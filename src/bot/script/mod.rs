@@ -6,6 +6,7 @@
 
 mod api;
 mod cookies;
+mod figures;
 mod party;
 mod request;
 mod runner;
@@ -59,6 +60,7 @@ struct Context {
     vars: Table,
     service: RefCell<Service>,
     parties: RefCell<Parties>,
+    step_names: figures::StepNames,
     /// The player whose script is running.
     current: RefCell<Option<Rc<RefCell<State>>>>,
     /// Shapes in use. Most are the same for every player, and sharing them keeps them in the cache.
@@ -111,6 +113,7 @@ impl Host {
                 vars,
                 service: RefCell::default(),
                 parties: Parties::new(spec.seats).into(),
+                step_names: figures::StepNames::new(&script.source),
                 current: RefCell::default(),
                 shapes: RefCell::default(),
             });

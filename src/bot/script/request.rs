@@ -9,8 +9,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
 use mlua::{BString, Error, Lua, Result, Table, Value};
 use url::Url;
 
-use super::state::{State, Wait};
-use super::values::{Options, Values};
+use super::Context;
+use super::state::{Exchange, State, Wait};
+use super::values::Options;
 use crate::bot::codec::Records;
 use crate::bot::{Action, SocketId};
 use crate::net::Dial;
@@ -59,7 +60,7 @@ pub fn connect(state: &mut State, target: &str, options: Option<Table>) -> Resul
 
 pub fn http(
     state: &mut State,
-    values: &Values,
+    context: &Context,
     (method, target, options): (String, String, Option<Table>),
 ) -> Result<()> {
     let known = [&SHARED_OPTIONS[..], &["body", "form", "any_status"]].concat();
@@ -74,7 +75,7 @@ pub fn http(
             (body.into(), Some("application/x-www-form-urlencoded"))
         }
         (Some(body), None) => {
-            let shape = values.shape(&body)?;
+            let shape = context.values.shape(&body)?;
             (shape.encode(None)?, shape.media_type())
         }
     };
@@ -85,14 +86,17 @@ pub fn http(
     }
     let method = Method::from_bytes(method.to_uppercase().as_bytes())
         .map_err(|_| Error::runtime("bot.http takes a method such as \"POST\", then a URL"))?;
+    let name = context.step_names.name(method.as_str(), &target)?;
     let request = Request::builder().method(method).uri(url.as_str());
     let mut request = request.body(Bytes::from(body)).map_err(Error::runtime)?;
     *request.headers_mut() = headers;
     let any_status = options.get("any_status")?.unwrap_or(false);
-    state.wait = Wait::Response {
-        url: url.into(),
+    state.wait = Wait::Response(Box::new(Exchange {
+        url,
         any_status,
-    };
+        name,
+        began: state.now,
+    }));
     state.act(Action::Request(request.into()))
 }
 

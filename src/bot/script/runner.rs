@@ -58,7 +58,7 @@ impl Bot for Runner {
     fn waiting(&self) -> Option<String> {
         let what = match &self.state().wait {
             Wait::Connect { .. } => "the WebSocket to open".into(),
-            Wait::Response { .. } => "the HTTP response".into(),
+            Wait::Response(_) => "the HTTP response".into(),
             Wait::Message(_, pattern) => pattern.to_string(),
             Wait::Hold(_) | Wait::Sleep => "time to pass".into(),
             Wait::Invitation => "its host to call bot.invite".into(),
@@ -112,6 +112,10 @@ impl Runner {
             Input::Opened(_, headers) => return self.opened(&headers).map(Some),
             Input::Response(Ok(response)) => return self.answered(&response).map(Some),
             Input::Response(Err(why)) => {
+                // Left out, the slowest requests would make the rest look good.
+                if matches!(why, Disconnect::TimedOut(_)) {
+                    self.state().time_request();
+                }
                 self.state().connection_failed();
                 return Ok(Some(Err(why)));
             }
@@ -139,7 +143,10 @@ impl Runner {
             }
             Input::Woke => self.woke()?,
             Input::InputDue { seq } => self.input_due(seq)?,
-            Input::Leave => self.state().end(End::Done),
+            Input::Leave => {
+                self.state().time_request();
+                self.state().end(End::Done);
+            }
         }
         Ok(None)
     }
@@ -160,12 +167,13 @@ impl Runner {
 
     fn answered(&mut self, response: &http::Response<Bytes>) -> Result<Resume> {
         let state = &mut *self.state();
-        let Wait::Response { url, any_status } = &state.wait else {
+        state.time_request();
+        let Wait::Response(exchange) = &state.wait else {
             return Err(Error::runtime("an unexpected response came"));
         };
-        state.cookies.keep(url, response.headers());
+        state.cookies.keep(&exchange.url, response.headers());
         let status = response.status();
-        let accepted = status.is_success() || *any_status;
+        let accepted = status.is_success() || exchange.any_status;
         if status.is_client_error() || status.is_server_error() {
             state.connection_failed();
         } else {
@@ -200,6 +208,10 @@ impl Runner {
                 let input = self.call(&function, seq, false)?;
                 if self.is_over() {
                     return Ok(());
+                }
+                if matches!(input, Value::Nil | Value::Boolean(false)) {
+                    self.state().sent = seq - 1;
+                    return self.state().act(Action::SkipInput);
                 }
                 let shape = self.vm.context.values.shape(&input);
                 let sent = shape.and_then(|shape| self.state().send(socket, &shape, Some(seq)));
@@ -399,7 +411,7 @@ impl Runner {
         let is_late = state.now >= state.deadline;
         let done = || Some(Ok(MultiValue::new()));
         let (id, pattern) = match &state.wait {
-            Wait::Nothing | Wait::Connect { .. } | Wait::Response { .. } => return Ok(None),
+            Wait::Nothing | Wait::Connect { .. } | Wait::Response(_) => return Ok(None),
             Wait::NextMatch => return Ok(None),
             Wait::Sleep => return Ok(done().filter(|_| is_late)),
             Wait::Invitation => {

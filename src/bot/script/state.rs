@@ -12,8 +12,8 @@ use super::cookies::Cookies;
 use super::service::Route;
 use super::socket::{Reaction, Socket};
 use crate::bot::codec::{Records, Shape};
-use crate::bot::{Action, End, SocketId};
-use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
+use crate::bot::{Action, End, Figure, SocketId};
+use crate::history::{Disconnect, FigureName, MatchId, PlayerId, PodName, Time};
 
 /// What a script may ask for between two events: this many actions, and this many bytes to send.
 /// They are outside Lua, where its memory limit does not see them. A socket buffers no more, and
@@ -36,10 +36,7 @@ pub enum Wait {
         url: Box<Url>,
         records: Records,
     },
-    Response {
-        url: Box<Url>,
-        any_status: bool,
-    },
+    Response(Box<Exchange>),
     Message(SocketId, Rc<Shape>),
     /// For the deadline, which the socket must live to see.
     Hold(SocketId),
@@ -49,6 +46,14 @@ pub enum Wait {
     NextMatch,
     /// For this function to run as a `bot.try`.
     Try(Function),
+}
+
+/// An HTTP step that is under way.
+pub struct Exchange {
+    pub url: Url,
+    pub any_status: bool,
+    pub name: FigureName,
+    pub began: Time,
 }
 
 /// The inputs, which go out on the match's socket.
@@ -148,6 +153,14 @@ impl State {
             self.act(Action::Send(id, frame))?;
         }
         Ok(())
+    }
+
+    /// Records how long the HTTP step under way has taken, if there is one.
+    pub fn time_request(&mut self) {
+        if let Wait::Response(exchange) = &self.wait {
+            let figure = Figure::Request(exchange.name, self.now.since(exchange.began));
+            self.actions.push(Action::Figure(figure));
+        }
     }
 
     pub fn acknowledged(&mut self, seq: u64) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::bot::{Action, Input, Kind, SocketId};
+use crate::bot::{Action, Figure, Input, Kind, SocketId};
 use crate::history::{Disconnect, Time};
 use crate::net::Frame;
 use crate::scenario::{Users, built_in_bot};
@@ -87,7 +87,7 @@ impl Server {
                     format!("binary {}", bytes.escape_ascii())
                 }
                 Action::Send(_, Frame::Text(text)) | Action::Print(text) => text,
-                Action::WakeAt(_) => return None,
+                Action::WakeAt(_) | Action::Figure(Figure::Request(..)) => return None,
                 Action::Started { id, .. } => format!("Started {}", id.0),
                 Action::End(end) => format!("{end:?}"),
                 other => format!("{other:?}"),
@@ -501,4 +501,34 @@ fn the_editor_types_and_the_api_have_the_same_names() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn a_script_times_and_checks_what_it_likes() {
+    let did = Server::begin("bot.measure('move', 0); print(bot.check('a', 0), bot.check('b'))").1;
+    let figures =
+        r#"Figure(Measure("move", 0ns)); Figure(Check("a", true)); Figure(Check("b", false))"#;
+    assert_eq!(did, format!("{figures}; 0 nil; Done"));
+    for (call, words) in [
+        ("bot.measure('move', -1)", "0 or more"),
+        ("bot.measure('move', 0/0)", "0 or more"),
+        ("bot.measure(0.5, 'move')", "a name first"),
+        ("bot.check(true)", "a name first"),
+        ("bot.check('a', print)", "not a function"),
+        ("bot.check('a\\n', true)", "cannot name"),
+    ] {
+        let did = Server::begin(call).1;
+        assert!(did.contains("t.lua:1") && did.contains(words), "{did}");
+    }
+}
+
+#[test]
+fn a_paced_send_may_skip_its_turn() {
+    let mut server = Server::playing(
+        "local mine; ws:on('go', function() mine = true end)
+         ws:pace { send = function(seq) return mine and 'move ' .. seq end }; ws:expect 'end'",
+    );
+    assert_eq!(server.input(1), "SkipInput");
+    server.says("go");
+    assert_eq!(server.input(1), "move 1");
 }

@@ -55,8 +55,14 @@ pub fn forecast(setup: &Setup, sink: &mut dyn FnMut(Record)) -> Result<(), Error
     let mut plan = setup.scenario.plan(jiff::Timestamp::now());
     plan.simulated = true;
     plan.min_length = Default::default();
-    // There is no network here, so a bound on its latency is neither met nor missed.
-    (plan.expectations).retain(|bound| !matches!(bound.metric, Metric::Latency(measure, _) if measure != Measure::TimeToMatch));
+    // There is no network here and no bot, so a bound on what they measure is neither met nor missed.
+    plan.expectations.retain(|bound| {
+        use Metric::{Disconnects, Latency, Refusals, Uptime};
+        matches!(
+            bound.metric,
+            Latency(Measure::TimeToMatch, _) | Uptime | Disconnects | Refusals
+        )
+    });
     let mut log = Log(Some(sink));
     log.record(Time::ZERO, || Event::RunStarted(Box::new(plan)));
     let results = match play::play(setup, setup.start.clone(), play::Mode::Record, &mut log) {

@@ -1,19 +1,22 @@
 //! What was seen while one load was held, and whether the pod stood it.
 
-use crate::history::{Event, Measure, Metric, Plan, PodEvent, Record, SeatEnd, Stat, Time, Trial};
+use crate::history::{
+    Event, Expectation, Measure, Metric, Plan, PodEvent, Record, SeatEnd, Stat, Time, Trial,
+};
 use crate::text::{count, counted, millis};
 use crate::verdict::checks::expectations::{self, Excuse};
 use crate::verdict::checks::{busy_machine, seated_load};
 use crate::verdict::evidence::{GeneratorHealth, SATURATED_MS, Totals};
-use crate::verdict::{Level, Outcome, Verdict};
+use crate::verdict::{Checked, Level, Outcome, Verdict};
 
 /// What the shards said of one second.
 #[derive(Clone, Copy, Default)]
 pub struct LevelSecond {
     pub players: u64,
     pub seated: u64,
+    /// Whether it has an RTT or, of a bot that times no input, any latency that has a limit.
     pub answered: bool,
-    /// Whether a shard missed an RTT expectation, or was saturated.
+    /// Whether a shard missed a limit on a latency, or was saturated.
     pub bad: bool,
 }
 
@@ -39,6 +42,17 @@ struct Trouble {
     detail: String,
     /// Whether a second try may go better.
     fleeting: bool,
+    /// Whether all that is wrong is that the limits had nothing to measure.
+    blind: bool,
+}
+
+/// Whether a limit can show that a pod is overloaded before its players are cut off.
+pub fn gauges_load(limit: &Expectation) -> bool {
+    use Metric::{Disconnects, Latency, Refusals, Uptime};
+    !matches!(
+        limit.metric,
+        Latency(Measure::Lag, _) | Uptime | Disconnects | Refusals
+    )
 }
 
 impl LevelEvidence {
@@ -110,17 +124,24 @@ impl LevelEvidence {
     }
 
     /// `seconds` are those measured, and `whole` says that every shard reported them all.
-    pub fn level(&self, plan: &Plan, seconds: &[LevelSecond], to_s: u64, whole: bool) -> Level {
+    pub fn level(
+        &self,
+        plan: &Plan,
+        limits: &[Expectation],
+        seconds: &[LevelSecond],
+        to_s: u64,
+        whole: bool,
+    ) -> Level {
         let (trial, sample) = (self.trial, &self.totals.sample);
         // The fewest matches that these seats can have been in.
         let lost = self.failed_seats.div_ceil(plan.seats.max(1).into());
         let mut checks = vec![expectations::lost_matches(lost, plan.allowed_losses)];
         let mut excuses = Vec::new();
-        for expectation in &plan.expectations {
+        for expectation in expectations::all(limits, sample) {
             let (checked, excuse) =
-                expectations::check(*expectation, &self.totals, &self.health, true);
+                expectations::check(expectation, &self.totals, &self.health, true);
             checks.push(checked);
-            excuses.push(excuse);
+            excuses.push((expectation, excuse));
         }
         let seated = seconds.iter().map(|second| second.seated).max();
         let mut level = Level {
@@ -139,7 +160,8 @@ impl LevelEvidence {
             ..Level::default()
         };
         let brief = seconds.iter().filter(|second| second.bad).count() * 2 < seconds.len();
-        if let Some(trouble) = self.trouble(plan, &level, &excuses, whole, brief) {
+        let trouble = self.trouble(plan, &level, &excuses, whole, brief);
+        if let Some(trouble) = trouble.or_else(|| lack_of_samples(limits, &level)) {
             level.outcome = Outcome::Broke;
             if trouble.broke.is_none() {
                 level.outcome = Outcome::Unmeasured;
@@ -150,6 +172,7 @@ impl LevelEvidence {
             level.broke = trouble.broke;
             level.detail = trouble.detail;
             level.fleeting = trouble.fleeting;
+            level.blind = trouble.blind;
         }
         level
     }
@@ -159,7 +182,7 @@ impl LevelEvidence {
         &self,
         plan: &Plan,
         level: &Level,
-        excuses: &[Option<Excuse>],
+        excuses: &[(Expectation, Option<Excuse>)],
         whole: bool,
         brief: bool,
     ) -> Option<Trouble> {
@@ -167,11 +190,13 @@ impl LevelEvidence {
             broke: Some(what.into()),
             detail,
             fleeting,
+            blind: false,
         };
         let ours = |detail, fleeting| Trouble {
             broke: None,
             detail,
             fleeting,
+            blind: false,
         };
         let sample = &self.totals.sample;
         if let Some(crash) = &self.crash {
@@ -190,12 +215,7 @@ impl LevelEvidence {
             return saturated;
         }
         let mut excused = None;
-        for ((expectation, check), excuse) in plan
-            .expectations
-            .iter()
-            .zip(&level.checks[1..])
-            .zip(excuses)
-        {
+        for ((expectation, excuse), check) in excuses.iter().zip(&level.checks[1..]) {
             if excuse.is_some() {
                 excused.get_or_insert(check.detail.clone());
             } else if check.verdict != Verdict::Fail {
@@ -246,14 +266,35 @@ impl LevelEvidence {
             );
             return Some(pod("answered", detail, false));
         }
-        match (sample.inputs_sent, level.rtt_ms.count, self.results) {
-            (0, ..) => Some(ours("the bot sent no input".into(), false)),
-            (_, 0, _) => Some(pod("answered", "no input was acknowledged".into(), false)),
-            (.., 0) if level.confirming => {
-                let detail = "no match ended in a hold longer than `match.length`";
-                Some(pod("lost_matches", detail.into(), false))
-            }
-            _ => None,
+        if sample.times_inputs() && level.rtt_ms.count == 0 {
+            return Some(pod("answered", "no input was acknowledged".into(), false));
         }
+        (level.confirming && self.results == 0).then(|| {
+            let detail = "no match ended in a hold longer than `match.length`";
+            pod("lost_matches", detail.into(), false)
+        })
     }
+}
+
+/// The long hold, which gives the answer, needs samples for every limit. A short one only steers
+/// the search, and may be over before any match is, so one limit with samples will do.
+fn lack_of_samples(limits: &[Expectation], level: &Level) -> Option<Trouble> {
+    let is_empty = |check: &&Checked| check.measured.is_none();
+    let checks = limits.iter().zip(&level.checks[1..]);
+    let mut gauges = checks.filter_map(|(limit, check)| gauges_load(limit).then_some(check));
+    let detail = match level.checks.iter().find(is_empty) {
+        _ if !limits.iter().any(gauges_load) => {
+            "the bot times no input, so nothing shows when the pod is too slow; give ws:pace an \
+             `ack`, or in `expect` limit a bot.measure or message_gap_p99"
+                .into()
+        }
+        Some(check) if level.confirming || gauges.all(|it| is_empty(&it)) => check.detail.clone(),
+        _ => return None,
+    };
+    Some(Trouble {
+        broke: None,
+        detail,
+        fleeting: false,
+        blind: true,
+    })
 }

@@ -21,25 +21,20 @@ pub fn conclude(mut run: Judgement, tracker: LevelTracker) -> Judgement {
     };
     let bracket = Bracket::of(&tracker.levels, plan.seats);
     let (held, found) = (bracket.held, bracket.is_closed());
+    let paced = held.is_some_and(|held| held.inputs_per_s > 0.0);
+    let if_paced = |words: String| if paced { words } else { String::new() };
     let load = |players| {
-        format!(
-            "{} at {} Hz",
-            counted(players, "player"),
-            number(plan.input_hz)
-        )
+        counted(players, "player") + &if_paced(format!(" at {} Hz", number(plan.input_hz)))
     };
     let broke = bracket
         .broke
         .map(|level| format!("it broke at {}: {}", count(level.players), level.detail));
     let (verdict, headline) = match held {
         Some(held) if found => {
-            let rate = number(held.inputs_per_s);
+            let rate = if_paced(format!(" ({} inputs a second)", number(held.inputs_per_s)));
             (
                 Verdict::Pass,
-                format!(
-                    "one pod holds {} ({rate} inputs a second)",
-                    load(held.seated)
-                ),
+                format!("one pod holds {}{rate}", load(held.seated)),
             )
         }
         Some(held) => (

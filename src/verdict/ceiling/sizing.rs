@@ -108,6 +108,7 @@ pub(super) mod tests {
 
     pub fn search(first_players: u64, max_players: u64) -> Search {
         Search {
+            default_rtt_limit: false,
             first_players,
             max_players,
             target_percent: 70.0,

@@ -15,8 +15,13 @@ fn at(second: u64) -> Time {
 }
 
 fn tracker() -> LevelTracker {
-    let text = "load: {players: 300}\nexpect: {rtt_p99: 100ms}";
-    let scenario = crate::scenario::parse(text, "s.yaml", ".".as_ref(), &[]).unwrap();
+    tracker_of("", false)
+}
+
+/// `limits` are beside the one on RTT.
+fn tracker_of(limits: &str, default_rtt_limit: bool) -> LevelTracker {
+    let text = format!("load: {{players: 300}}\nexpect: {{rtt_p99: 100ms, {limits}}}");
+    let scenario = crate::scenario::parse(&text, "s.yaml", ".".as_ref(), &[]).unwrap();
     let mut tracker = LevelTracker::default();
     tell(
         &mut tracker,
@@ -26,7 +31,10 @@ fn tracker() -> LevelTracker {
     tell(
         &mut tracker,
         0,
-        Event::SearchStarted(Box::new(search(300, 9000))),
+        Event::SearchStarted(Box::new(Search {
+            default_rtt_limit,
+            ..search(300, 9000)
+        })),
     );
     tracker
 }
@@ -55,10 +63,18 @@ fn sample(seated: u64, rtt_ms: u64, lag_ms: u64) -> Sample {
 
 /// 300 players, asked for at 2 s and measured from 5 s to 15 s, with `event` at 8 s.
 fn level(samples: impl Fn(u64) -> Sample, event: Event) -> Level {
-    let mut tracker = tracker();
+    held(tracker(), false, samples, event).levels.remove(0)
+}
+
+fn held(
+    mut tracker: LevelTracker,
+    confirming: bool,
+    samples: impl Fn(u64) -> Sample,
+    event: Event,
+) -> LevelTracker {
     let trial = Trial {
         players: 300,
-        confirming: false,
+        confirming,
         asked: at(2),
         from_s: 5,
         to_s: 15,
@@ -73,7 +89,7 @@ fn level(samples: impl Fn(u64) -> Sample, event: Event) -> Level {
         )
     });
     tell(&mut tracker, 15, Event::LevelEnded);
-    tracker.levels.remove(0)
+    tracker
 }
 
 fn steady(seated: u64, rtt_ms: u64, lag_ms: u64) -> Level {
@@ -294,4 +310,80 @@ fn only_a_closed_bracket_names_a_ceiling() {
         Verdict::Inconclusive
     );
     assert_eq!(judged(&|players| knee(players, 0), 99).0, Verdict::Fail);
+}
+
+/// A level of a bot whose inputs get no answer by design, and whose moves take `move_ms`.
+fn turn_based(
+    limits: &str,
+    default_rtt_limit: bool,
+    confirming: bool,
+    move_ms: u64,
+) -> LevelTracker {
+    let samples = |_| {
+        let mut sample = Sample {
+            rtt: Latencies::default(),
+            inputs_untimed: 100,
+            ..sample(300, 1, 1)
+        };
+        let moves = sample.measures.entry(FigureName::new("move").unwrap());
+        moves.or_default().record(Duration::from_millis(move_ms));
+        sample
+    };
+    let result = Event::SeatEnded {
+        player: PlayerId(0),
+        end: SeatEnd::Result,
+        heard: at(8),
+        frames: Vec::new(),
+    };
+    held(
+        tracker_of(limits, default_rtt_limit),
+        confirming,
+        samples,
+        result,
+    )
+}
+
+const MOVE: &str = "measures: {move: {p95: 50ms}}";
+
+#[test]
+fn a_bot_that_times_no_input_is_held_to_its_own_measure() {
+    let quick = turn_based(MOVE, true, true, 2);
+    assert_eq!(
+        quick.levels[0].result(),
+        "held for 10 s: measures.move.p95 2 ms"
+    );
+    assert!(quick.is_calm(300));
+    let slow = turn_based(MOVE, true, true, 80);
+    assert_eq!(slow.levels[0].broke.as_deref(), Some("measures.move.p95"));
+    assert!(!slow.levels[0].fleeting && !slow.is_calm(300));
+}
+
+#[test]
+fn a_limit_with_no_samples_gives_no_ceiling_and_ends_the_search() {
+    let also_login = "measures: {move: {p95: 50ms}, login: {max: 1s}}";
+    assert_eq!(
+        turn_based(also_login, true, false, 2).levels[0].outcome,
+        Outcome::Held
+    );
+    for (limits, default_rtt_limit, confirming, why) in [
+        (also_login, true, true, "measures.login.max had no samples"),
+        (
+            "measures: {mvoe: {p95: 50ms}}",
+            true,
+            false,
+            "recorded only `move`",
+        ),
+        (MOVE, false, true, "rtt_p99 had no samples"),
+        ("refusals: 0", true, false, "the bot times no input"),
+    ] {
+        let tracker = turn_based(limits, default_rtt_limit, confirming, 2);
+        assert_eq!(tracker.levels[0].outcome, Outcome::Unmeasured, "{limits}");
+        assert!(tracker.spoiled.is_some(), "{limits}");
+        let run = conclude(Judgement::default(), tracker);
+        assert!(
+            run.verdict == Verdict::Inconclusive && run.reasons[1].contains(why),
+            "{:?}",
+            run.reasons
+        );
+    }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::level::{LevelEvidence, LevelSecond};
+use super::level::{LevelEvidence, LevelSecond, gauges_load};
 use crate::history::{
-    Event, Measure, Metric, Plan, PodEvent, PodName, Record, Sample, Search, ShardId, StoppedBy,
-    Time,
+    Event, Expectation, Measure, Metric, Plan, PodEvent, PodName, Record, Sample, Search, ShardId,
+    StoppedBy, Time,
 };
 use crate::verdict::{Level, Outcome};
 
@@ -21,6 +21,8 @@ pub struct LevelTracker {
     pub startup_s: Option<f64>,
     /// Why no further level can be trusted.
     pub spoiled: Option<String>,
+    /// Whether the bot has sent an input that the server should answer.
+    times_inputs: bool,
     starting: HashMap<PodName, Time>,
     /// The last second that each shard has reported.
     reported: HashMap<ShardId, u64>,
@@ -56,6 +58,9 @@ impl LevelTracker {
             Event::LevelEnded => {
                 let second = record.at.seconds() as u64;
                 let level = self.level(second).filter(|_| self.spoiled.is_none());
+                if let Some(level) = level.as_ref().filter(|level| self.stays_blind(level)) {
+                    self.spoiled = Some(level.detail.clone());
+                }
                 self.levels.extend(level);
                 self.open = None;
                 self.by_second = self.by_second.split_off(&second);
@@ -71,18 +76,40 @@ impl LevelTracker {
         let second = record.at.seconds() as u64;
         self.reported
             .extend(record.shard.map(|shard| (shard, second)));
-        let mut bounds = self.plan.iter().flat_map(|plan| &plan.expectations);
-        let slow = bounds.any(|bound| match bound.metric {
-            Metric::Latency(Measure::Rtt, stat) => {
-                sample.rtt.stat(stat).is_some_and(|ms| ms > bound.limit)
+        self.times_inputs |= sample.times_inputs() || sample.rtt.count() > 0;
+        // For each limit on a latency that has samples, whether they missed it.
+        let missed = |limit: Expectation| match limit.metric {
+            Metric::Latency(measure, stat) if gauges_load(&limit) => {
+                Some(sample.latencies(measure).stat(stat)? > limit.limit)
             }
-            _ => false,
-        });
+            _ => None,
+        };
+        let timed: Vec<bool> = self.limits().into_iter().filter_map(missed).collect();
         let it = self.by_second.entry(second).or_default();
         it.players += sample.players;
         it.seated += sample.seated;
-        it.answered |= sample.rtt.count() > 0;
-        it.bad |= slow || sample.saturation().is_some();
+        it.answered |= sample.rtt.count() > 0 || !(self.times_inputs || timed.is_empty());
+        it.bad |= timed.contains(&true) || sample.saturation().is_some();
+    }
+
+    /// The scenario's limits, without the search's own on RTT if the bot has none.
+    fn limits(&self) -> Vec<Expectation> {
+        let is_default = self.search.as_ref().is_some_and(|it| it.default_rtt_limit);
+        let mut limits = (self.plan.as_ref()).map_or(Vec::new(), |it| it.expectations.clone());
+        if is_default && !self.times_inputs {
+            limits.retain(|limit| !matches!(limit.metric, Metric::Latency(Measure::Rtt, _)));
+        }
+        limits
+    }
+
+    /// Whether `level` lacked what no level has had, so that the scenario is the cause.
+    fn stays_blind(&self, level: &Level) -> bool {
+        let earlier = || self.levels.iter().flat_map(|level| &level.checks);
+        let was_measured =
+            |name: &str| earlier().any(|it| it.name == name && it.measured.is_some());
+        let mut lacking = level.checks.iter().filter(|it| it.measured.is_none());
+        level.blind
+            && (!self.limits().iter().any(gauges_load) || lacking.any(|it| !was_measured(&it.name)))
     }
 
     fn pod(&mut self, pod: &PodName, change: &PodEvent, at: Time) {
@@ -126,6 +153,7 @@ impl LevelTracker {
             .collect();
         Some(open.level(
             self.plan.as_ref()?,
+            &self.limits(),
             &by_second,
             second,
             self.complete_s() >= second,
@@ -145,21 +173,36 @@ impl LevelTracker {
                 .is_some_and(|level| level.outcome != Outcome::Held)
     }
 
+    /// Whether holding the open level longer may give a limit its first sample.
+    pub fn awaits_samples(&self) -> bool {
+        self.limits().iter().any(gauges_load)
+            && self
+                .level(self.complete_s())
+                .is_some_and(|level| level.blind)
+    }
+
     /// Whether the pod has answered in time for two seconds, under no more than `players`.
     pub fn is_calm(&self, players: u64) -> bool {
-        self.lately(|it| it.players <= players && it.answered && !it.bad)
+        // Without a stream of inputs, many a second has nothing to time.
+        let counts = |it: &LevelSecond| self.times_inputs || it.answered;
+        self.lately(counts, |it| it.players <= players && it.answered && !it.bad)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lately(|it| it.players == 0)
+        self.lately(|_| true, |it| it.players == 0)
     }
 
-    /// Whether something was true of each of the last two seconds.
-    fn lately(&self, holds: impl Fn(&LevelSecond) -> bool) -> bool {
+    /// Whether something was true of each of the last two seconds that count.
+    fn lately(
+        &self,
+        counts: impl Fn(&LevelSecond) -> bool,
+        holds: impl Fn(&LevelSecond) -> bool,
+    ) -> bool {
         let latest: Vec<_> = self
             .by_second
             .range(..=self.complete_s())
             .rev()
+            .filter(|(_, it)| counts(it))
             .take(2)
             .collect();
         latest.len() == 2 && latest.iter().all(|(_, it)| holds(it))

@@ -1,6 +1,6 @@
 //! Sets each expectation against what was measured, in a run or in a level of a search.
 
-use crate::history::{Expectation, Measure, Metric, Sample, Stat};
+use crate::history::{Expectation, Measure, Metric, Sample, Stat, Unit};
 use crate::text::{count, counted};
 use crate::verdict::evidence::{GeneratorHealth, Totals};
 use crate::verdict::{Checked, Verdict};
@@ -20,6 +20,17 @@ pub fn lost_matches(lost: u64, allowed: u64) -> Checked {
     }
 }
 
+/// The scenario's limits, and for each of the bot's checks that has none, that it never fails.
+pub fn all(limits: &[Expectation], sample: &Sample) -> Vec<Expectation> {
+    let unlimited = (sample.checks.keys().map(|name| Metric::Check(*name)))
+        .filter(|check| limits.iter().all(|it| it.metric != *check))
+        .map(|metric| Expectation {
+            metric,
+            limit: 100.0,
+        });
+    limits.iter().copied().chain(unlimited).collect()
+}
+
 /// Why a missed expectation may not be the server's fault.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Excuse {
@@ -37,6 +48,7 @@ pub fn check(
     finished: bool,
 ) -> (Checked, Option<Excuse>) {
     let mut checked = compare(expectation, totals.measured(expectation.metric));
+    checked.detail += &explanation(expectation.metric, &totals.sample);
     let missed = checked.verdict == Verdict::Fail;
     let excuse = excuse(expectation, totals, health, finished).filter(|_| missed);
     if let Some(excuse) = excuse {
@@ -62,6 +74,25 @@ pub fn check(
     (checked, excuse)
 }
 
+/// A check's counts, or for a name with no samples, the names that had some.
+fn explanation(metric: Metric, sample: &Sample) -> String {
+    let names: Vec<_> = match metric {
+        Metric::Check(name) if let Some(it) = sample.checks.get(&name) => {
+            return format!(": {} of {} failed", count(it.failed), count(it.total()));
+        }
+        Metric::Check(_) => sample.checks.keys().collect(),
+        Metric::Latency(Measure::Named(name), _) if !sample.measures.contains_key(&name) => {
+            sample.measures.keys().collect()
+        }
+        _ => return String::new(),
+    };
+    let names: Vec<_> = names.iter().map(|name| format!("`{name}`")).collect();
+    match names.len() {
+        0 => "; the bot never recorded that name".into(),
+        _ => format!("; the bot recorded only {}", names.join(", ")),
+    }
+}
+
 fn excuse(
     Expectation { metric, limit }: Expectation,
     totals: &Totals,
@@ -78,7 +109,9 @@ fn excuse(
             stat != Stat::Max
         }
         _ if health.has_failed() => return Some(Excuse::OwnFailure),
-        other => other == Metric::Uptime,
+        Metric::Uptime | Metric::BytesInPerPlayer | Metric::BytesOutPerPlayer => true,
+        Metric::Check(_) => limit < 100.0,
+        _ => false,
     };
     (could_recover && !finished).then_some(Excuse::Unfinished)
 }
@@ -86,26 +119,27 @@ fn excuse(
 /// Sets a measurement against the limit, with no regard to whose fault a miss is.
 fn compare(expectation: Expectation, measured: Option<f64>) -> Checked {
     let Expectation { metric, limit } = expectation;
-    let unit = match metric {
-        Metric::Latency(..) => "ms",
-        Metric::Uptime => "%",
-        Metric::Disconnects | Metric::Refusals => "",
-    };
+    let unit = metric.unit().symbol();
     let (verdict, detail) = match measured {
         None => (Verdict::Inconclusive, format!("{metric} had no samples")),
         Some(measured) => {
-            let (met, bound) = match metric {
-                Metric::Uptime => (measured >= limit, "at least"),
-                _ => (measured <= limit, "at most"),
+            let (met, bound) = if metric.is_floor() {
+                (measured >= limit, "at least")
+            } else {
+                (measured <= limit, "at most")
             };
             // Rounded away from the limit, a miss never reads as a hit.
-            let round = match (met, metric) {
+            let round = match (met, metric.is_floor()) {
                 (true, _) => f64::round,
-                (false, Metric::Uptime) => f64::floor,
-                (false, _) => f64::ceil,
+                (false, true) => f64::floor,
+                (false, false) => f64::ceil,
             };
             let shown = round((measured * 1e9).round() / 1e6) / 1e3;
-            let unit = if unit == "ms" { " ms" } else { unit };
+            let (shown, unit) = match metric.unit() {
+                Unit::Millis => (shown, " ms"),
+                Unit::BytesPerS => (round(shown), " B/s"),
+                Unit::Percent | Unit::Count => (shown, unit),
+            };
             let detail = format!("{metric} was {shown}{unit}, and must be {bound} {limit}{unit}");
             (if met { Verdict::Pass } else { Verdict::Fail }, detail)
         }

@@ -51,8 +51,12 @@ pub struct Level {
     pub cpu_cores: Option<f64>,
     /// The pod's highest, where it can be read.
     pub memory_bytes: Option<u64>,
-    #[serde(skip)]
+    /// Each limit, against what this level measured.
+    #[serde(rename = "expectations")]
     pub checks: Vec<Checked>,
+    /// Whether it was not measured only because a limit had no samples.
+    #[serde(skip)]
+    pub blind: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
@@ -109,6 +113,26 @@ pub fn standing(levels: &[Level]) -> Vec<&Level> {
 }
 
 impl Level {
+    /// The limits on latencies and traffic, apart from those on RTT.
+    pub fn other_limits(&self) -> impl Iterator<Item = &Checked> {
+        let checks = self.checks.iter();
+        checks.filter(|it| matches!(it.unit, "ms" | "B/s") && !it.name.starts_with("rtt_"))
+    }
+
+    fn figures(&self) -> Vec<String> {
+        let rtt = self.rtt_ms.p95.zip(self.rtt_ms.p99);
+        let rtt = rtt.map(|(p95, p99)| format!("RTT p95 {}, p99 {}", millis(p95), millis(p99)));
+        let others = self
+            .other_limits()
+            .map(|it| format!("{} {}", it.name, or_dash(it.measured, it.show())));
+        let figures: Vec<_> = rtt.into_iter().chain(others).collect();
+        if figures.is_empty() {
+            vec!["every limit was met".into()]
+        } else {
+            figures
+        }
+    }
+
     /// How it went, in one line of plain text.
     pub fn result(&self) -> String {
         let span = seconds(self.to_s.saturating_sub(self.from_s) as f64);
@@ -116,11 +140,7 @@ impl Level {
             .cpu_cores
             .map_or(String::new(), |cores| format!(", {} cores", number(cores)));
         match self.outcome {
-            Outcome::Held => format!(
-                "held for {span}: RTT p95 {}, p99 {}{cpu}",
-                or_dash(self.rtt_ms.p95, millis),
-                or_dash(self.rtt_ms.p99, millis)
-            ),
+            Outcome::Held => format!("held for {span}: {}{cpu}", self.figures().join(", ")),
             Outcome::Broke => format!("broke: {}", plain(&self.detail)),
             Outcome::Unmeasured => format!("not measured: {}", plain(&self.detail)),
         }

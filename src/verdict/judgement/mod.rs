@@ -4,12 +4,14 @@
 
 mod ceiling;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::history::{Claim, Latencies, Outlook, Stat, StepKind};
+use crate::history::{CheckCount, Claim, Latencies, Outlook, Stat, StepKind};
+use crate::text;
 pub(crate) use ceiling::standing;
 pub use ceiling::{Ceiling, Level, Outcome, Sizing};
 
@@ -48,7 +50,7 @@ pub struct Judgement {
     /// Every lost match.
     pub lost_matches: Vec<LostMatch>,
     pub findings: Vec<Finding>,
-    /// `lost_matches` first, then the rest of `expect`.
+    /// `lost_matches` first, then the rest of `expect`, then the bot's checks that have no limit.
     pub expectations: Vec<Checked>,
     pub steps: Vec<StepReport>,
     /// Of the inputs that were answered.
@@ -56,6 +58,16 @@ pub struct Judgement {
     pub unanswered_inputs: UnansweredInputs,
     pub time_to_match_ms: Summary,
     pub connect_ms: Summary,
+    /// Of all HTTP requests. `measures` has each step's own.
+    pub http_ms: Summary,
+    /// From one message of a match to the next, as each seat got them.
+    pub message_gap_ms: Summary,
+    /// The bot's own timings, and each HTTP step's, in milliseconds.
+    pub measures: BTreeMap<String, Summary>,
+    /// The bot's own checks.
+    pub checks: BTreeMap<String, CheckCount>,
+    /// None if no bytes were counted.
+    pub traffic: Option<Traffic>,
     /// How long Agones or Thundernetes took to answer a request for a server.
     pub allocation_ms: Summary,
     pub generator: Generator,
@@ -129,6 +141,19 @@ impl From<ClaimStatus> for Verdict {
             ClaimStatus::Assumed | ClaimStatus::Shown => Self::Pass,
         }
     }
+}
+
+/// What players received and sent: payloads and HTTP bodies, uncompressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Traffic {
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    /// Of all players, in the busiest second.
+    pub bytes_in_per_s: f64,
+    pub bytes_out_per_s: f64,
+    /// Of one player in a second, on average.
+    pub bytes_in_per_player: f64,
+    pub bytes_out_per_player: f64,
 }
 
 /// Inputs that got no answer, and so have no RTT.
@@ -267,11 +292,23 @@ pub struct Checked {
     pub limit: f64,
     /// None if there were no samples.
     pub measured: Option<f64>,
-    /// `ms`, `%`, or empty for a count.
+    /// `ms`, `%`, `B/s`, or empty for a count.
     pub unit: &'static str,
     pub verdict: Verdict,
     /// The comparison in words.
     pub detail: String,
+}
+
+impl Checked {
+    /// How a figure in its unit is written.
+    pub(crate) fn show(&self) -> fn(f64) -> String {
+        match self.unit {
+            "ms" => text::millis,
+            "%" => text::percent,
+            "B/s" => text::byte_rate,
+            _ => text::number,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

@@ -3,6 +3,7 @@
 mod causes;
 mod claims;
 mod endings;
+mod figures;
 mod platforms;
 mod properties;
 mod verdicts;
