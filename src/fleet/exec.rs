@@ -1,4 +1,4 @@
-//! The `exec` step: the user's own deploy command, run while the fleet watches its pods.
+//! The commands of `exec` and `run` steps, which run while the fleet watches its pods.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Error;
-use super::process::Launcher;
+use super::process::{Launcher, expand_all};
 use crate::scenario::Scenario;
 
 /// How long a deploy command may take, unless its step has a `timeout`: as long as helm waits.
@@ -45,17 +45,32 @@ impl Context {
     }
 }
 
-/// Runs `command` to its end, and fails unless it exits with 0.
-///
-/// Dropping the future interrupts the command as Ctrl-C would. It is never killed: Helm, for one,
-/// would leave its release locked against the next deploy.
+/// Runs a deploy command to its end, and fails unless it exits with 0.
 pub async fn run(
     command: &[String],
     env: Vec<(String, String)>,
     context: &Context,
 ) -> Result<(), Error> {
-    let mut job = context.launcher.job(command.to_vec(), &env);
-    job.log = Some(context.out.join("exec.log"));
+    let Some(failure) = failure(command, env, context, "exec.log").await else {
+        return Ok(());
+    };
+    let program = command.first().map_or("", String::as_str);
+    let program = context.launcher.secrets.scrub(program);
+    Err(format!("the exec step's `{program}` {failure}").into())
+}
+
+/// Runs `command` to its end, and says how it failed unless it exits with 0.
+///
+/// Dropping the future interrupts the command as Ctrl-C would. It is never killed: Helm, for one,
+/// would leave its release locked against the next deploy.
+pub async fn failure(
+    command: &[String],
+    env: Vec<(String, String)>,
+    context: &Context,
+    log: &str,
+) -> Option<String> {
+    let mut job = context.launcher.job(expand_all(command, &env), &env);
+    job.log = Some(context.out.join(log));
     // A deploy script may start the new server. Ending that would be a loss of our own making.
     job.may_detach = true;
     let process = context.launcher.spawn(&job).await;
@@ -69,13 +84,7 @@ pub async fn run(
     });
     let exit = process.ended().await;
     unless_it_ends.disarm();
-    let Some(failure) = exit.failure() else {
-        return Ok(());
-    };
-    let program = job
-        .secrets
-        .scrub(command.first().map_or("", String::as_str));
-    Err(format!("the exec step's `{program}` {failure}").into())
+    exit.failure()
 }
 
 /// Gives the commands that were interrupted time to clean up, and leaves running any that take more.

@@ -59,6 +59,16 @@ pub trait Fleet: Send + Sync {
     /// What keeps the fleet from being settled, such as "session-4 is not ready: ImagePullBackOff".
     fn waiting_for(&self) -> String;
 
+    /// What a command on this machine needs to find the pods and their services.
+    fn variables(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// Returns if something that is not under test breaks, so that the run cannot go on.
+    fn failure(&self) -> BoxFuture<'_, String> {
+        Box::pin(std::future::pending())
+    }
+
     /// Stops recording, then ends what was started and puts back what was changed. It is called
     /// once on every path, after the players have gone, and returns promptly.
     fn stop(&self) -> BoxFuture<'_, Result<(), Error>>;

@@ -146,3 +146,38 @@ impl Process {
         }
     }
 }
+
+/// Replaces each `$(NAME)` that `env` defines, as Kubernetes does in the command of a container or
+/// a probe.
+pub fn expand(word: &str, env: &[(String, String)]) -> String {
+    let mut pieces = word.split("$(");
+    let mut expanded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let defined = piece.split_once(')').and_then(|(name, rest)| {
+            let (_, value) = env.iter().rfind(|(key, _)| key == name)?;
+            Some([value, rest])
+        });
+        expanded.extend(defined.unwrap_or(["$(", piece]));
+    }
+    expanded
+}
+
+pub fn expand_all(command: &[impl AsRef<str>], env: &[(String, String)]) -> Vec<String> {
+    let words = command.iter().map(|word| expand(word.as_ref(), env));
+    words.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_defined_names_are_expanded() {
+        let env = [
+            ("PORT".into(), "1".into()),
+            ("PORT".into(), "$(PORT)".into()),
+        ];
+        assert_eq!(expand("-p$(PORT)/", &env[..1]), "-p1/");
+        assert_eq!(expand("$(PORT) $(date) $(", &env), "$(PORT) $(date) $(");
+    }
+}

@@ -72,6 +72,11 @@ pub enum Event {
         step: StepId,
         unfinished: Option<String>,
     },
+    /// A `run` step's command exited with a code other than 0. No more steps are taken.
+    StepFailed {
+        step: StepId,
+        why: String,
+    },
     Pod {
         pod: PodName,
         change: PodEvent,
@@ -232,6 +237,8 @@ pub enum RunEnd {
 pub enum StepKind {
     Hold,
     Load,
+    /// A command that is not a deploy.
+    Run,
     /// Adds pods and removes none.
     ScaleOut,
     /// Replaces every pod. An `exec` step counts as one.

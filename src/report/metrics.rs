@@ -83,7 +83,7 @@ impl Metrics {
                 seen.steps
                     .insert(*step, (format!("{}. {label}", step.0 + 1), true));
             }
-            Event::StepEnded { step, .. } => {
+            Event::StepEnded { step, .. } | Event::StepFailed { step, .. } => {
                 _ = seen
                     .steps
                     .entry(*step)

@@ -7,8 +7,8 @@
 //! | `Preparing` | A step that removes pods | Young matches are live | A match's length |
 //! | `Holding` | `hold` | Its time is up | |
 //! | `Loading` | The ramp, and `load` | The players have sat down | The queue's timeout |
-//! | `Disrupting` | Any other step | The fleet has done it | Its timeout, which ends all steps |
-//! | `Recovering` | The same, once done | A new match has started, and the players have their seats back | A match and the queue's timeout |
+//! | `Disrupting` | Any other step | The fleet, or a `run` step's command, has done it | Its timeout, which ends all steps |
+//! | `Recovering` | The same once done, except `run` | A new match has started, and the players have their seats back | A match and the queue's timeout |
 
 use std::time::Duration;
 
@@ -67,6 +67,11 @@ pub trait Driver<'a> {
 
     /// Begins a disruption, and does not wait for it.
     fn begin(&mut self, step: StepId, disruption: &'a Disruption);
+
+    /// Begins a `run` step's command, and says how long it may take. A simulation runs none.
+    fn run(&mut self, _step: StepId, _command: &'a [String]) -> Option<Duration> {
+        None
+    }
 
     fn is_done(&mut self, step: StepId) -> bool;
 
@@ -263,7 +268,8 @@ impl<'a> Sequencer<'a> {
             }
             Phase::Disrupting { since, .. } => {
                 driver.record(ended);
-                Some(Phase::Recovering {
+                let disrupted = matches!(self.step(id).action, Action::Disrupt(_));
+                disrupted.then_some(Phase::Recovering {
                     started: since,
                     ended: now,
                 })
@@ -288,6 +294,13 @@ impl<'a> Sequencer<'a> {
                 let ramp_end = now + over.0;
                 Phase::Loading { to, ramp_end }
             }
+            Action::Run(command) => match driver.run(id, command) {
+                Some(usual) => Phase::Disrupting {
+                    since: now,
+                    timeout: step.timeout.map_or(usual, |span| span.0),
+                },
+                None => Phase::Holding { until: now },
+            },
             Action::Disrupt(disruption) => {
                 let timeout = step.timeout.map(|span| span.0);
                 let timeout = timeout.unwrap_or_else(|| driver.timeout(disruption));

@@ -121,6 +121,13 @@ impl Session<'_> {
         pending().await
     }
 
+    async fn fleet_failure(&self) -> String {
+        match self.fleet {
+            Some(fleet) => fleet.failure().await,
+            None => pending().await,
+        }
+    }
+
     async fn play(
         &self,
         body: impl AsyncFnOnce(&Session) -> Result<(), Error>,
@@ -133,6 +140,7 @@ impl Session<'_> {
         tokio::select! {
             biased;
             failure = self.swarm.failure() => Err(failure.into()),
+            why = self.fleet_failure() => Err(why.into()),
             () = self.follow_endpoints() => Ok(()),
             played = play => played,
         }

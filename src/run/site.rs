@@ -52,7 +52,14 @@ impl Site {
                 )
             }
             #[cfg(feature = "kubernetes")]
-            Self::Cluster(target) => target.describe(),
+            Self::Cluster(target) => {
+                let steps = scenario.steps.iter().map(|step| &step.action);
+                let runs = steps.filter(|action| matches!(action, scenario::Action::Run(_)));
+                let commands = runs.map(preflight::describe_step);
+                commands.fold(target.describe(), |text, line| {
+                    format!("{text}On this machine, {line}\n")
+                })
+            }
         };
         scenario.secrets.scrub_output(&text)
     }

@@ -13,11 +13,19 @@ use super::sequencer::{Condition, Driver, Next, Sequencer};
 use super::session::{POLL, Session};
 use crate::fleet::exec;
 use crate::history::{Event, StepId};
-use crate::scenario::Disruption;
+use crate::scenario::{Action, Disruption};
+use crate::verdict::completed_matches;
+
+/// A match is listed for a `run` step this long after its result. The history is on disk by then,
+/// and a server that saves a match just after it has announced the result has done so.
+const SETTLE: Duration = Duration::from_secs(1);
+
+/// A step that is done, and how its command failed if it did.
+type Done = (StepId, Option<String>);
 
 struct RealTime<'a> {
     session: &'a Session<'a>,
-    disruptions: FuturesUnordered<LocalBoxFuture<'a, Result<StepId, Error>>>,
+    disruptions: FuturesUnordered<LocalBoxFuture<'a, Result<Done, Error>>>,
     done: HashSet<StepId>,
 }
 
@@ -37,9 +45,13 @@ pub async fn play(session: &Session<'_>, fail_fast: bool) -> Result<(), Error> {
         };
         tokio::select! {
             biased;
-            Some(step) = driver.disruptions.next() => {
-                driver.done.insert(step?);
-            }
+            Some(done) = driver.disruptions.next() => match done? {
+                (step, None) => _ = driver.done.insert(step),
+                (step, Some(why)) => {
+                    session.recorder.event(Event::StepFailed { step, why });
+                    return Ok(());
+                }
+            },
             () = sleep(pause) => {}
         }
     }
@@ -70,20 +82,48 @@ impl<'a> Driver<'a> for RealTime<'a> {
     }
 
     fn begin(&mut self, step: StepId, disruption: &'a Disruption) {
-        let done = disrupt(self.session, disruption).map(move |done| done.map(|()| step));
+        let done = disrupt(self.session, disruption).map(move |done| done.map(|()| (step, None)));
         self.disruptions.push(done.boxed_local());
+    }
+
+    fn run(&mut self, step: StepId, command: &'a [String]) -> Option<Duration> {
+        let done = run(self.session, step, command).map(move |how| Ok((step, how?)));
+        self.disruptions.push(done.boxed_local());
+        Some(exec::PATIENCE)
     }
 
     fn is_done(&mut self, step: StepId) -> bool {
         self.done.contains(&step)
     }
 
-    fn waiting_for(&self, _: StepId) -> String {
-        match self.session.fleet {
-            Some(fleet) => fleet.waiting_for(),
-            None => "its command was still running".into(),
+    fn waiting_for(&self, step: StepId) -> String {
+        match (
+            self.session.fleet,
+            &self.session.scenario.steps[step.0].action,
+        ) {
+            (Some(fleet), Action::Disrupt(_)) => fleet.waiting_for(),
+            _ => "its command was still running".into(),
         }
     }
+}
+
+/// Carries out a `run` step, and says how its command failed if it did.
+async fn run(
+    session: &Session<'_>,
+    step: StepId,
+    command: &[String],
+) -> Result<Option<String>, Error> {
+    let (folder, until) = (std::path::absolute(session.folder)?, session.now());
+    let list = folder.join(format!("completed-{}.txt", step.0 + 1));
+    sleep(SETTLE).await;
+    let ids = tokio::task::spawn_blocking(move || completed_matches(&folder, until)).await??;
+    let lines = ids.iter().map(|id| id.0.replace('\n', "\\n") + "\n");
+    std::fs::write(&list, lines.collect::<String>())
+        .map_err(|error| format!("cannot write {}: {error}", list.display()))?;
+    let mut env = session.fleet.map_or(Vec::new(), |fleet| fleet.variables());
+    env.push(("DRAINPROOF_MATCHES".into(), list.display().to_string()));
+    let context = exec::Context::new(session.scenario, session.folder)?;
+    Ok(exec::failure(command, env, &context, "run.log").await)
 }
 
 async fn disrupt(session: &Session<'_>, disruption: &Disruption) -> Result<(), Error> {

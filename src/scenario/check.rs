@@ -37,6 +37,9 @@ impl Scenario {
         require(hz, "bot.input_hz", "must be from 0.001 to 1000")?;
         if let Some(Fleet::Local(local)) = &self.fleet {
             local.check(&self.steps)?;
+            let both = self.bot.url.is_some() && local.services.iter().any(|it| it.entry);
+            let message = "players go to the service that has `entry: true`; remove one of the two";
+            require(!both, "bot.url", message)?;
         }
         if let Some(Fleet::Kubernetes(section)) = &self.fleet {
             section.check()?;
@@ -48,6 +51,10 @@ impl Scenario {
             match &step.action {
                 Action::Hold(_) => {}
                 Action::Load { to, .. } => require_load(*to, &format!("{path}.load"))?,
+                Action::Run(command) => {
+                    let program = command.first().is_some_and(|word| !word.is_empty());
+                    require(program, &path, "`run` needs a program to run")?;
+                }
                 Action::Disrupt(disruption) => self.check_disruption(disruption, &path)?,
             }
         }

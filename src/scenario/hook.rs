@@ -38,6 +38,8 @@ pub struct HttpGet {
     pub headers: BTreeMap<String, Text>,
     /// As `scheme: HTTPS`. The certificate is not checked.
     pub https: bool,
+    /// One of `fleet.local.ports`, in place of `PORT`.
+    pub port: Option<String>,
 }
 
 /// A periodic check of a pod. Give at most one of `path`, `tcp` and `exec`.
@@ -50,6 +52,8 @@ pub struct Probe {
     pub headers: BTreeMap<String, Text>,
     /// As `scheme: HTTPS`. The certificate is not checked.
     pub https: bool,
+    /// One of `fleet.local.ports`, in place of `PORT`.
+    pub port: Option<String>,
     /// Whether it is enough that the port accepts a connection.
     pub tcp: bool,
     /// A command that succeeds by exiting with 0.
@@ -129,6 +133,7 @@ impl Default for Probe {
             path: None,
             headers: BTreeMap::new(),
             https: false,
+            port: None,
             tcp: false,
             exec: None,
             initial_delay: Span::default(),
@@ -151,6 +156,7 @@ impl Probe {
             path: self.path.as_deref().unwrap_or(default_path).to_owned(),
             headers: self.headers.clone(),
             https: self.https,
+            port: self.port.clone(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The `fleet.local` section.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::check::{Invalid, require};
 use super::hook::{BAD_HEADER, Hook, Probe};
-use super::{Action, Disruption, Pods, Span, Step, Text};
+use super::service::is_variable;
+use super::{Action, Disruption, Pods, Service, Span, Step, Text};
 use crate::protocol::Fault;
 
 const NO_PROGRAM: &str = "give the program and its arguments";
@@ -28,6 +29,11 @@ pub struct Local {
     pub command: Option<Vec<Text>>,
     /// Variables for the server, its hook and its probes.
     pub env: BTreeMap<String, Text>,
+    /// More ports for each pod, by the names of their variables. They are consecutive, in this
+    /// order, and follow `PORT` unless it is listed too.
+    pub ports: Vec<String>,
+    /// Programs that the pods need. They start in this order.
+    pub services: Vec<Service>,
     /// Breaks the reference server on purpose.
     pub fault: Option<Fault>,
     /// The players that each reference server admits.
@@ -64,6 +70,8 @@ impl Default for Local {
             grace: Span::seconds(30),
             command: None,
             env: BTreeMap::new(),
+            ports: Vec::new(),
+            services: Vec::new(),
             fault: None,
             capacity: None,
             pre_stop: None,
@@ -97,6 +105,52 @@ impl Local {
         scaled.fold(self.replicas, u32::max)
     }
 
+    /// The variables of a pod's ports, from the lowest port up.
+    pub fn port_names(&self) -> Vec<&str> {
+        let mut names = Vec::from_iter(self.ports.iter().map(String::as_str));
+        if !names.contains(&"PORT") {
+            names.insert(0, "PORT");
+        }
+        names
+    }
+
+    fn check_ports_and_services(&self) -> Result<(), Invalid> {
+        let mut taken = BTreeSet::from_iter(self.env.keys().cloned());
+        let mut claim = |name: String, path: &str| {
+            let message = format!("the variable {name} is taken; choose another name");
+            require(taken.insert(name), path, message)
+        };
+        for (at, name) in self.ports.iter().enumerate() {
+            let path = format!("fleet.local.ports.{at}");
+            let message =
+                "give the name of a variable, such as ADMIN_PORT: the fleet picks the number";
+            require(is_variable(name), &path, message)?;
+            claim(name.clone(), &path)?;
+        }
+        for (at, service) in self.services.iter().enumerate() {
+            let path = format!("fleet.local.services.{at}");
+            service.check(&path)?;
+            claim(service.variable(), &format!("{path}.name"))?;
+            let second = service.entry && self.services[..at].iter().any(|it| it.entry);
+            require(!second, &path, "only one service can be the `entry`")?;
+        }
+        let hook = match &self.pre_stop {
+            Some(Hook::HttpGet(get)) => get.port.as_ref(),
+            _ => None,
+        };
+        let liveness = self.liveness.as_ref().and_then(|it| it.port.as_ref());
+        for (key, port) in [
+            ("readiness", self.readiness.port.as_ref()),
+            ("liveness", liveness),
+            ("pre_stop", hook),
+        ] {
+            let known = port.is_none_or(|name| self.port_names().contains(&name.as_str()));
+            let message = "`port` must be one of the names in `fleet.local.ports`";
+            require(known, &format!("fleet.local.{key}"), message)?;
+        }
+        Ok(())
+    }
+
     /// Refuses what Kubernetes would refuse, and what would silently have no effect.
     pub(super) fn check(&self, steps: &[Step]) -> Result<(), Invalid> {
         let refuse = |wrong: bool, key: &str, message: &str| {
@@ -118,6 +172,7 @@ impl Local {
         refuse(own && self.fault.is_some(), "fault", REFERENCE_ONLY)?;
         refuse(own && self.capacity.is_some(), "capacity", REFERENCE_ONLY)?;
         refuse(self.env.contains_key("PORT"), "env.PORT", OWN_PORT)?;
+        self.check_ports_and_services()?;
         let stuck = zero(self.max_surge) && zero(self.max_unavailable) && !self.recreate;
         refuse(stuck, "max_unavailable", "may not be 0 when max_surge is 0")?;
         match &self.pre_stop {
@@ -189,6 +244,21 @@ mod tests {
             ("readiness: {period: 0s}", "[]", "above 0"),
             ("readiness: {failures: 0}", "[]", "at least 1"),
             ("liveness: {tcp: true, path: /}", "[]", "only one of"),
+            ("ports: [8080]", "[]", "the name of a variable"),
+            ("ports: [A, A]", "[]", "A is taken"),
+            ("readiness: {port: ADMIN}", "[]", "one of the names"),
+            ("services: [{name: a/b, command: [x]}]", "[]", "a name is"),
+            (
+                "services: [{name: a, command: []}]",
+                "[]",
+                "give the program",
+            ),
+            (
+                "env: {DB_PORT: 1}, services: [{name: db, command: [x]}]",
+                "[]",
+                "DB_PORT is taken",
+            ),
+            ("", "[run: []]", "needs a program"),
             ("", "[scale: 20001]", "1000 pods at most"),
             ("", "[rollout: {env: {PORT: 1}}]", "PORT cannot be set"),
             (

@@ -15,6 +15,7 @@ mod manifests;
 mod overrides;
 mod plan;
 mod secrets;
+mod service;
 mod step;
 mod stored;
 #[cfg(test)]
@@ -39,6 +40,7 @@ pub use load::{Error, built_in, load, parse, schema};
 pub use local::*;
 pub use manifests::Manifests;
 pub use secrets::{SecretSet, Secrets, mask};
+pub use service::Service;
 pub use step::*;
 pub use tls::TlsFiles;
 pub use units::*;

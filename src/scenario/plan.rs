@@ -71,6 +71,7 @@ impl Action {
         match self {
             Self::Hold(_) => StepKind::Hold,
             Self::Load { .. } => StepKind::Load,
+            Self::Run(_) => StepKind::Run,
             Self::Disrupt(Disruption::Rollout(_) | Disruption::Exec(_)) => StepKind::Rollout,
             Self::Disrupt(step) if step.removes_pods(replicas) => StepKind::Removal,
             Self::Disrupt(_) => StepKind::ScaleOut,

@@ -28,6 +28,8 @@ pub enum Action {
         to: f64,
         over: Span,
     },
+    /// Runs a command that is not a deploy: set-up, or a check.
+    Run(Vec<String>),
     Disrupt(Disruption),
 }
 
@@ -111,7 +113,7 @@ struct LoadChange<N> {
     over: Span,
 }
 
-const ACTIONS: [&str; 9] = [
+const ACTIONS: [&str; 10] = [
     "hold",
     "load",
     "rollout",
@@ -120,6 +122,7 @@ const ACTIONS: [&str; 9] = [
     "evict",
     "drain_node",
     "exec",
+    "run",
     "await",
 ];
 const OPTIONS: [&str; 2] = ["wait", "timeout"];
@@ -182,11 +185,17 @@ impl Action {
             "await" => value
                 .decode()
                 .map(|Awaited::ScaleIn| Disruption::AwaitScaleIn)?,
-            _ => Disruption::Exec(match &value.value {
-                Value::Scalar { .. } => vec!["sh".into(), "-c".into(), value.decode()?],
-                _ => value.decode()?,
-            }),
+            "run" => return command(value).map(Self::Run),
+            _ => Disruption::Exec(command(value)?),
         }))
+    }
+}
+
+/// A line of shell, or a program and its arguments.
+fn command(node: &Node) -> Result<Vec<String>, Error> {
+    match &node.value {
+        Value::Scalar { .. } => Ok(vec!["sh".into(), "-c".into(), node.decode()?]),
+        _ => node.decode(),
     }
 }
 
@@ -214,6 +223,7 @@ impl JsonSchema for Step {
                     "evict": {"description": "Evicts this many pods.", "type": ["integer", "null"]},
                     "drain_node": {"description": "Drains this many nodes, or the one named.", "type": ["integer", "string", "null"]},
                     "exec": {"description": "Runs a deploy command: a shell line, or a program and its arguments.", "type": ["string", "array"]},
+                    "run": {"description": "Runs a command that is not a deploy. The run fails unless it exits with 0.", "type": ["string", "array"]},
                     "await": {"description": "Waits for the autoscaler's next scale-in.", "enum": ["scale-in"]},
                     "wait": {"description": "Whether the next step waits for this one to end.", "type": "boolean", "default": true},
                     "timeout": {"description": "How long the step may take.", "allOf": [span]},
@@ -228,6 +238,7 @@ impl fmt::Display for Action {
         let disruption = match self {
             Self::Hold(span) => return write!(f, "hold {span}"),
             Self::Load { to, .. } => return write!(f, "load {to}"),
+            Self::Run(command) => return write!(f, "run {}", command.first().map_or("", |c| c)),
             Self::Disrupt(disruption) => disruption,
         };
         match disruption {

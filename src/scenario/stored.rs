@@ -17,7 +17,7 @@ use crate::yaml::{Node, Value};
 /// Every value below one of these keys is the user's own.
 const VALUES: [&str; 4] = ["env", "vars", "headers", "annotations"];
 /// A program and its arguments, as a list or as a line of shell.
-const COMMANDS: [&str; 4] = ["command", "args", "exec", "run"];
+const COMMANDS: [&str; 6] = ["command", "args", "exec", "run", "setup", "on_change"];
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is fixed")

@@ -9,6 +9,8 @@ use crate::text::count;
 pub fn conclude(evidence: &Evidence) -> Judgement {
     let mut judgement = figures::describe(evidence);
     let (mut failures, doubts) = (failures(&judgement), doubts(evidence, &judgement));
+    let steps = evidence.timeline.steps.iter();
+    failures.extend(steps.filter_map(|it| Some(format!("{}: {}", it.label, it.failed.as_ref()?))));
     (judgement.verdict, judgement.reasons) = if !failures.is_empty() {
         failures.extend(ending(evidence));
         (Verdict::Fail, failures)

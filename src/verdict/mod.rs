@@ -6,6 +6,7 @@
 
 mod ceiling;
 mod checks;
+mod completed;
 mod conclusion;
 mod evidence;
 mod figures;
@@ -20,6 +21,7 @@ use std::path::Path;
 use crate::history::{self, Reader, Record};
 use crate::text::counted;
 pub(crate) use ceiling::{Bracket, LevelTracker};
+pub(crate) use completed::completed_matches;
 pub(crate) use evidence::SATURATED_MS;
 use evidence::{Collector, Timeline};
 pub use judgement::*;

@@ -25,6 +25,7 @@ mod lint;
 mod local_fleet;
 mod manifests;
 mod mock;
+mod neighbours;
 mod own_failures;
 mod reference_platforms;
 mod reference_tier;

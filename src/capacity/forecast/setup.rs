@@ -93,6 +93,7 @@ impl<'a> Setup<'a> {
 
         let spans = scenario.steps.iter().map(|step| match step.action {
             Action::Hold(span) | Action::Load { over: span, .. } => span.0,
+            Action::Run(_) => Duration::ZERO,
             Action::Disrupt(_) => length * 4,
         });
         let asked = curve

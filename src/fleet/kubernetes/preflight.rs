@@ -113,7 +113,8 @@ impl Target {
             .iter()
             .map(|step| match (&step.action, step.timeout) {
                 (Action::Hold(span) | Action::Load { over: span, .. }, _) => span.0,
-                (Action::Disrupt(_), Some(limit)) => limit.0,
+                (_, Some(limit)) => limit.0,
+                (Action::Run(_), None) => crate::fleet::exec::PATIENCE,
                 (Action::Disrupt(it), None) => steps::of(it).timeout(self, self.found.replicas),
             });
         spans.fold(scenario.load.ramp.0, Duration::saturating_add)

@@ -7,7 +7,9 @@ mod autoscale;
 mod cluster;
 mod container;
 mod http;
+mod port;
 pub mod preflight;
+mod services;
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -24,14 +26,16 @@ pub use self::autoscale::Caller;
 use self::autoscale::ScalingController;
 use self::cluster::kubelet::{DIRECT_PERIOD, READY_PATH, START_GAP};
 use self::cluster::{Cluster, State};
-use self::container::{Container, Port};
+use self::container::Container;
+use self::port::Port;
+use self::services::Services;
 use super::model::rollout::Strategy;
 use super::model::{LEAST_NOTICE, PodState, Progress};
 use super::procfs::{Connections, Tree};
 use super::{Error, Fleet, exec, first_few};
 use crate::history::{PodName, Recorder};
 use crate::protocol::QUEUE_PATH;
-use crate::scenario::{Disruption, Probe, Rollout, Scenario, Text};
+use crate::scenario::{Disruption, Local, Probe, Rollout, Scenario, Text};
 
 /// How long the first pods may take to turn ready, beyond their probe's initial delay.
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -44,11 +48,17 @@ const STOP_LIMIT: Duration = Duration::from_secs(10);
 pub struct LocalFleet {
     cluster: Arc<Cluster>,
     matchmaker: Option<Arc<Container>>,
+    services: Arc<Services>,
     endpoints: watch::Receiver<Vec<String>>,
     exec: exec::Context,
     scaling: Option<ScalingController>,
-    /// Whether players go by a `bot.url` that has yet to be seen to lead to these pods.
+    /// Whether players go by an address that has yet to be seen to lead to these pods.
     url_unchecked: AtomicBool,
+}
+
+/// Whether players come by way of a proxy or a matchmaker of the user's.
+fn is_indirect(scenario: &Scenario, spec: &Local) -> bool {
+    scenario.bot.url.is_some() || spec.services.iter().any(|service| service.entry)
 }
 
 /// What a test can see of a pod.
@@ -80,8 +90,14 @@ impl LocalFleet {
         let port = reference.then(Port::reserve).transpose()?;
         let scaling = ScalingController::new(scenario, &recorder)?;
         let matchmaker = port.as_ref().map(|port| port.address);
-        let cluster = Cluster::new(scenario, spec, matchmaker, &exec, recorder)?;
+        let service_ports = services::reserve_ports(&spec.services)?;
+        let cluster = Cluster::new(scenario, spec, matchmaker, &service_ports, &exec, recorder)?;
+        let cluster = Arc::new(cluster);
+        let entry = spec.services.iter().position(|service| service.entry);
         let endpoints = match &port {
+            _ if let Some(entry) = entry => {
+                watch::channel(vec![format!("ws://{}", service_ports[entry].address)]).1
+            }
             Some(port) => watch::channel(vec![format!("ws://{}{QUEUE_PATH}", port.address)]).1,
             None => cluster.service.subscribe(),
         };
@@ -93,14 +109,15 @@ impl LocalFleet {
             .into(),
             ..Rollout::default()
         };
-        let matchmaker = |port| cluster.container("matchmaker", "matchmaker", &placing, port);
+        let matchmaker = |port| cluster.container("matchmaker", "matchmaker", &placing, port, &[]);
         Ok(Self {
             matchmaker: port.map(matchmaker).map(Arc::new),
-            cluster: Arc::new(cluster),
+            services: Arc::new(Services::new(&cluster, service_ports)?),
+            cluster,
             endpoints,
             exec,
             scaling,
-            url_unchecked: scenario.bot.url.is_some().into(),
+            url_unchecked: is_indirect(scenario, spec).into(),
         })
     }
 
@@ -172,6 +189,7 @@ impl LocalFleet {
             )
             .into());
         }
+        self.services.follow_pods().await?;
         self.cluster.mark_started();
         if let Some(scaling) = self.scaling.clone() {
             let matchmaker = self
@@ -220,7 +238,7 @@ impl LocalFleet {
         }
         Err(
             "no player is connected to a pod of `fleet.local`, so stopping one would test \
-             nothing. Does `bot.url` lead to another server? Remove it, or `fleet` and the steps \
+             nothing. Does `bot.url`, or the `entry` service, lead to another server? Remove it, or `fleet` and the steps \
              that act on pods"
                 .into(),
         )
@@ -231,7 +249,7 @@ impl LocalFleet {
             self.require_players().await?;
         }
         match step {
-            Disruption::Exec(command) => exec::run(command, self.exec_env(), &self.exec).await?,
+            Disruption::Exec(command) => exec::run(command, self.variables(), &self.exec).await?,
             Disruption::DrainNode(_) => return Err("the local fleet has no nodes".into()),
             _ => {}
         }
@@ -246,6 +264,7 @@ impl LocalFleet {
 impl Fleet for LocalFleet {
     fn start(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async {
+            self.services.start().await?;
             let limit = START_LIMIT + self.cluster.spec.readiness.initial_delay.0;
             timeout(limit, self.start_pods()).await.map_err(|_| {
                 format!(
@@ -319,9 +338,18 @@ impl Fleet for LocalFleet {
         first_few(waits)
     }
 
+    fn variables(&self) -> Vec<(String, String)> {
+        [self.exec_env(), self.cluster.shared_env.clone()].concat()
+    }
+
+    fn failure(&self) -> BoxFuture<'_, String> {
+        Box::pin(self.cluster.failure())
+    }
+
     fn stop(&self) -> BoxFuture<'_, Result<(), Error>> {
         Box::pin(async {
             self.cluster.stopped.cancel();
+            self.services.stop().await;
             let ended = timeout(STOP_LIMIT, self.cluster.launcher.all_ended()).await;
             Ok(ended.map_err(|_| format!("some pods outlived SIGKILL by {STOP_LIMIT:?}"))?)
         })

@@ -31,6 +31,18 @@ pub(super) fn needs_matchmaker(scenario: &Scenario, local: &Local) -> bool {
 pub fn describe(scenario: &Scenario, local: Option<&Local>) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(local) = local {
+        for service in &local.services {
+            let (name, probe) = (&service.name, service.readiness.as_ref());
+            let command = command_line(&service.command);
+            lines.push(format!("start the service {name}: {command}"));
+            for (role, command) in [
+                ("readiness probe", probe.and_then(|it| it.exec.as_ref())),
+                ("setup", service.setup.as_ref()),
+                ("on_change", service.on_change.as_ref()),
+            ] {
+                lines.extend(command.map(|it| format!("run its {role}: {}", command_line(it))));
+            }
+        }
         if needs_matchmaker(scenario, local) {
             lines.push("start the reference matchmaker: drainproof matchmaker".into());
         }
@@ -60,12 +72,18 @@ pub fn describe(scenario: &Scenario, local: Option<&Local>) -> Vec<String> {
     }
     let against = local.map_or("a server that is already running", |_| "them");
     lines.push(format!("play against {against}: drainproof worker"));
-    lines.extend(scenario.steps.iter().map(|step| match &step.action {
+    lines.extend(scenario.steps.iter().map(|it| describe_step(&it.action)));
+    lines
+}
+
+/// A step, with the whole of any command that it starts.
+pub fn describe_step(action: &Action) -> String {
+    match action {
+        Action::Run(command) => format!("run: {}", command_line(command)),
         Action::Disrupt(Disruption::Exec(command)) => format!("exec: {}", command_line(command)),
         Action::Disrupt(Disruption::Rollout(new)) if let Some(command) = &new.command => {
             format!("rollout to: {}", command_line(command))
         }
         action => action.to_string(),
-    }));
-    lines
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::losses::{Losses, step_of};
 use super::removal::Removal;
-use crate::history::Time;
+use crate::history::{StepKind, Time};
 use crate::verdict::evidence::{Drains, Evidence};
 use crate::verdict::{ClaimStatus, Proof, StepReport, Verdict, counted};
 
@@ -42,6 +42,7 @@ fn report(
         ""
     };
     let detail = match (&step.unfinished, step.ended) {
+        _ if let Some(why) = &step.failed => why.clone(),
         _ if lost > 0 => format!(
             "{} lost; {} exposed",
             counted(lost, "match"),
@@ -50,6 +51,7 @@ fn report(
         (Some(waiting), _) => format!("it never finished: {waiting}"),
         (_, None) => "the run ended before it did".into(),
         _ if unknown > 0 => format!("{} unknown", counted(unknown, "match")),
+        _ if step.kind == StepKind::Run => "it exited with 0".into(),
         _ if drains.is_empty() => "no pod was stopped".into(),
         _ => format!("{}{version}{}", drains.exposure(), drains.timing()),
     };
@@ -59,14 +61,14 @@ fn report(
         .map(|proof| proof.status)
         .min();
     let no_new_match = !evidence.completed_after(index) && evidence.had_fair_chance(index);
-    let verdict =
-        if (lost > 0 && losses.too_many) || no_new_match || weakest == Some(ClaimStatus::Failed) {
-            Verdict::Fail
-        } else if step.unfinished.is_some() || step.ended.is_none() || unknown > 0 {
-            Verdict::Inconclusive
-        } else {
-            weakest.map_or(Verdict::Pass, Verdict::from)
-        };
+    let failed = step.failed.is_some() || (lost > 0 && losses.too_many);
+    let verdict = if failed || no_new_match || weakest == Some(ClaimStatus::Failed) {
+        Verdict::Fail
+    } else if step.unfinished.is_some() || step.ended.is_none() || unknown > 0 {
+        Verdict::Inconclusive
+    } else {
+        weakest.map_or(Verdict::Pass, Verdict::from)
+    };
     let (before, after) = evidence.measures.around(index);
     StepReport {
         label: step.label.clone(),

@@ -14,6 +14,8 @@ pub struct Step {
     pub started: Time,
     pub ended: Option<Time>,
     pub unfinished: Option<String>,
+    /// How its command failed.
+    pub failed: Option<String>,
 }
 
 impl Step {
@@ -26,7 +28,7 @@ impl Step {
     }
 
     pub fn changes_fleet(&self) -> bool {
-        !matches!(self.kind, StepKind::Hold | StepKind::Load)
+        !matches!(self.kind, StepKind::Hold | StepKind::Load | StepKind::Run)
     }
 }
 
@@ -75,10 +77,16 @@ impl Timeline {
                 started: at,
                 ended: None,
                 unfinished: None,
+                failed: None,
             }),
             Event::StepEnded { step, unfinished } => {
                 if let Some(step) = self.steps.iter_mut().rfind(|begun| begun.id == *step) {
                     (step.ended, step.unfinished) = (Some(at), unfinished.clone());
+                }
+            }
+            Event::StepFailed { step, why } => {
+                if let Some(step) = self.steps.iter_mut().rfind(|begun| begun.id == *step) {
+                    (step.ended, step.failed) = (Some(at), Some(why.clone()));
                 }
             }
             Event::Pod { pod, change } => self.pods.observe(at, pod, change),

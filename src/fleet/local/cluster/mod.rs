@@ -18,9 +18,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::kubelet::Kubelet;
 use self::usage::Peers;
-use super::container::{Container, Port};
+use super::container::Container;
+use super::port::Port;
 use crate::fleet::model::{PodId, PodState, Stop, Tier};
-use crate::fleet::process::{Launcher, OWN_NAME};
+use crate::fleet::process::{Launcher, OWN_NAME, expand};
 use crate::fleet::supervisor::Exit;
 use crate::fleet::{Error, exec};
 use crate::history::{PodEvent, PodExit, Recorder, Time};
@@ -29,6 +30,8 @@ use crate::scenario::{Action, Local, Rollout, Scenario, Step};
 /// What a pod has beyond the model's state of it.
 pub struct Runtime {
     pub address: SocketAddr,
+    /// All its ports, by their variables.
+    pub ports: BTreeMap<String, u16>,
     /// The supervisor of its container, while that runs.
     pub supervisor: Option<u32>,
     /// Why it is not ready, when it is not.
@@ -59,7 +62,7 @@ pub struct Cluster {
     /// Whether players come by way of something else, so that only connections show where they are.
     pub counts_connections: bool,
     /// The variables that every pod gets beside its own.
-    shared_env: Vec<(String, String)>,
+    pub shared_env: Vec<(String, String)>,
     pub state: watch::Sender<State>,
     /// The URLs of the pods that the Service routes to.
     pub service: watch::Sender<Vec<String>>,
@@ -85,6 +88,7 @@ impl Cluster {
         scenario: &Scenario,
         spec: &Local,
         matchmaker: Option<SocketAddr>,
+        service_ports: &[Port],
         exec: &exec::Context,
         recorder: Recorder,
     ) -> Result<Self, Error> {
@@ -93,6 +97,8 @@ impl Cluster {
             .map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
         let url = matchmaker.map(|address| ("MATCHMAKER_URL".into(), format!("ws://{address}")));
         let capacity = spec.capacity.map(|it| ("CAPACITY".into(), it.to_string()));
+        let services = spec.services.iter().zip(service_ports);
+        let services = services.map(|(it, port)| (it.variable(), port.address.port().to_string()));
         let tier = Tier::new(
             spec,
             spec.replicas,
@@ -108,8 +114,9 @@ impl Cluster {
         let disrupts = |step: &Step| matches!(step.action, Action::Disrupt(_));
         Ok(Self {
             spec: spec.clone(),
-            counts_connections: scenario.bot.url.is_some() && scenario.steps.iter().any(disrupts),
-            shared_env: url.into_iter().chain(capacity).collect(),
+            counts_connections: super::is_indirect(scenario, spec)
+                && scenario.steps.iter().any(disrupts),
+            shared_env: url.into_iter().chain(capacity).chain(services).collect(),
             state: watch::Sender::new(state),
             service: watch::Sender::default(),
             stopped: CancellationToken::new(),
@@ -140,6 +147,25 @@ impl Cluster {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }
 
+    /// Ends the run with an error that is not the pods'.
+    pub fn fail(self: &Arc<Self>, why: String) {
+        self.change(|state| _ = state.error.get_or_insert(why));
+    }
+
+    pub async fn failure(&self) -> String {
+        let mut changes = self.state.subscribe();
+        let state = changes.wait_for(|state| state.error.is_some()).await;
+        state
+            .ok()
+            .and_then(|it| it.error.clone())
+            .unwrap_or_default()
+    }
+
+    pub fn routes_to(&self, address: SocketAddr) -> bool {
+        let end = format!("//{address}");
+        self.service.borrow().iter().any(|url| url.ends_with(&end))
+    }
+
     pub fn log(&self, name: &str) -> PathBuf {
         self.logs.join(format!("{name}.log"))
     }
@@ -151,6 +177,7 @@ impl Cluster {
         subcommand: &str,
         template: &Rollout,
         port: Port,
+        more_env: &[(String, String)],
     ) -> Container {
         let address = port.address;
         let own = [
@@ -160,13 +187,10 @@ impl Cluster {
             ("POD_NAME", name.to_owned()),
         ];
         let mut env = Vec::from(own.map(|(key, value)| (key.to_owned(), value)));
-        env.extend(self.shared_env.iter().cloned());
-        env.extend(
-            template
-                .env
-                .iter()
-                .map(|(key, value)| (key.clone(), value.0.clone())),
-        );
+        env.extend(self.shared_env.iter().chain(more_env).cloned());
+        let given = template.env.iter();
+        let given = Vec::from_iter(given.map(|(key, value)| (key.clone(), expand(&value.0, &env))));
+        env.extend(given);
         env.extend(
             template
                 .fault
@@ -175,6 +199,7 @@ impl Cluster {
         let reference = || vec![OWN_NAME.into(), subcommand.into()];
         Container {
             port,
+            more_ports: BTreeMap::new(),
             command: template.command.clone().unwrap_or_else(reference),
             env,
             // The reference tier takes its flags from the environment, so it gets none of the user's.
@@ -228,15 +253,23 @@ impl Cluster {
     }
 
     fn create(self: &Arc<Self>, state: &mut State, pod: PodState) {
-        let port = match Port::reserve() {
-            Ok(port) => port,
+        let names = self.spec.port_names();
+        let row = match Port::reserve_row(names.len()) {
+            Ok(row) => row,
             Err(error) => {
                 state.error = Some(format!("cannot reserve a port for a new pod: {error}"));
                 return;
             }
         };
+        let mut more_ports = BTreeMap::from_iter(names.into_iter().map(String::from).zip(row));
+        let numbers = more_ports.iter();
+        let ports =
+            BTreeMap::from_iter(numbers.map(|(name, it)| (name.clone(), it.address.port())));
+        let env = Vec::from_iter(ports.iter().map(|(name, n)| (name.clone(), n.to_string())));
+        let port = more_ports.remove("PORT").expect("every pod has it");
         let runtime = Runtime {
             address: port.address,
+            ports,
             supervisor: None,
             unready: Some("it is pending".into()),
             last_exit: None,
@@ -247,15 +280,14 @@ impl Cluster {
             in_service: false,
             stop: watch::Sender::default(),
         };
+        let template = state.tier.template(pod.revision);
         let kubelet = Kubelet {
             cluster: self.clone(),
             id: pod.id,
-            container: self.container(
-                &pod.id.name(),
-                "serve",
-                state.tier.template(pod.revision),
-                port,
-            ),
+            container: Container {
+                more_ports,
+                ..self.container(&pod.id.name(), "serve", template, port, &env)
+            },
             stop: runtime.stop.subscribe(),
             initial: self.is_starting(),
         };
@@ -302,7 +334,12 @@ impl Cluster {
             runtime.supervisor = Some(supervisor);
             runtime.unready = Some("it has not been probed yet".into());
             runtime.cpu_used = (self.now(), Duration::ZERO);
-            let addresses = vec![runtime.address.to_string().into()];
+            let at = |&port| {
+                SocketAddr::new(runtime.address.ip(), port)
+                    .to_string()
+                    .into()
+            };
+            let addresses = runtime.ports.values().map(at).collect();
             self.record(id, PodEvent::Running { addresses });
         });
     }
