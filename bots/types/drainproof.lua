@@ -37,7 +37,7 @@
 ---@field json any The body decoded, if it is JSON.
 
 ---@class Pace
----@field send Message|fun(seq: integer): Message The input, with SEQ for its number.
+---@field send Message|fun(seq: integer): Message? The input, with SEQ for its number. Nil skips the turn.
 ---@field ack? Message|fun(raw: string): integer? Its answer, with SEQ. Without it there is no RTT.
 ---@field cumulative? boolean An answer stands for all the inputs before it too.
 
@@ -104,6 +104,18 @@ function bot.sleep(seconds) end
 ---Seconds since the run began.
 ---@return number
 function bot.now() end
+
+---Records a timing of the game's own, which `expect.measures` can limit.
+---@param name string
+---@param seconds number
+function bot.measure(name, seconds) end
+
+---Records a check. One failure fails the run, unless `expect.checks` allows it. The script goes on.
+---@generic T
+---@param name string
+---@param ok T Anything but nil and false passes.
+---@return T ok
+function bot.check(name, ok) end
 
 ---Calls a function, and catches a failure of the server in it. An error of the script is not caught.
 ---@param attempt fun(): ...
