@@ -77,6 +77,7 @@ function Socket:close() end
 
 ---@class Bot
 ---@field id integer The player's number, from 0.
+---@field is_host boolean Whether the player is the first of its party of `seats`.
 ---@field url string The scenario's `bot.url`, or the fleet's front door.
 ---@field vars table<string, any> The scenario's `bot.vars`.
 ---@field user table<string, string> The player's row of `bot.users`, by column names in lower case.
@@ -139,7 +140,20 @@ function bot.started(socket, id, pod) end
 
 ---The player is back in its match, on a new socket. Inputs go on there.
 ---@param socket Socket
-function bot.rejoined(socket) end
+---@param pod? string The name of the pod that hosts it now.
+function bot.rejoined(socket, pod) end
+
+---The server has sent the match's real result, and the player stays with its sockets.
+---@return boolean again False if the player is to go home.
+function bot.next_match() end
+
+---A host passes a room code, or any other value, to the guests of its party.
+---@param value any
+function bot.invite(value) end
+
+---A guest waits for its host's invitation.
+---@return any
+function bot.invitation() end
 
 ---The server has sent the match's real result. It ends the script.
 function bot.result() end

@@ -71,7 +71,7 @@ pub trait Factory {
     fn bot(&self, player: PlayerId, url: &str) -> Result<Box<dyn Bot>, Error>;
 
     /// The URLs that lead to a pod from now on, for the dials of bots that have already begun.
-    fn set_endpoints(&self, _urls: &[String]) {}
+    fn set_endpoints(&self, _now: Time, _urls: &[String]) {}
 
     /// Has `alarm` called from another thread if a bot stops answering for good.
     fn watch(&self, _alarm: Box<dyn FnOnce(Error) + Send>) {}

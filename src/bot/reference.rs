@@ -123,7 +123,7 @@ impl Racer {
             FromMatchmaker::Cancelled => Action::End(End::Left),
             FromMatchmaker::Refused { reason } => fail(Disconnect::TurnedAway(reason)),
             FromMatchmaker::Assigned(seat) => {
-                (self.url, self.ticket) = (seat.url, seat.ticket);
+                (self.url, self.ticket, self.in_queue) = (seat.url, seat.ticket, false);
                 let (id, pod) = (MatchId(seat.match_id), Some(seat.pod));
                 actions.extend([Action::Assigned { id, pod }, Action::Close(QUEUE)]);
                 Action::WakeAt(now + self.settings.join_delay)
@@ -143,6 +143,7 @@ fn on_game_frame(frame: &[u8], actions: &mut Vec<Action>) -> Result<(), protocol
             actions.push(Action::Started { id, pod, socket });
             actions.push(Action::Pace { acknowledged: true });
         }
+        ServerFrame::Result { rematch: true, .. } => actions.push(Action::NextMatch),
         ServerFrame::Result { .. } => actions.push(Action::End(End::Result { aborted: false })),
     }
     Ok(())

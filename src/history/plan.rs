@@ -44,6 +44,12 @@ pub struct Plan {
     pub assume: Vec<Claim>,
 }
 
+impl Plan {
+    pub fn fewest_seats(&self) -> u32 {
+        self.min_seats.unwrap_or(self.seats)
+    }
+}
+
 /// What a step is meant to do, where that can be checked against what the pods did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -24,6 +24,10 @@ pub enum Fault {
     IgnoresSigterm,
     /// Turns unready when told to drain, but still takes matches.
     KeepsAccepting,
+    /// Offers rematches, and goes on starting them while it drains.
+    KeepsRematching,
+    /// Offers rematches. While it drains it starts none, but waits for their players to leave.
+    HoldsIdlePlayers,
     /// Drains by counting sockets, so it leaves while players are on their way to it.
     ForgetsReservations,
     /// On SIGTERM, closes every socket with 1001 and exits 0.

@@ -115,6 +115,9 @@ pub enum ServerFrame<P> {
         match_id: SmolStr,
         winner: u16,
         positions: P,
+        /// Whether the socket stays open, for another `Start` if every player stays.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        rematch: bool,
     },
 }
 
@@ -137,6 +140,7 @@ impl<'a> ServerFrame<&'a str> {
             seq: Option<u64>,
             tick: Option<u64>,
             winner: Option<u16>,
+            rematch: Option<bool>,
             #[serde(borrow)]
             positions: Option<&'a serde_json::value::RawValue>,
         }
@@ -157,6 +161,7 @@ impl<'a> ServerFrame<&'a str> {
             Kind::Result => Self::Result {
                 match_id: required(flat.r#match, "match")?,
                 winner: required(flat.winner, "winner")?,
+                rematch: flat.rematch.unwrap_or(false),
                 positions: required(flat.positions, "positions")?.get(),
             },
         })
@@ -189,6 +194,7 @@ mod tests {
             ServerFrame::Result {
                 match_id: "m-1".into(),
                 winner: 1,
+                rematch: true,
                 positions,
             }
         }

@@ -1,6 +1,7 @@
 //! What every format says of a run, as plain text.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use crate::text::{count, counted, millis, number, or_dash, percent, plain, seconds};
 use crate::verdict::{
@@ -200,7 +201,8 @@ pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
         ("Refusals", tallies(&run.refusals)),
         (
             "Reconnects",
-            spread(reconnects).map(|gap| format!("{}; gap {gap}", count(reconnects.count))),
+            spread(reconnects)
+                .map(|gap| format!("{}; gap {gap}{}", count(reconnects.count), moved_to(run))),
         ),
         ("Generator", generator(run)),
     ]
@@ -209,6 +211,16 @@ pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
     .chain(run.not_tested.iter().map(|gap| ("Not tested", plain(gap))))
     .chain(run.forecast.iter().flat_map(super::outlook::figures))
     .collect()
+}
+
+fn moved_to(run: &Judgement) -> String {
+    let moves = run.reconnects.moves.iter().filter(|it| it.from != it.to);
+    let pods: BTreeSet<_> = moves.filter_map(|it| it.to.as_deref()).collect();
+    match (pods.first(), pods.len() as u64) {
+        (None, _) => String::new(),
+        (Some(pod), 1) => format!("; moved to {}", plain(pod)),
+        (_, pods) => format!("; moved to {}", counted(pods, "pod")),
+    }
 }
 
 pub fn unanswered(run: &Judgement) -> Option<String> {

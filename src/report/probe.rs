@@ -31,6 +31,7 @@ pub struct Probe {
     /// What to check in the scenario, if a seat ran into one of its deadlines.
     advice: Option<&'static str>,
     interrupted: bool,
+    left_open: bool,
 }
 
 impl Probe {
@@ -44,6 +45,7 @@ impl Probe {
             refused: false,
             advice: None,
             interrupted: false,
+            left_open: false,
         }
     }
 
@@ -111,6 +113,10 @@ impl Probe {
                 }
                 (player, format!("refused: {why}"))
             }
+            Event::LeftOpen { .. } => {
+                self.left_open = true;
+                return None;
+            }
             Event::Sample(sample) => {
                 self.sample.merge(sample);
                 return None;
@@ -127,7 +133,11 @@ impl Probe {
     /// Whether there is no more to learn. A match cannot form without a player that was refused.
     pub fn is_over(&self) -> bool {
         let ended = self.seats.values().filter(|seat| seat.end.is_some());
-        self.refused || ended.count() >= self.rules.seats as usize
+        let is_playing = |seat: &Seat| seat.id.is_some() && seat.end.is_none();
+        let ended = ended.count();
+        self.refused
+            || ended >= self.rules.seats as usize
+            || (ended >= self.rules.min_seats as usize && !self.seats.values().any(is_playing))
     }
 
     pub fn was_interrupted(&self) -> bool {
@@ -139,20 +149,23 @@ impl Probe {
         let ends = self.seats.values().filter_map(|seat| seat.end.as_ref());
         let played: Vec<f64> = ends.flatten().copied().collect();
         let is_lost = |seat: &Seat| seat.id.is_some() && !matches!(seat.end, Some(Ok(_)));
-        if played.len() < self.rules.seats as usize || self.seats.values().any(is_lost) {
+        if played.len() < self.rules.min_seats as usize || self.seats.values().any(is_lost) {
             return (false, self.failures().join("\n"));
         }
         let mut ids = BTreeMap::<_, u32>::new();
         for id in self.seats.values().flat_map(|seat| &seat.id) {
             *ids.entry(id).or_default() += 1;
         }
-        if ids.values().any(|seats| seats % self.rules.seats != 0) && !self.rules.shared {
+        // Several rooms may have one id.
+        let fills_rooms =
+            |seats: &u32| seats.div_ceil(self.rules.seats) * self.rules.min_seats <= *seats;
+        if !ids.values().all(fills_rooms) && !self.rules.shared {
             return (
                 false,
                 format!(
                     "Not completed: the {} seats named {} different matches.\n\
                  Give bot.started the id that a match's players share, and set match.seats to their \
-                 number. If other people play on this server too, set match.shared.",
+                 number, or to {{min, max}}. If other people play on this server too, set match.shared.",
                     played.len(),
                     ids.len()
                 ),
@@ -188,6 +201,13 @@ impl Probe {
             lines.push(format!(
                 "match.length is {length}: raise it to the longest that a match lasts."
             ));
+        }
+        if self.left_open {
+            lines.push(
+                "The server left the socket open after the result, and the bot left at once, so players \
+                 who stay were not tested. Keep them with bot.next_match()."
+                    .into(),
+            );
         }
         (true, lines.join("\n"))
     }

@@ -63,12 +63,14 @@ impl Scenario {
 
     fn check_match(&self) -> Result<(), Invalid> {
         let rules = &self.rules;
-        let seats = (1..=MOST_SEATS).contains(&rules.seats);
+        let seats = rules.min_seats >= 1 && rules.seats <= MOST_SEATS;
         require(
             seats,
             "match.seats",
             format!("must be from 1 to {MOST_SEATS}"),
         )?;
+        let message = "`min` cannot be more than `max`";
+        require(rules.min_seats <= rules.seats, "match.seats", message)?;
         for (span, path) in [
             (rules.length, "match.length"),
             (rules.silence, "match.silence"),
@@ -92,7 +94,7 @@ impl Scenario {
     }
 
     fn check_load(&self) -> Result<(), Invalid> {
-        let (load, seats) = (&self.load, self.rules.seats);
+        let (load, seats) = (&self.load, self.rules.min_seats);
         require_load(load.players as f64, "load.players")?;
         require_load(load.arrivals, "load.arrivals")?;
         let (held, arriving) = (load.players > 0, load.arrivals > 0.0);

@@ -155,6 +155,11 @@ impl Scenario {
         let name: Option<String> = root.decode_at("name")?;
         let stem = Path::new(file).file_stem().and_then(|stem| stem.to_str());
         self.name = self.secrets.scrub(name.as_deref().or(stem).unwrap_or(file));
+        if let Some(seats) = super::seats::Seats::read(root)? {
+            (self.rules.min_seats, self.rules.seats) = seats.bounds();
+        } else {
+            self.rules.seats = self.rules.min_seats;
+        }
         // Each must be of the right shape, or it would pass for empty.
         root.decode_at::<Vec<IgnoredAny>>("steps")?;
         root.decode_at::<BTreeMap<String, IgnoredAny>>("expect")?;

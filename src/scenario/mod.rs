@@ -14,6 +14,7 @@ mod local;
 mod manifests;
 mod overrides;
 mod plan;
+mod seats;
 mod secrets;
 mod service;
 mod step;
@@ -131,8 +132,13 @@ impl Default for Load {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Match {
-    /// Players in a match.
+    /// Players in a match, or `{min, max}` for rooms of varying size.
+    #[serde(deserialize_with = "read_later")]
+    #[schemars(with = "seats::Seats")]
     pub seats: u32,
+    /// The fewest. Once the scenario has been read, `seats` is the most.
+    #[serde(skip)]
+    pub min_seats: u32,
     /// The longest that a match lasts.
     pub length: Span,
     /// A result that comes sooner than this was forced, and its match is lost.
@@ -151,6 +157,7 @@ impl Default for Match {
     fn default() -> Self {
         Self {
             seats: 3,
+            min_seats: 3,
             length: Span::seconds(10),
             min_length: Span(Duration::ZERO),
             silence: Span::seconds(10),

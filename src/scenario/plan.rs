@@ -13,7 +13,7 @@ impl Scenario {
             version: env!("CARGO_PKG_VERSION").into(),
             simulated: false,
             seats: self.rules.seats,
-            min_seats: None,
+            min_seats: Some(self.rules.min_seats).filter(|min| *min < self.rules.seats),
             shared: self.rules.shared,
             length: self.rules.length.0,
             min_length: self.rules.min_length.0,

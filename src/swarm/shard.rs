@@ -71,7 +71,7 @@ impl Shard {
 
     pub fn follow(&self, orders: &Orders) {
         self.endpoints.borrow_mut().set(&orders.endpoints);
-        self.bots.set_endpoints(&orders.endpoints);
+        self.bots.set_endpoints(self.clock.now(), &orders.endpoints);
         if *self.phase.borrow() != orders.phase {
             self.phase.send_replace(orders.phase);
         }

@@ -15,7 +15,7 @@ pub fn completed_matches(folder: &Path, until: Time) -> Result<Vec<MatchId>, his
     for record in Reader::open(folder)? {
         let record = record?;
         if let Event::RunStarted(plan) = &record.event {
-            ledger = Some(Ledger::new(plan.seats));
+            ledger = Some(Ledger::new(plan));
         } else if let Some(ledger) = &mut ledger {
             ledger.observe(&record);
             collect(ledger);

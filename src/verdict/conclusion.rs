@@ -90,11 +90,11 @@ fn doubts(evidence: &Evidence, judgement: &Judgement) -> Vec<String> {
     }
     if matches.short_handed * 2 > matches.completed {
         doubts.push(format!(
-            "{} of {} had fewer than {}; check match.seats and that every seat reports the same id, or set \
-             match.shared if other players take seats too",
+            "{} of {} had fewer than {}; check that every seat reports the same id, give match.seats \
+             as {{min, max}} if rooms vary in size, or set match.shared if other players take seats too",
             count(matches.short_handed),
             counted(matches.completed, "match"),
-            counted(judgement.seats.into(), "seat")
+            counted(evidence.plan.fewest_seats().into(), "seat")
         ));
     }
     let checks = judgement.expectations.iter();

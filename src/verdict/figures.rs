@@ -9,7 +9,7 @@ use super::checks::{causes, claims, findings, not_tested, steps};
 use super::evidence::{ContainerRun, Evidence, PodLoad, TracedMatch};
 use super::{
     Attribution, Generator, Judgement, Loss, LostMatch, Matches, Players, PodReport, REPORT_FORMAT,
-    Reconnects, UnansweredInputs, Verdict,
+    Reconnects, SeatMoves, UnansweredInputs, Verdict,
 };
 use crate::history::{Metric, RunEnd, Time};
 
@@ -102,6 +102,7 @@ pub fn describe(evidence: &Evidence) -> Judgement {
         refusals: totals.refusals.tallies(),
         reconnects: Reconnects {
             gap_ms: (&measures.reconnect_gaps).into(),
+            moves: moves(evidence),
         },
         pods: pods(evidence, &losses),
         decisions: evidence.timeline.timed_decisions(),
@@ -111,6 +112,16 @@ pub fn describe(evidence: &Evidence) -> Judgement {
         timeline: measures.timeline(),
         rtt: sample.rtt.clone(),
     }
+}
+
+fn moves(evidence: &Evidence) -> Vec<SeatMoves> {
+    let name = |id: usize| evidence.timeline.pods.containers[id].name.to_string();
+    let all = evidence.moves.iter().map(|((from, to), seats)| SeatMoves {
+        from: from.map(name),
+        to: to.map(name),
+        seats: *seats,
+    });
+    all.collect()
 }
 
 fn matches(evidence: &Evidence, losses: &Losses) -> Matches {

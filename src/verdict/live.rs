@@ -50,6 +50,7 @@ struct LivePod {
 pub struct LiveView {
     length: Duration,
     seats: u32,
+    fewest_seats: u32,
     seated_share: f64,
     ledger: Ledger,
     mean_length: MeanLength,
@@ -72,8 +73,9 @@ impl LiveView {
         Self {
             length: plan.length,
             seats: plan.seats,
+            fewest_seats: plan.fewest_seats(),
             seated_share: plan.seated_share,
-            ledger: Ledger::new(plan.seats),
+            ledger: Ledger::new(plan),
             mean_length: MeanLength::default(),
             occupancy: Occupancy::default(),
             samples: HashMap::new(),
@@ -111,7 +113,7 @@ impl LiveView {
                 arrivals_per_s,
             } => {
                 self.asked = *players;
-                self.has_demand = *players >= self.seats.into() || *arrivals_per_s > 0.0;
+                self.has_demand = *players >= self.fewest_seats.into() || *arrivals_per_s > 0.0;
                 if self.phase == "starting" {
                     self.phase = "ramp".into();
                 }

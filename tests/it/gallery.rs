@@ -21,6 +21,8 @@ const CAUSES: [&str; 10] = [
     "exited-early",
     "grace-too-short",
 ];
+/// These are played in `sessions`.
+const WITH_REMATCHES: [&str; 2] = ["keeps-rematching", "idle-players"];
 const NEEDS_NGINX: &str = "connection-cut";
 const FAILING_FINDINGS: [&str; 2] = ["late-placement", "no-new-match"];
 const WARNINGS: [&str; 4] = [
@@ -103,7 +105,14 @@ fn finds(run: &Run, kind: &str) {
 
 #[test]
 fn every_scenario_in_the_gallery_is_tested_and_documented() {
-    let tested = [&CAUSES[..], &[NEEDS_NGINX], &FAILING_FINDINGS, &WARNINGS].concat();
+    let tested = [
+        &CAUSES[..],
+        &[NEEDS_NGINX],
+        &WITH_REMATCHES,
+        &FAILING_FINDINGS,
+        &WARNINGS,
+    ]
+    .concat();
     let built_in = drainproof::internal::built_in_scenarios().into_iter();
     let shipped: BTreeSet<_> = built_in
         .filter_map(|name| name.strip_prefix("faults/"))

@@ -33,6 +33,7 @@ mod released_runs;
 mod reports;
 mod scripts;
 mod secrets;
+mod sessions;
 #[cfg(feature = "wasm")]
 #[expect(dead_code, reason = "the unit tests of `scaling` use the rest")]
 mod stub;

@@ -11,9 +11,8 @@ use mlua::{
 };
 use smol_str::{SmolStr, ToSmolStr};
 
-use super::service::Route;
 use super::socket::{Reaction, Status, Timer};
-use super::state::{Pace, State, Wait};
+use super::state::{Pace, Route, State, Wait};
 use super::values::{Options, kind};
 use super::{Context, figures, request};
 use crate::bot::codec::Shape;

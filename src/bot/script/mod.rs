@@ -28,7 +28,7 @@ use prost_reflect::DescriptorPool;
 
 use super::codec::{self, Shape};
 use super::{Bot, Error, Factory, Spec};
-use crate::history::PlayerId;
+use crate::history::{PlayerId, Time};
 use crate::scenario::Script;
 use party::Parties;
 use runner::Runner;
@@ -139,8 +139,8 @@ impl Factory for Host {
         Ok(Box::new(Runner::new(self.0.clone(), state)))
     }
 
-    fn set_endpoints(&self, urls: &[String]) {
-        self.0.context.service.borrow_mut().set(urls);
+    fn set_endpoints(&self, now: Time, urls: &[String]) {
+        self.0.context.service.borrow_mut().set(now, urls);
     }
 
     fn watch(&self, alarm: Box<dyn FnOnce(Error) + Send>) {

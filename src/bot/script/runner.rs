@@ -7,9 +7,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 use mlua::{Error, Function, IntoLuaMulti, MultiValue, Result, Thread, Value};
 
-use super::service::Route;
 use super::socket::{Reaction, Socket, Status};
-use super::state::{Stage, State, Wait};
+use super::state::{Route, Stage, State, Wait};
 use super::{Vm, party, request, sandbox};
 use crate::bot::codec::{self, Data};
 use crate::bot::{self, Action, Bot, End, Input, SocketId};

@@ -2,44 +2,42 @@
 //!
 //! Only the local fleet gives players several URLs. Elsewhere there is one, and nothing changes.
 
-use super::state::State;
-
-/// Where a player's next dial may go.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    /// To the same pod, while that is in service.
-    Same,
-    /// To the same pod whatever it is doing, if it is the upgrade that follows a request.
-    AfterRequest,
-    /// To any pod: the player has lost its socket, and a Service would not remember it.
-    Any,
-}
+use super::state::{Route, State};
+use crate::history::Time;
 
 #[derive(Default)]
 pub struct Service {
-    urls: Vec<String>,
+    /// Each with when it joined, in that order.
+    urls: Vec<(String, Time)>,
     turn: usize,
 }
 
 impl Service {
-    pub fn set(&mut self, urls: &[String]) {
-        urls.clone_into(&mut self.urls);
+    pub fn set(&mut self, now: Time, urls: &[String]) {
+        self.urls.retain(|(url, _)| urls.contains(url));
+        for url in urls {
+            if self.urls.iter().all(|(known, _)| known != url) {
+                self.urls.push((url.clone(), now));
+            }
+        }
     }
 
     /// Brings `state.url` up to date for an upgrade, or for the script to read.
     pub fn route(&mut self, state: &mut State, seats: u32) {
-        let position = match state.route {
+        let (choices, turn) = match state.route {
             Route::AfterRequest => return,
-            Route::Same if self.urls.iter().any(|url| *url == state.url) => return,
+            Route::Same if self.urls.iter().any(|(url, _)| *url == state.url) => return,
             // A match's worth of players go the same way, so that their room fills.
-            Route::Same => (state.player.0 / u64::from(seats)) as usize,
-            Route::Any => {
+            Route::Same => (&self.urls[..], (state.player.0 / u64::from(seats)) as usize),
+            // One who has waited for a new pod gets it, and not the next that is to stop.
+            Route::Any(lost) => {
                 self.turn += 1;
-                self.turn
+                let new = self.urls.iter().position(|(_, joined)| *joined > lost);
+                (&self.urls[new.unwrap_or(0)..], self.turn)
             }
         };
-        if let Some(position) = position.checked_rem(self.urls.len()) {
-            (state.url, state.route) = (self.urls[position].as_str().into(), Route::Same);
+        if let Some(position) = turn.checked_rem(choices.len()) {
+            (state.url, state.route) = (choices[position].0.as_str().into(), Route::Same);
         }
     }
 

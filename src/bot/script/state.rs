@@ -9,7 +9,6 @@ use smol_str::SmolStr;
 use url::Url;
 
 use super::cookies::Cookies;
-use super::service::Route;
 use super::socket::{Reaction, Socket};
 use crate::bot::codec::{Records, Shape};
 use crate::bot::{Action, End, Figure, SocketId};
@@ -28,6 +27,17 @@ pub enum Stage {
     /// `bot.next_match()` has returned false.
     GoingHome,
     Over,
+}
+
+/// Where a player's next dial may go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// To the same pod, while that is in service.
+    Same,
+    /// To the same pod whatever it is doing, if it is the upgrade that follows a request.
+    AfterRequest,
+    /// To any pod: the player lost its socket at this time, and a Service would not remember it.
+    Any(Time),
 }
 
 pub enum Wait {
@@ -233,7 +243,7 @@ impl State {
     /// A socket has ended, or a dial or a request has failed.
     pub fn connection_failed(&mut self) {
         self.route = match self.stage {
-            Stage::Started => Route::Any,
+            Stage::Started => Route::Any(self.now),
             _ => Route::Same,
         };
     }

@@ -1,5 +1,7 @@
 //! Scripts against a server that the test plays by hand.
 
+mod sessions;
+
 use std::time::Duration;
 
 use super::*;

@@ -53,6 +53,20 @@ impl Faults {
         self.fault == Some(Fault::KeepsAccepting)
     }
 
+    /// Whether it offers a rematch, whatever its settings and its state.
+    pub fn always_offers_rematch(&self) -> bool {
+        matches!(
+            self.fault,
+            Some(Fault::KeepsRematching | Fault::HoldsIdlePlayers)
+        )
+    }
+
+    pub async fn before_rematch(&self) {
+        if self.fault == Some(Fault::HoldsIdlePlayers) && self.drain.is_cancelled() {
+            pending().await
+        }
+    }
+
     /// Resolves when a match that has no socket yet is to be forgotten.
     pub async fn forgets_reservation(&self) {
         match self.fault {

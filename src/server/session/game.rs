@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
+use futures_util::future::{join_all, select_all};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{self, Instant, MissedTickBehavior};
@@ -22,6 +23,9 @@ use crate::server::socket::encode;
 /// How long a client that has stopped reading is given to take its result.
 const DELIVERY: Duration = Duration::from_secs(5);
 
+/// The break between a result and its rematch.
+const BREAK: Duration = Duration::from_millis(500);
+
 struct Game {
     shared: Arc<MatchState>,
     length: Duration,
@@ -29,7 +33,14 @@ struct Game {
     seats: JoinSet<Option<FinishedSeat>>,
 }
 
-pub(super) async fn host((booking, mut arrivals): Booked) {
+/// Hosts a match, and each rematch that follows it.
+pub(super) async fn host(mut booked: Booked) {
+    while let Some(rematch) = play(booked).await {
+        booked = rematch;
+    }
+}
+
+async fn play((booking, mut arrivals): Booked) -> Option<Booked> {
     // Lengths vary, so that matches that start together do not go on ending and queueing together.
     let length = booking.mode.length().mul_f64(rand::random_range(0.7..1.0));
     let seats = booking.mode.seats;
@@ -58,7 +69,35 @@ pub(super) async fn host((booking, mut arrivals): Booked) {
         ending = server.faults.interruption() => ending,
     };
     drop(arrivals);
-    game.end(ending).await;
+    let staying = game.end(ending).await;
+    rematch(&shared.booking, staying).await
+}
+
+/// After a break the same players race again, unless one leaves or the pod has begun to drain.
+async fn rematch(last: &Booking, mut seats: Vec<FinishedSeat>) -> Option<Booked> {
+    let server = &last.server;
+    if seats.len() == usize::from(last.mode.seats) {
+        let pause = async {
+            time::sleep(BREAK).await;
+            server.faults.before_rematch().await;
+        };
+        let all_stayed = tokio::select! {
+            biased;
+            _ = select_all(seats.iter_mut().map(|seat| Box::pin(seat.left()))) => false,
+            () = pause => true,
+        };
+        if all_stayed && server.offers_rematch() {
+            let players = seats.into_iter().map(FinishedSeat::play_again);
+            return Some(server.book_rematch(last, players.collect()));
+        }
+    }
+    join_all(
+        seats
+            .into_iter()
+            .map(|seat| seat.close(close::FINISHED, "")),
+    )
+    .await;
+    None
 }
 
 impl Game {
@@ -119,8 +158,12 @@ impl Game {
         self.race.advance(elapsed, throttles);
     }
 
-    async fn end(mut self, ending: Ending) {
-        let Booking { id, mode, .. } = &self.shared.booking;
+    /// Gives the seats that were offered a rematch, and closes the rest.
+    async fn end(mut self, ending: Ending) -> Vec<FinishedSeat> {
+        let Booking {
+            server, id, mode, ..
+        } = &self.shared.booking;
+        let rematch = ending == Ending::Finished && server.offers_rematch();
         let (result, code, reason) = match ending {
             Ending::Aborted(code, reason) => (None, code, reason),
             Ending::Finished | Ending::CutShort => {
@@ -129,19 +172,26 @@ impl Game {
                     match_id: id.clone(),
                     winner: self.race.leader(),
                     positions: self.race.positions(),
+                    rematch,
                 };
                 (Some(encode(&result).into()), close::FINISHED, "")
             }
         };
-        self.shared.phase.send_replace(Phase::Over { result });
+        self.shared
+            .phase
+            .send_replace(Phase::Over { result, rematch });
 
-        let mut closing = JoinSet::new();
+        let (mut closing, mut staying) = (JoinSet::new(), Vec::new());
         let mut served = 0;
         let _ = time::timeout(DELIVERY, async {
             while let Some(seat) = self.seats.join_next().await {
                 if let Ok(Some(seat)) = seat {
                     served += u16::from(seat.has_result);
-                    closing.spawn(seat.close(code, reason));
+                    if rematch && seat.has_result {
+                        staying.push(seat);
+                    } else {
+                        closing.spawn(seat.close(code, reason));
+                    }
                 }
             }
         })
@@ -157,5 +207,6 @@ impl Game {
         .log();
         self.seats.shutdown().await;
         closing.join_all().await;
+        staying
     }
 }

@@ -70,6 +70,9 @@ pub struct Settings {
     /// State frames a second [default: half the match's input rate]
     #[arg(long, env = "STATE_HZ", value_name = "HZ", value_parser = state_hz)]
     state_hz: Option<f64>,
+    /// Keep a match's players after its result, and start another for them
+    #[arg(long, env = "REMATCH", value_parser = clap::builder::BoolishValueParser::new())]
+    rematch: bool,
     /// Break the server on purpose
     #[arg(long, env = "FAULT")]
     fault: Option<Fault>,

@@ -14,8 +14,13 @@ use crate::server::socket::{self, Socket};
 #[derive(Clone)]
 pub(super) enum Phase {
     Waiting,
-    Racing { state: Option<Arc<Frame>> },
-    Over { result: Option<Arc<Frame>> },
+    Racing {
+        state: Option<Arc<Frame>>,
+    },
+    Over {
+        result: Option<Arc<Frame>>,
+        rematch: bool,
+    },
 }
 
 /// What a match shares with its seats.
@@ -29,11 +34,22 @@ pub(super) struct MatchState {
 /// A player who stayed until the match was over.
 pub(super) struct FinishedSeat {
     pub has_result: bool,
+    seat: u16,
     socket: Socket,
     connection: ConnectionGuard,
 }
 
 impl FinishedSeat {
+    /// Resolves when the player leaves. Its last inputs may still be on their way.
+    pub async fn left(&mut self) {
+        acknowledge(&mut self.socket, &AtomicU8::new(0)).await;
+    }
+
+    pub fn play_again(self) -> Arrival {
+        let Self { seat, socket, .. } = self;
+        Arrival { seat, socket }
+    }
+
     pub async fn close(self, code: u16, reason: &'static str) {
         socket::close(self.socket, code, reason).await;
         drop(self.connection);
@@ -68,7 +84,11 @@ pub(super) async fn play(shared: Arc<MatchState>, arrival: Arrival) -> Option<Fi
         let phase = phases.borrow_and_update().clone();
         let began = matches!(
             phase,
-            Phase::Racing { .. } | Phase::Over { result: Some(_) }
+            Phase::Racing { .. }
+                | Phase::Over {
+                    result: Some(_),
+                    ..
+                }
         );
         if let Some(start) = start.take_if(|_| began) {
             socket::send(&mut socket, &start).await.ok()?;
@@ -76,17 +96,20 @@ pub(super) async fn play(shared: Arc<MatchState>, arrival: Arrival) -> Option<Fi
         match phase {
             Phase::Waiting | Phase::Racing { state: None } => {}
             Phase::Racing { state: Some(state) } => socket.send(&state).await.ok()?,
-            Phase::Over { result } => {
+            Phase::Over { result, rematch } => {
                 let has_result = match result.filter(|_| !server.faults.drops_result(seat)) {
                     Some(result) => {
                         let queued = socket.queue(&result).is_ok();
-                        socket.queue_close(close::FINISHED, "");
+                        if !rematch {
+                            socket.queue_close(close::FINISHED, "");
+                        }
                         queued && socket.flush().await.is_ok()
                     }
                     None => false,
                 };
                 return Some(FinishedSeat {
                     has_result,
+                    seat,
                     socket,
                     connection,
                 });

@@ -53,6 +53,7 @@ pub(super) struct Server {
     pub capacity: u32,
     pub ticket_ttl: Duration,
     pub state_hz: Option<f64>,
+    rematch: bool,
     pub faults: Faults,
     pub status: watch::Sender<Status>,
     /// On Agones or Thundernetes, a player can arrive before the allocation of its match does.
@@ -68,6 +69,7 @@ impl Server {
             capacity: settings.capacity,
             ticket_ttl: settings.ticket_ttl,
             state_hz: settings.state_hz,
+            rematch: settings.rematch,
             faults: Faults::new(settings.fault),
             status: watch::Sender::default(),
             on_platform,
@@ -89,7 +91,7 @@ impl Server {
         if mode.check().is_err() || self.room(&self.status.borrow()) < mode.seats.into() {
             return None;
         }
-        let match_id = format_smolstr!("{:016x}", rand::random::<u64>());
+        let match_id = new_match_id();
         let secret = |_| BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>());
         let tickets: Vec<SmolStr> = (0..mode.seats).map(secret).map(Into::into).collect();
         let booked = self.book(match_id.clone(), mode, tickets.clone(), Vec::new());
@@ -102,6 +104,21 @@ impl Server {
         let (mode, tickets) = (session.mode, session.tickets());
         let is_sound = mode.check().is_ok() && tickets.len() == usize::from(mode.seats);
         is_sound.then(|| self.book(session.match_id, mode, tickets, session.players))
+    }
+
+    /// A rematch is a placement like any other, so a draining pod begins none.
+    pub fn offers_rematch(&self) -> bool {
+        (self.rematch && !self.status.borrow().draining) || self.faults.always_offers_rematch()
+    }
+
+    /// Books another match for the players of `last`, who are here already.
+    pub fn book_rematch(self: &Arc<Self>, last: &Booking, players: Vec<Arrival>) -> Booked {
+        let (booking, _) = self.book(new_match_id(), last.mode, Vec::new(), last.players.clone());
+        let (to_match, arrivals) = mpsc::unbounded_channel();
+        for player in players {
+            let _ = to_match.send(player);
+        }
+        (booking, arrivals)
     }
 
     fn book(
@@ -201,6 +218,10 @@ impl Server {
     fn tickets(&self) -> MutexGuard<'_, HashMap<SmolStr, Ticket>> {
         self.tickets.lock().expect("nothing panics under this lock")
     }
+}
+
+fn new_match_id() -> SmolStr {
+    format_smolstr!("{:016x}", rand::random::<u64>())
 }
 
 /// Counts a match on its server until it is dropped. A drain ends when the last of these has gone.

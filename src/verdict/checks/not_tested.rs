@@ -31,6 +31,13 @@ pub fn all(evidence: &Evidence, removals: &[Removal]) -> Vec<String> {
         gaps.push("whether the servers drain, which a forecast takes for granted".into());
         return gaps;
     }
+    if evidence.stays.left_open && !evidence.stays.any {
+        gaps.push(
+            "players who stay: the server leaves sockets open after a result, and the bots left at \
+             once. Keep them with bot.next_match(), under load.players"
+                .into(),
+        );
+    }
     let drained = removals
         .iter()
         .filter(|removal| removal.drains.resumed == 0);

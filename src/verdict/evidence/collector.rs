@@ -30,7 +30,7 @@ impl Collector {
         stops.sort_unstable();
         Some(Self {
             merger,
-            ledger: Ledger::new(plan.seats),
+            ledger: Ledger::new(&plan),
             stops,
             evidence: Evidence {
                 measures: Measures::new(&timeline, plan.routing_allowance),
@@ -43,6 +43,8 @@ impl Collector {
                 disturbed: Vec::new(),
                 mean_length: MeanLength::default(),
                 short_handed: 0,
+                stays: Default::default(),
+                moves: BTreeMap::new(),
                 occupancy: Occupancy::default(),
                 versions: pods.versions(),
                 longest_by_version: BTreeMap::new(),
@@ -79,6 +81,7 @@ impl Collector {
         let mut evidence = self.evidence;
         evidence.measures.finish();
         evidence.infer_exposure();
+        evidence.infer_late_rematches();
         let mut longest: BTreeMap<_, Duration> = BTreeMap::new();
         for game in &evidence.completed {
             let length = longest.entry(evidence.version_of(game)).or_default();
@@ -117,6 +120,7 @@ impl Collector {
         // The coordinator's clock runs ahead of the records that are still being put in order.
         if record.shard.is_some() {
             self.ledger.observe(record);
+            evidence.observe_stay(record, &mut self.ledger);
         }
         evidence.occupancy.observe(record, self.ledger.seated());
         self.settle();
@@ -140,6 +144,7 @@ impl Collector {
             noticed: record.at,
             end: SeatEnd::Disconnected(Disconnect::Reset),
             frames: Vec::new(),
+            moved_to: None,
         };
         let game = Match {
             placed: *formed,

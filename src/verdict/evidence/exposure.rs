@@ -31,6 +31,8 @@ pub struct PodLoad {
     pub last_placed: Time,
     /// Matches sent to it past the routing allowance.
     pub late: u64,
+    /// Those of them that were rematches.
+    pub late_rematches: u64,
     /// The change in its live matches at each second.
     pub changes: BTreeMap<u64, i64>,
     /// Matches exposed by a platform that did not stop the pod: in all, and by step.
@@ -93,9 +95,19 @@ impl Evidence {
         self.seats_taken += game.count * u64::from(game.seats);
         let found = self.trace(&mut game);
         let container = found.map(|(id, _)| id);
+        let parts = if game.moves.is_empty() {
+            Vec::new()
+        } else {
+            self.parts(&game)
+        };
         let disturbed = match container {
+            _ if !parts.is_empty() => {
+                let carried = parts.iter().filter(|(id, part)| self.carry(*id, part));
+                carried.count() > 0
+            }
             Some(id) => self.carry(id, &game),
             None => {
+                self.weigh_unnamed_rematch(&game);
                 let first = stops.partition_point(|at| *at + ROUTING_LAG < game.formed);
                 stops.get(first).is_some_and(|at| *at <= game.ended)
             }
@@ -138,7 +150,11 @@ impl Evidence {
         });
         let too_short = (game.length() < self.plan.min_length).then_some(game.ended);
         let inferred = || pods.infer(failed.or(game.resumed).or(too_short)?);
-        let (id, how) = (pods.find(game)).or_else(|| Some((inferred()?, Attribution::Inferred)))?;
+        let known = match game.failure.as_ref().and_then(|it| it.moved_to.as_ref()) {
+            Some((place, back)) => pods.find(&Match::new(game.id.clone(), place.clone(), *back)),
+            None => pods.find(game),
+        };
+        let (id, how) = known.or_else(|| Some((inferred()?, Attribution::Inferred)))?;
         // A pod that dies behind a gateway shows only as a wait, which is dated from its death. One
         // that was killed long after its last word had stalled before.
         let pod = &pods.containers[id];
@@ -185,7 +201,8 @@ impl Evidence {
             return false;
         }
         load.emptied = load.emptied.max(Some(live_until.min(container.end())));
-        let moved = game.resumed.is_some() && game.ended > container.end() + container.blur();
+        let outlived = game.resumed.is_some() && game.ended > container.end() + container.blur();
+        let moved = game.moved_on || outlived;
         if game.results == game.seats && !moved {
             load.finished = load.finished.max(Some(game.ended));
         }
@@ -197,6 +214,7 @@ impl Evidence {
         }
         if self.is_late(id, game) {
             self.loads[id].late += game.count;
+            self.loads[id].late_rematches += u64::from(game.rematch.is_some());
         }
         true
     }

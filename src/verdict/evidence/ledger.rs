@@ -4,7 +4,9 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use crate::history::{Disconnect, Event, MatchId, Place, PlayerId, Record, SeatEnd, ShardId, Time};
+use crate::history::{
+    Disconnect, Event, MatchId, Place, Plan, PlayerId, Record, SeatEnd, ShardId, Time,
+};
 
 /// How long a match whose known seats have all ended waits for the seats that it lacks.
 const LINGER: Duration = Duration::from_secs(10);
@@ -22,6 +24,8 @@ pub struct Failure {
     pub noticed: Time,
     pub end: SeatEnd,
     pub frames: Vec<String>,
+    /// Where and since when the seat was playing, if it had resumed.
+    pub moved_to: Option<(Place, Time)>,
 }
 
 impl Failure {
@@ -32,6 +36,24 @@ impl Failure {
             SeatEnd::Silent | SeatEnd::Overdue | SeatEnd::Disconnected(Disconnect::TimedOut(_))
         )
     }
+}
+
+/// A seat lost its socket at `cut`, and was `back` on another.
+#[derive(Clone, Debug)]
+pub struct Move {
+    pub player: PlayerId,
+    pub cut: Time,
+    pub why: Disconnect,
+    pub back: Time,
+    pub place: Place,
+}
+
+/// A match that began on the socket, and at the place, of the one before.
+#[derive(Clone, Copy, Debug)]
+pub struct Rematch {
+    pub dialled: Time,
+    /// When the one before ended.
+    pub after: Time,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +71,10 @@ pub struct Match {
     pub last_result: Option<Time>,
     /// When a seat first lost a socket and went on with another.
     pub resumed: Option<Time>,
+    pub moves: Vec<Move>,
+    /// For one pod's part of a match: whether it ended by going on elsewhere.
+    pub moved_on: bool,
+    pub rematch: Option<Rematch>,
     pub failure: Option<Box<Failure>>,
     /// When our own side first failed one of its seats.
     pub unknown: Option<Time>,
@@ -76,6 +102,9 @@ impl Match {
             results: 0,
             last_result: None,
             resumed: None,
+            moves: Vec::new(),
+            moved_on: false,
+            rematch: None,
             failure: None,
             unknown: None,
             shards: 0,
@@ -123,6 +152,24 @@ impl Match {
         }
     }
 
+    /// A seat that never really got back was lost when its socket was, however often it tried.
+    fn date_back(&mut self, player: PlayerId, failure: &mut Failure) {
+        while let Some(last) = self.moves.iter().rposition(|step| step.player == player) {
+            let lasted = if failure.is_timeout() {
+                failure.heard
+            } else {
+                failure.at
+            };
+            if self.moves[last].back + TOGETHER < lasted {
+                failure.moved_to = Some((self.moves[last].place.clone(), self.moves[last].back));
+                return;
+            }
+            let Move { cut, why, .. } = self.moves.remove(last);
+            (failure.at, failure.heard) = (cut, failure.heard.min(cut));
+            failure.end = SeatEnd::Disconnected(why);
+        }
+    }
+
     fn absorb(&mut self, part: Self) {
         self.formed = self.formed.min(part.formed);
         self.ended = self.ended.max(part.ended);
@@ -130,6 +177,7 @@ impl Match {
         self.results += part.results;
         self.last_result = self.last_result.max(part.last_result);
         self.resumed = self.resumed.into_iter().chain(part.resumed).min();
+        self.moves.extend(part.moves);
         self.shards |= part.shards;
         self.unknown = self.unknown.into_iter().chain(part.unknown).min();
         if let Some(failure) = part.failure {
@@ -150,12 +198,27 @@ struct Open {
     game: Match,
     /// Seats that have not ended.
     live: u32,
+    /// While it lacks seats: the players who have had their result.
+    finished: Vec<PlayerId>,
+}
+
+impl Open {
+    /// A room keeps its id from round to round, so one that has given results takes only a seat
+    /// that is slow to report the same start.
+    fn takes_seat(&self, player: PlayerId, place: &Place, at: Time) -> bool {
+        let game = &self.game;
+        let is_slow = at < game.ended + TOGETHER
+            && at < game.began() + 2 * TOGETHER
+            && !self.finished.contains(&player);
+        game.is_at(place) && (game.results == 0 || is_slow)
+    }
 }
 
 type Key = u64;
 
 pub struct Ledger {
     seats: u32,
+    fewest_seats: u32,
     open: HashMap<Key, Open>,
     next_key: Key,
     /// The open matches that lack seats.
@@ -173,9 +236,10 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(seats: u32) -> Self {
+    pub fn new(plan: &Plan) -> Self {
         Self {
-            seats: seats.max(1),
+            seats: plan.seats.max(1),
+            fewest_seats: plan.fewest_seats(),
             open: HashMap::new(),
             next_key: 0,
             short: HashMap::new(),
@@ -232,17 +296,52 @@ impl Ledger {
                     noticed: at,
                     end: end.clone(),
                     frames: frames.clone(),
+                    moved_to: None,
                 });
                 self.end(*player, at, failure);
             }
-            Event::Reconnected { player, from, .. } => {
-                let key = self.players.get(player).map(|(key, _)| key);
-                if let Some(open) = key.and_then(|key| self.open.get_mut(key)) {
-                    open.game.resumed.get_or_insert(*from);
+            Event::Reconnected {
+                player, why, from, ..
+            }
+            | Event::ResumeFailed { player, why, from } => {
+                let Some(game) = self.match_of(*player) else {
+                    return;
+                };
+                // A failed resume is a move that is over at once, and the seat's end takes it back.
+                let mut place = Place::default();
+                if let Event::Reconnected { place: reached, .. } = &record.event {
+                    game.resumed.get_or_insert(*from);
+                    place.clone_from(reached);
                 }
+                game.moves.push(Move {
+                    player: *player,
+                    cut: *from,
+                    why: why.clone(),
+                    back: at,
+                    place,
+                });
             }
             Event::ShardEnded => self.abandon(&[shard], at),
             _ => {}
+        }
+    }
+
+    fn match_of(&mut self, player: PlayerId) -> Option<&mut Match> {
+        Some(&mut self.open.get_mut(&self.players.get(&player)?.0)?.game)
+    }
+
+    /// Where a seated player is playing, and since when.
+    pub fn whereabouts(&self, player: PlayerId) -> Option<(&Place, Time)> {
+        let game = &self.open.get(&self.players.get(&player)?.0)?.game;
+        let moved = game.moves.iter().rfind(|step| step.player == player);
+        Some(moved.map_or((&game.place, game.formed), |step| (&step.place, step.back)))
+    }
+
+    /// A player's match is on a socket that it kept from before, so it was placed as it formed.
+    pub fn kept_socket(&mut self, player: PlayerId, rematch: Option<Rematch>) {
+        if let Some(game) = self.match_of(player) {
+            game.placed = game.placed.max(game.formed);
+            game.rematch = game.rematch.or(rematch);
         }
     }
 
@@ -281,10 +380,7 @@ impl Ledger {
         placed: Time,
     ) -> Key {
         self.end_unseen(player, at);
-        let takes_seats = |key: &Key| {
-            let game = &self.open[key].game;
-            game.is_at(place) && (game.results == 0 || at < game.ended + TOGETHER)
-        };
+        let takes_seats = |key: &Key| self.open[key].takes_seat(player, place, at);
         let short = self.short.entry(id.clone()).or_default();
         let key = short.iter().copied().rfind(takes_seats).unwrap_or_else(|| {
             self.next_key += 1;
@@ -294,6 +390,7 @@ impl Ledger {
         let open = self.open.entry(key).or_insert_with(|| Open {
             game: Match::new(id.clone(), place.clone(), at),
             live: 0,
+            finished: Vec::new(),
         });
         self.live += u64::from(open.live == 0);
         open.live += 1;
@@ -324,6 +421,7 @@ impl Ledger {
             noticed: at,
             end: SeatEnd::Unknown(String::new()),
             frames: Vec::new(),
+            moved_to: None,
         };
         self.end(player, at, Some(failure));
     }
@@ -334,17 +432,23 @@ impl Ledger {
         else {
             return;
         };
-        let Open { game, live } = entry.get_mut();
+        let Open {
+            game,
+            live,
+            finished,
+        } = entry.get_mut();
         game.ended = game.ended.max(at);
         match failure {
             None => {
                 game.results += 1;
+                finished.extend((game.seats < self.seats).then_some(player));
                 game.last_result = game.last_result.max(Some(at));
             }
             Some(failure) if matches!(failure.end, SeatEnd::Unknown(_)) => {
                 game.unknown.get_or_insert(at);
             }
-            Some(failure) => {
+            Some(mut failure) => {
+                game.date_back(player, &mut failure);
                 self.failing += u64::from(game.failure.is_none() && game.unknown.is_none());
                 game.fail(Box::new(failure));
             }
@@ -378,14 +482,16 @@ impl Ledger {
     }
 
     /// Behind a shared backplane the seats of one match sit on several pods. Parts that have one
-    /// id, began together and make up exactly a match are that match.
+    /// id, began together, and make up a match but are not each one, are that match.
     fn gather(&mut self, game: &mut Match) {
         let together = |key: &Key| self.open[key].game.began().distance(game.began()) < TOGETHER;
         let others = self.short.get(&game.id).into_iter().flatten().copied();
         let parts: Vec<Key> = others.filter(together).collect();
         let seats = parts.iter().map(|key| self.open[key].game.seats);
         let idle = parts.iter().all(|key| self.open[key].live == 0);
-        if idle && game.seats + seats.sum::<u32>() == self.seats {
+        let smallest = seats.clone().fold(game.seats, u32::min);
+        let whole = (self.fewest_seats..=self.seats).contains(&(game.seats + seats.sum::<u32>()));
+        if idle && whole && smallest < self.fewest_seats {
             for part in parts.into_iter().filter_map(|key| self.take_idle(key)) {
                 game.absorb(part);
             }

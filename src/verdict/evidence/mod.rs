@@ -11,9 +11,11 @@ mod ledger;
 mod lengths;
 mod measures;
 mod merge;
+mod moves;
 mod occupancy;
 mod platform;
 mod pods;
+mod stays;
 mod timeline;
 mod totals;
 mod unnamed;
@@ -62,6 +64,8 @@ pub struct Evidence {
     /// Of the rest.
     mean_length: MeanLength,
     pub short_handed: u64,
+    pub stays: stays::Stays,
+    pub moves: moves::Moves,
     pub occupancy: Occupancy,
     pub seats_taken: u64,
     /// How many players were heard of, given that they are numbered from 0.
@@ -128,7 +132,7 @@ impl Evidence {
             .loads
             .iter()
             .rfind(|(at, ..)| *at <= step.end());
-        let seats = u64::from(self.plan.seats);
+        let seats = u64::from(self.plan.fewest_seats());
         step.unfinished.is_none()
             && self.timeline.finished()
             && !self.health.has_failed()
@@ -139,13 +143,18 @@ impl Evidence {
 
     /// Whether a match lacks seats that should have been ours.
     pub fn is_short(&self, game: &Match) -> bool {
-        !self.plan.shared && game.seats < self.plan.seats
+        !self.plan.shared && game.seats < self.plan.fewest_seats()
     }
 
-    /// Whether players were sent to a pod past the routing allowance.
+    /// Whether players were sent to a pod past the routing allowance. No routing excuses a rematch
+    /// that follows a result which the server gave after SIGTERM.
     pub fn is_late(&self, container: ContainerId, game: &Match) -> bool {
-        let stop = self.timeline.pods.containers[container].stop;
-        stop.is_some_and(|s| s.is_drain() && game.placed > s.at + self.plan.routing_allowance)
+        let pod = &self.timeline.pods.containers[container];
+        let knew = (game.rematch.zip(pod.sigterm()))
+            .is_some_and(|(rematch, signal)| rematch.after > signal + pod.blur());
+        let past_allowance = |stop: Stop| game.placed > stop.at + self.plan.routing_allowance;
+        pod.stop
+            .is_some_and(|stop| stop.is_drain() && (knew || past_allowance(stop)))
             && !self.health.stalled(game.shards, game.placed, game.placed)
     }
 }

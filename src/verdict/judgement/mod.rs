@@ -182,7 +182,7 @@ pub struct Matches {
     pub completed: u64,
     pub lost: u64,
     pub unknown: u64,
-    /// Completed with fewer than `match.seats` players.
+    /// Completed with fewer players than `match.seats` allows.
     pub short_handed: u64,
     /// Live on a pod at the moment when it was told to stop.
     pub exposed: u64,
@@ -269,6 +269,8 @@ pub enum FindingKind {
     LatePlacement,
     NoNewMatch,
     DrainNeverEnds,
+    /// A pod with no match left stayed for players who waited for another.
+    IdlePlayers,
     ThinMargin,
     RoutingLag,
     CapacityHole,
@@ -380,6 +382,16 @@ pub struct Tally {
 pub struct Reconnects {
     /// From losing the socket until being back.
     pub gap_ms: Summary,
+    /// Where the seats went, as far as that is known.
+    pub moves: Vec<SeatMoves>,
+}
+
+/// Seats that lost their socket on one pod, and played on at another or the same.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+pub struct SeatMoves {
+    pub from: Option<String>,
+    pub to: Option<String>,
+    pub seats: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]

@@ -6,6 +6,7 @@ mod endings;
 mod figures;
 mod platforms;
 mod properties;
+mod sessions;
 mod verdicts;
 
 use std::time::Duration;

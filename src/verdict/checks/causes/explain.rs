@@ -8,6 +8,9 @@ use crate::manifest::workload::enough_grace;
 use crate::verdict::evidence::{BLUR, ContainerRun, Evidence, Match, TracedMatch};
 use crate::verdict::{Attribution, Cause, Loss, counted, secs};
 
+pub const NO_REMATCH: &str = "once told to stop, finish the round in play and start no other: after its \
+    result, close the players' sockets or end their room, so that they queue again on another pod";
+
 /// What the first seat to go without a result saw.
 pub fn seen(game: &Match) -> String {
     match &game.failure {
@@ -80,6 +83,14 @@ impl Group<'_> {
             Cause::DrainNeverBegan => return self.never_began(),
             Cause::GraceTooShort => return self.grace_too_short(),
             Cause::ConnectionCut => self.connection_cut(),
+            Cause::PlacedWhileDraining if self.first.rematch.is_some() => (
+                format!(
+                    "{pod} was still starting rounds for players who stayed {} after it was told to \
+                     stop, and lost {matches}",
+                    secs(self.most(|game| game.placed.since(self.told())))
+                ),
+                NO_REMATCH,
+            ),
             Cause::PlacedWhileDraining => (
                 format!(
                     "{pod} was still sent players {} after it was told to stop, and lost {matches} \

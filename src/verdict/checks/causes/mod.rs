@@ -11,7 +11,7 @@ use crate::verdict::Cause;
 use crate::verdict::evidence::{
     BLUR, ContainerId, ContainerRun, Evidence, INSTANT, Lengths, Match, TracedMatch, near,
 };
-pub use explain::{loss, seen};
+pub use explain::{NO_REMATCH, loss, seen};
 use table::Facts;
 
 /// A pod that outlives a socket by this much did not end it by going.

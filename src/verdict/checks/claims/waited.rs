@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Answer, Subject, not_shown, shown};
+use crate::verdict::checks::causes::NO_REMATCH;
 use crate::verdict::evidence::{ContainerRun, Evidence, INSTANT, PodLoad};
 use crate::verdict::{Cause, counted, secs};
 
@@ -99,8 +100,13 @@ fn of_version(evidence: &Evidence, version: &str) -> Answer {
         .filter_map(|(pod, load)| Drain::of(pod, load, evidence.last))
         .collect();
     let (typical, longest) = (evidence.typical_length(), evidence.longest_match(version));
+    // Where one round follows another, outlasting a match is not enough.
+    let in_a_break = (0..evidence.loads.len()).any(|id| {
+        evidence.timeline.pods.containers[id].version() == version
+            && evidence.may_have_ended_in_a_break(id)
+    });
     // A match that is as long as the hook ends a moment later, as its players see it.
-    let outlasts = |span: Duration| span + INSTANT / 5 >= longest;
+    let outlasts = |span: Duration| !in_a_break && span + INSTANT / 5 >= longest;
     if let Some(hook) = drains
         .iter()
         .filter_map(|drain| drain.notice)
@@ -168,6 +174,12 @@ fn of_version(evidence: &Evidence, version: &str) -> Answer {
                 secs(longest)
             ));
         }
+    }
+    if in_a_break {
+        return not_shown(
+            "a pod left between two rounds with its players still there, which may have been luck",
+            NO_REMATCH,
+        );
     }
     not_shown(
         format!(

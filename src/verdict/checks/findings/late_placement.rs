@@ -1,6 +1,7 @@
-//! Players were sent to a stopping pod past the routing allowance.
+//! Players were sent to a stopping pod past the routing allowance, or it began a rematch.
 
 use super::{Drain, and_others, finding};
+use crate::verdict::checks::causes::NO_REMATCH;
 use crate::verdict::evidence::Evidence;
 use crate::verdict::{Finding, FindingKind, counted, secs};
 
@@ -8,6 +9,16 @@ pub fn check(evidence: &Evidence, drains: &[Drain]) -> Option<Finding> {
     let late = drains.iter().filter(|(_, _, load)| load.late > 0);
     let lateness = |(_, stop, load): &&Drain| load.last_placed.since(stop.at);
     let worst = late.clone().max_by_key(lateness)?;
+    let rematches: u64 = late.clone().map(|(_, _, load)| load.late_rematches).sum();
+    if rematches > 0 {
+        let what = format!(
+            "{} began {} for players who stayed, up to {} after being told to stop",
+            and_others(worst.0, late.count()),
+            counted(rematches, "new match"),
+            secs(lateness(&worst)),
+        );
+        return Some(finding(FindingKind::LatePlacement, what, NO_REMATCH));
+    }
     let what = format!(
         "{} got {} up to {} after being told to stop; match.routing_allowance is {}",
         and_others(worst.0, late.clone().count()),

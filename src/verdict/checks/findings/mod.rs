@@ -4,6 +4,7 @@ mod allocated_while_stopping;
 mod capacity_hole;
 mod drain_never_ends;
 mod drain_stall;
+mod idle_players;
 mod late_placement;
 mod no_new_match;
 mod player_counts;
@@ -40,10 +41,17 @@ pub fn all<'a>(
         .iter()
         .zip(&evidence.loads);
     let (mut drains, mut harmless) = (Vec::new(), Vec::new());
+    let (mut empty, mut held) = (Vec::new(), Vec::new());
     for (id, (container, load)) in containers.enumerate() {
         if let Some(stop) = container.drain() {
             drains.push((container, stop, load));
-            harmless.extend((!losing.contains(&id)).then_some((container, stop, load)));
+            if !losing.contains(&id) && load.late_rematches == 0 {
+                harmless.push((container, stop, load));
+                match idle_players::held(evidence, id) {
+                    Some(hold) => held.push((container, hold)),
+                    None => empty.push((container, stop, load)),
+                }
+            }
         }
     }
     let steps = 0..evidence.timeline.steps.len();
@@ -54,7 +62,8 @@ pub fn all<'a>(
             .clone()
             .filter_map(|step| no_new_match::check(evidence, step)),
     );
-    found.extend(drain_never_ends::check(&harmless).filter(|_| !plan.shared));
+    found.extend(idle_players::check(&held));
+    found.extend(drain_never_ends::check(&empty).filter(|_| !plan.shared));
     found.extend(thin_margin::check(evidence, &harmless));
     found.extend(routing_lag::check(evidence));
     let servers = evidence
