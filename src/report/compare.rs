@@ -1,14 +1,16 @@
 //! Two stored reports side by side, and whether the second is worse.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::digest::{Headline, Mark};
 use super::terminal::Screen;
-use crate::text::{count, millis, number, or_dash, percent, plain};
+use crate::history::CheckCount;
+use crate::text::{byte_rate, count, millis, number, or_dash, percent, plain};
 use crate::verdict::{REPORT_FORMAT, Verdict};
 use crate::yaml::{self, Limits};
 
@@ -173,6 +175,29 @@ const OF_RUNS: &[Figure] = &[
     ),
 ];
 
+/// These depend on what the bot does, and an older report lacks them.
+const OPTIONAL: &[Figure] = &[
+    Figure(
+        "Message gap p99",
+        "/message_gap_ms/p99",
+        millis,
+        Worse::Rise(25.0),
+    ),
+    Figure("HTTP p95", "/http_ms/p95", millis, Worse::Rise(25.0)),
+    Figure(
+        "Bytes in, a player",
+        "/traffic/bytes_in_per_player",
+        byte_rate,
+        Worse::Rise(100.0),
+    ),
+    Figure(
+        "Bytes out, a player",
+        "/traffic/bytes_out_per_player",
+        byte_rate,
+        Worse::Rise(100.0),
+    ),
+];
+
 const OF_CEILINGS: &[Figure] = &[
     Figure("Ceiling", "/ceiling/players", whole, Worse::Fall),
     Figure("Held at least", "/ceiling/at_least", whole, Worse::Never),
@@ -203,6 +228,76 @@ impl Worse {
     }
 }
 
+/// One figure, as each report has it.
+struct Pair {
+    label: String,
+    before: Option<f64>,
+    after: Option<f64>,
+    show: fn(f64) -> String,
+    worse: Worse,
+    /// Whether the reports cannot be compared if only one has it.
+    needs_both: bool,
+}
+
+fn pairs(a: &Stored, b: &Stored) -> Vec<Pair> {
+    let pair = |label: String, read: &dyn Fn(&Stored) -> Option<f64>, show, worse| Pair {
+        label,
+        before: read(a),
+        after: read(b),
+        show,
+        worse,
+        needs_both: false,
+    };
+    let fixed = |&Figure(label, pointer, show, worse): &Figure| {
+        pair(
+            label.into(),
+            &|report| report.get(pointer).as_f64(),
+            show,
+            worse,
+        )
+    };
+    let required = if a.is_ceiling() { OF_CEILINGS } else { OF_RUNS };
+    let mut pairs: Vec<_> = required.iter().map(fixed).collect();
+    for pair in &mut pairs {
+        pair.needs_both = !matches!(pair.worse, Worse::Never);
+    }
+    if a.is_ceiling() {
+        return pairs;
+    }
+    pairs.extend(OPTIONAL.iter().map(fixed));
+    let names = |key: &str| -> BTreeSet<&String> {
+        let maps = [a, b]
+            .into_iter()
+            .filter_map(|report| report.0[key].as_object());
+        maps.flat_map(|map| map.keys()).collect()
+    };
+    for name in names("measures") {
+        for (stat, noise) in [("p50", 5.0), ("p95", 25.0)] {
+            let read = |report: &Stored| report.0["measures"][name][stat].as_f64();
+            pairs.push(pair(
+                format!("{} {stat}", plain(name)),
+                &read,
+                millis,
+                Worse::Rise(noise),
+            ));
+        }
+    }
+    for name in names("checks") {
+        let read = |report: &Stored| {
+            CheckCount::deserialize(&report.0["checks"][name])
+                .ok()?
+                .passed_percent()
+        };
+        pairs.push(pair(
+            format!("{} passed", plain(name)),
+            &read,
+            percent,
+            Worse::Shortfall(0.05),
+        ));
+    }
+    pairs
+}
+
 pub struct Comparison {
     /// Fail for a regression, and inconclusive for reports that cannot be compared.
     pub verdict: Verdict,
@@ -221,16 +316,21 @@ impl Comparison {
             regressions.push("A passed and B failed".to_owned());
         }
         let mut rows = vec![(["Verdict", a.verdict(), b.verdict(), ""].map(plain), failed)];
-        for Figure(label, pointer, show, worse) in
-            if a.is_ceiling() { OF_CEILINGS } else { OF_RUNS }
-        {
-            let (before, after) = (a.get(pointer).as_f64(), b.get(pointer).as_f64());
+        for pair in pairs(a, b) {
+            let Pair {
+                label,
+                before,
+                after,
+                show,
+                worse,
+                ..
+            } = pair;
             let (from, to) = (or_dash(before, show), or_dash(after, show));
             let (change, regressed) = match (before, after) {
                 (None, None) => continue,
                 (Some(a), Some(b)) => (change(a, b), worse.holds(a, b, tolerance / 100.0)),
                 _ => {
-                    if obstacles.is_empty() && !failed && !matches!(worse, Worse::Never) {
+                    if obstacles.is_empty() && !failed && pair.needs_both {
                         obstacles.push(format!("only one of them measured {label}"));
                     }
                     (String::new(), false)
@@ -239,7 +339,7 @@ impl Comparison {
             if regressed {
                 regressions.push(format!("{label} went from {from} to {to}"));
             }
-            rows.push(([(*label).to_owned(), from, to, change], regressed));
+            rows.push(([label, from, to, change], regressed));
         }
         let (verdict, reasons) = if !obstacles.is_empty() {
             rows.iter_mut()
@@ -271,11 +371,16 @@ impl Comparison {
             name: name.into(),
             reasons: self.reasons.clone(),
         });
-        screen.heading(&format!("{:24}{:>13}{:>14}{:>10}", "", "A", "B", "change"));
+        let labels = self.rows.iter().map(|(row, _)| row[0].chars().count());
+        let width = labels.fold(22, usize::max);
+        screen.heading(&format!(
+            "  {:width$}{:>13}{:>14}{:>10}",
+            "", "A", "B", "change"
+        ));
         for ([label, a, b, change], regressed) in &self.rows {
             screen.line(
                 regressed.then_some(Mark::Fail),
-                &format!("{label:22}{a:>13}{b:>14}{change:>10}"),
+                &format!("{label:width$}{a:>13}{b:>14}{change:>10}"),
             );
         }
         screen.figures(
@@ -342,6 +447,10 @@ mod tests {
             ("/rtt_ms/p99", 0.5, 1.5, Verdict::Pass),
             ("/uptime_percent", 100.0, 99.99, Verdict::Pass),
             ("/uptime_percent", 99.9, 99.0, Verdict::Fail),
+            ("/measures/POST ~1login/p95", 100.0, 120.0, Verdict::Pass),
+            ("/measures/POST ~1login/p95", 100.0, 130.0, Verdict::Fail),
+            ("/message_gap_ms/p99", 50.0, 200.0, Verdict::Fail),
+            ("/traffic/bytes_in_per_player", 2e3, 3e3, Verdict::Fail),
             ("/matches/lost", 100.0, 101.0, Verdict::Fail),
         ] {
             let (found, text) = compared(&[(pointer, json!(a))], &[(pointer, json!(b))]);
@@ -350,6 +459,22 @@ mod tests {
         assert_eq!(
             compared(&[], &[("/verdict", json!("fail"))]).0,
             Verdict::Fail
+        );
+    }
+
+    #[test]
+    fn a_check_regresses_and_a_figure_that_only_one_bot_took_is_just_shown() {
+        let (verdict, text) = compared(&[], &[("/checks/legal/failed", json!(50))]);
+        assert!(
+            verdict == Verdict::Fail && text.contains("legal passed went from 99.5%"),
+            "{text}"
+        );
+        let older =
+            ["/measures", "/checks", "/traffic", "/message_gap_ms"].map(|key| (key, Value::Null));
+        let (verdict, text) = compared(&older, &[]);
+        assert!(
+            verdict == Verdict::Pass && text.contains("POST /login p95"),
+            "{text}"
         );
     }
 

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::text::{count, counted, millis, number, or_dash, percent, plain, seconds};
+use crate::text::{
+    byte_rate, bytes, count, counted, millis, number, or_dash, percent, plain, seconds,
+};
 use crate::verdict::{
     Cause, ClaimStatus, Finding, Judgement, Loss, Proof, Summary, Tally, Verdict,
 };
@@ -167,8 +169,9 @@ pub fn findings(run: &Judgement) -> Vec<(&Finding, String)> {
     .collect()
 }
 
-/// The run's main figures, each with its label. What was not measured is left out.
-pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
+/// The run's main figures, each with its label. What was not measured is left out, and so are the
+/// named measures past `most_measures`.
+pub fn figures(run: &Judgement, most_measures: usize) -> Vec<(&'static str, String)> {
     let matches = &run.matches;
     let mut played = format!(
         "{} completed, {} lost",
@@ -196,6 +199,11 @@ pub fn figures(run: &Judgement) -> Vec<(&'static str, String)> {
         ("Players", Some(players)),
         ("RTT", spread(&run.rtt_ms)),
         ("Inputs", unanswered(run)),
+        ("Message gap", spread(&run.message_gap_ms)),
+        ("HTTP", spread(&run.http_ms)),
+        ("Measures", measures(run, most_measures)),
+        ("Checks", checks(run)),
+        ("Traffic", traffic(run)),
         ("Uptime", run.uptime_percent.map(percent)),
         ("Disconnects", tallies(&run.disconnects)),
         ("Refusals", tallies(&run.refusals)),
@@ -223,6 +231,50 @@ fn moved_to(run: &Judgement) -> String {
     }
 }
 
+/// One to a line: first those that have a limit, then the slowest.
+fn measures(run: &Judgement, most: usize) -> Option<String> {
+    let is_limited = |name: &str| {
+        let key = format!("measures.{name}.");
+        run.expectations.iter().any(|it| it.name.starts_with(&key))
+    };
+    let mut measures: Vec<_> = run.measures.iter().collect();
+    measures.sort_by_key(|(name, of)| (!is_limited(name), Reverse(of.p99.map(|ms| ms as u64))));
+    let (shown, rest) = measures.split_at(most.min(measures.len()));
+    let line = |(name, of): &(&String, &Summary)| Some(format!("{}: {}", plain(name), spread(of)?));
+    let mut lines: Vec<_> = shown.iter().filter_map(line).collect();
+    if !rest.is_empty() {
+        lines.push(format!("and {} more in the report", rest.len()));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn checks(run: &Judgement) -> Option<String> {
+    let passed: u64 = run.checks.values().map(|it| it.passed).sum();
+    let failed = run.checks.iter().filter(|(_, it)| it.failed > 0);
+    let mut failed: Vec<_> = (failed.map(|(name, it)| Tally {
+        what: name.clone(),
+        count: it.failed,
+    }))
+    .collect();
+    failed.sort_by_key(|tally| Reverse(tally.count));
+    let failed =
+        tallies(&failed).map_or("none failed".into(), |failed| format!("failed: {failed}"));
+    (!run.checks.is_empty()).then(|| format!("{} passed; {failed}", count(passed)))
+}
+
+pub fn traffic(run: &Judgement) -> Option<String> {
+    let it = run.traffic?;
+    Some(format!(
+        "{} in and {} out; {} and {} a player; {} and {} at the peak",
+        bytes(it.bytes_in as f64),
+        bytes(it.bytes_out as f64),
+        byte_rate(it.bytes_in_per_player),
+        byte_rate(it.bytes_out_per_player),
+        byte_rate(it.bytes_in_per_s),
+        byte_rate(it.bytes_out_per_s),
+    ))
+}
+
 pub fn unanswered(run: &Judgement) -> Option<String> {
     let (inputs, answered) = (run.unanswered_inputs, run.rtt_ms.count);
     let all = inputs.in_play + inputs.outside_play;
@@ -237,8 +289,7 @@ pub fn unanswered(run: &Judgement) -> Option<String> {
             count(all + answered),
             count(inputs.in_play),
             count(inputs.outside_play)
-        )
-        .replace("or after play", "or after play"),
+        ),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::history::{Claim, Latencies, StepKind};
+use crate::history::{CheckCount, Claim, Latencies, StepKind};
 use crate::verdict::*;
 
 /// A close reason that would break out of each format if it were not escaped.
@@ -40,6 +40,23 @@ pub fn pass() -> Judgement {
                 "a sleep would explain it",
             ),
         ],
+        message_gap_ms: rtt_ms,
+        measures: ["<move>", "POST /login"]
+            .map(|name| (name.into(), rtt_ms))
+            .into(),
+        checks: [(
+            "legal".into(),
+            CheckCount {
+                passed: 995,
+                failed: 5,
+            },
+        )]
+        .into(),
+        traffic: Some(Traffic {
+            bytes_in: 2_500_000,
+            bytes_in_per_player: 1000.0,
+            ..Traffic::default()
+        }),
         not_tested: vec!["drains longer than 4.0 s".into()],
         name: "rolling-deploy".into(),
         started: "2027-01-02T05:00:00Z".into(),

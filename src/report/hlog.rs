@@ -9,12 +9,28 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
-use crate::history::{Event, Latencies, Reader};
+use crate::history::{Event, Latencies, Reader, Sample};
 
-/// RTT has no tag, since that is what the format's tools read unless told otherwise.
-const TAGS: [Option<&str>; 4] = [None, Some("time_to_match"), Some("connect"), Some("lag")];
 /// How many seconds wait for a late shard. One that is later still gets a line of its own.
 const OPEN_SECONDS: usize = 10;
+
+/// RTT has no tag, since that is what the format's tools read unless told otherwise.
+fn tagged(sample: &Sample) -> impl Iterator<Item = (Option<String>, &Latencies)> {
+    let built_in = [
+        (None, &sample.rtt),
+        (Some("time_to_match"), &sample.time_to_match),
+        (Some("connect"), &sample.connect),
+        (Some("lag"), &sample.lag),
+        (Some("http"), &sample.http),
+        (Some("message_gap"), &sample.message_gap),
+    ];
+    let named = sample.measures.iter().map(|(name, latencies)| {
+        let tag = format!("measures.{name}").replace([' ', ','], "_");
+        (Some(tag), latencies)
+    });
+    let built_in = built_in.map(|(tag, latencies)| (tag.map(String::from), latencies));
+    built_in.into_iter().chain(named)
+}
 
 /// Writes a line for each second and measure, with the shards merged.
 pub fn write(
@@ -29,32 +45,29 @@ pub fn write(
         .with_base_time(started)
         .with_max_value_divisor(1e3)
         .begin_log_with(to, &mut serializer)?;
-    let mut close = |(end, all): (u64, [Latencies; 4])| {
+    let mut close = |(end, all): (u64, Sample)| {
         let (from, span) = (
             Duration::from_secs(end.saturating_sub(1)),
             Duration::from_secs(1),
         );
-        (all.iter()
-            .zip(TAGS)
-            .filter(|(latencies, _)| latencies.count() > 0))
-        .try_for_each(|(latencies, tag)| {
-            log.write_histogram(latencies.histogram(), from, span, tag.and_then(Tag::new))
+        let mut measured = tagged(&all).filter(|(_, latencies)| latencies.count() > 0);
+        measured.try_for_each(|(tag, latencies)| {
+            log.write_histogram(
+                latencies.histogram(),
+                from,
+                span,
+                tag.as_deref().and_then(Tag::new),
+            )
         })
     };
-    let mut open: BTreeMap<u64, [Latencies; 4]> = BTreeMap::new();
+    let mut open: BTreeMap<u64, Sample> = BTreeMap::new();
     for record in Reader::open(folder)?.samples() {
         let record = record?;
         let Event::Sample(sample) = record.event else {
             continue;
         };
         let second = open.entry(record.at.seconds().round() as u64).or_default();
-        for (all, one) in
-            second
-                .iter_mut()
-                .zip([sample.rtt, sample.time_to_match, sample.connect, sample.lag])
-        {
-            all.merge(&one);
-        }
+        second.merge(&sample);
         if open.len() > OPEN_SECONDS {
             open.pop_first().map(&mut close).transpose()?;
         }

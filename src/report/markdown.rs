@@ -35,7 +35,7 @@ pub fn run(run: &Judgement) -> String {
         page.heading(&format!("{effect}: {}", finding.kind));
         page.advice(&what, &finding.fix);
     }
-    page.figures(digest::figures(run));
+    page.figures(digest::figures(run, ROWS));
     page.checks("Step", digest::steps(run));
     page.checks("Claim", digest::claims(run));
     page.checks("Expectation", digest::expectations(run));
@@ -70,7 +70,9 @@ impl Page {
             self.text += "\n| Figure | Value |\n|---|---|\n";
         }
         for (label, figure) in figures {
-            self.text += &format!("| {label} | {} |\n", escape(&figure));
+            for line in figure.lines() {
+                self.text += &format!("| {label} | {} |\n", escape(line));
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use axum::routing::get;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -156,6 +156,16 @@ impl Collector for Metrics {
             ),
             ("inputs_sent", "Inputs that were sent", total.inputs_sent),
             (
+                "bytes_in",
+                "Payload bytes that players received",
+                total.bytes_in,
+            ),
+            (
+                "bytes_out",
+                "Payload bytes that players sent",
+                total.bytes_out,
+            ),
+            (
                 "refusals",
                 "Players turned away before a match had formed",
                 seen.refusals,
@@ -191,20 +201,52 @@ impl Collector for Metrics {
                 &total.connect,
             ),
             (
+                "http_seconds",
+                "From beginning an HTTP request until the end of its answer",
+                &total.http,
+            ),
+            (
+                "message_gap_seconds",
+                "From one message of a match to the next",
+                &total.message_gap,
+            ),
+            (
                 "generator_lag_seconds",
                 "How late the generator's own work ran",
                 &total.lag,
             ),
         ] {
-            let (count, sum) = (
-                latencies.count(),
-                latencies.histogram().mean() * latencies.count() as f64 / 1e6,
-            );
-            (to.encode_descriptor(name, help, None, MetricType::Histogram)?)
-                .encode_histogram::<NoLabelSet>(sum, count, &buckets(latencies), None)?;
+            histogram(
+                to.encode_descriptor(name, help, None, MetricType::Histogram)?,
+                latencies,
+            )?;
+        }
+        let help = "The bot's own timings, and each HTTP step's";
+        let mut measures =
+            to.encode_descriptor("measure_seconds", help, None, MetricType::Histogram)?;
+        for (name, latencies) in &total.measures {
+            histogram(
+                measures.encode_family(&[("name", name.as_str())])?,
+                latencies,
+            )?;
+        }
+        let mut checks =
+            to.encode_descriptor("checks", "The bot's own checks", None, MetricType::Counter)?;
+        for (name, count) in &total.checks {
+            for (result, times) in [("passed", count.passed), ("failed", count.failed)] {
+                checks
+                    .encode_family(&[("name", name.as_str()), ("result", result)])?
+                    .encode_counter::<NoLabelSet, _, u64>(&times, None)?;
+            }
         }
         Ok(())
     }
+}
+
+fn histogram(mut to: MetricEncoder, latencies: &Latencies) -> fmt::Result {
+    let count = latencies.count();
+    let sum = latencies.histogram().mean() * count as f64 / 1e6;
+    to.encode_histogram::<NoLabelSet>(sum, count, &buckets(latencies), None)
 }
 
 /// Each bound in seconds, with the count between it and the one before. The encoder adds `+Inf`.
@@ -226,7 +268,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::history::{StepKind, Time};
+    use crate::history::{FigureName, StepKind, Time};
 
     #[test]
     fn gauges_hold_each_shards_latest_and_the_rest_add_up() {
@@ -242,9 +284,13 @@ mod tests {
             let mut sample = Sample {
                 seated,
                 inputs_sent: 10,
+                bytes_in: 100,
                 ..Sample::default()
             };
             sample.rtt.record(Duration::from_millis(ms));
+            let name = FigureName::new("GET /a").unwrap();
+            sample.measures.insert(name, sample.rtt.clone());
+            sample.checks.entry(name).or_default().failed = 2;
             observe(shard, Event::Sample(Box::new(sample)));
         }
         observe(
@@ -259,6 +305,9 @@ mod tests {
         for line in [
             "drainproof_players_seated 13",
             "drainproof_inputs_sent_total 30",
+            "drainproof_bytes_in_total 300",
+            r#"drainproof_measure_seconds_count{name="GET /a"} 3"#,
+            r#"drainproof_checks_total{name="GET /a",result="failed"} 6"#,
             r#"drainproof_rtt_seconds_bucket{le="0.001"} 1"#,
             r#"drainproof_rtt_seconds_bucket{le="30"} 2"#,
             r#"drainproof_rtt_seconds_bucket{le="+Inf"} 3"#,

@@ -16,6 +16,7 @@ const PODS: usize = 4;
 const LOG_LINES: usize = 2;
 const FINDINGS: usize = 2;
 const CHECKS: usize = 5;
+const MEASURES: usize = 3;
 const LEVELS: usize = 20;
 /// Longer lines are hard to read however wide the terminal is.
 const WIDEST: usize = 110;
@@ -52,7 +53,7 @@ pub fn summary(run: &Judgement, folder: &Path, colour: bool) -> String {
     }
     screen.checks("Steps", steps, CHECKS);
     screen.checks("Expectations", digest::expectations(run), CHECKS);
-    screen.figures(digest::figures(run));
+    screen.figures(digest::figures(run, MEASURES));
     screen.finish(folder)
 }
 

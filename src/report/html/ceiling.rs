@@ -9,14 +9,18 @@ use super::timeline::{self, Timeline};
 use super::{Frame, Tile};
 use crate::report::ceiling::{FLEET_AUTOSCALER, SCALED_OBJECT};
 use crate::report::digest::Headline;
-use crate::text::{count, millis, number, or_dash, plain, plain_lines, seconds};
+use crate::text::{clip, count, millis, number, or_dash, plain, plain_lines, seconds};
 use crate::verdict::{Ceiling, Judgement, Level, Outcome, standing};
+
+/// Limits past this many are only in the table of levels.
+const OTHER_PANELS: usize = 4;
 
 #[derive(Template)]
 #[template(path = "ceiling.html")]
 struct Page {
     frame: Frame,
     curve: Option<String>,
+    curve_title: &'static str,
     sizing: Vec<(&'static str, String)>,
     manifests: Vec<(&'static str, String)>,
     levels: Table,
@@ -34,6 +38,7 @@ pub fn page(run: &Judgement, ceiling: &Ceiling) -> String {
     let page = Page {
         frame: Frame::new(run, Headline::of(run), tiles(run, ceiling)),
         curve: curve(run, ceiling),
+        curve_title: curve_title(run),
         sizing: ceiling.figures(),
         manifests: manifests.collect(),
         levels: levels(ceiling),
@@ -53,7 +58,10 @@ fn tiles(run: &Judgement, ceiling: &Ceiling) -> Vec<Tile> {
         Tile::new(
             label,
             or_dash(ceiling.at_least, count),
-            format!("players at {} Hz each", number(run.input_hz)),
+            match run.generator.inputs_sent {
+                0 => "players".into(),
+                _ => format!("players at {} Hz each", number(run.input_hz)),
+            },
         ),
         Tile::new(
             "Broke at",
@@ -87,11 +95,18 @@ fn tiles(run: &Judgement, ceiling: &Ceiling) -> Vec<Tile> {
     tiles
 }
 
+fn curve_title(run: &Judgement) -> &'static str {
+    match run.rtt_ms.count {
+        0 => "Limits against players",
+        _ => "RTT against players",
+    }
+}
+
 fn mebibytes(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
 }
 
-/// RTT, CPU, memory and generator lag against players.
+/// RTT, the other figures that have limits, CPU, memory and generator lag against players.
 fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
     let levels = standing(&ceiling.levels);
     let most = Scale::counts(levels.last()?.players as f64, (0.0, 1.0)).high;
@@ -106,20 +121,60 @@ fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
             .map(|level| (level.players as f64, value(level)))
             .collect(),
     };
-    let rtt = chart.panel(Panel {
-        title: "RTT",
-        height: 220.0,
-        show: millis,
-        latency: true,
-        limits: super::rtt_limits(run),
-        series: vec![
-            series("p99", "third", |level| level.rtt_ms.p99),
-            series("p95", "second", |level| level.rtt_ms.p95),
-            series("p50", "ready", |level| level.rtt_ms.p50),
-        ],
-    });
-    for level in levels.iter().filter(|level| level.outcome != Outcome::Held) {
-        let y = rtt.zip(level.rtt_ms.p99).map_or(30.0, |(y, p99)| y.at(p99));
+    let mut first = chart
+        .panel(Panel {
+            title: "RTT",
+            height: 220.0,
+            show: millis,
+            latency: true,
+            limits: super::rtt_limits(run),
+            series: vec![
+                series("p99", "third", |level| level.rtt_ms.p99),
+                series("p95", "second", |level| level.rtt_ms.p95),
+                series("p50", "ready", |level| level.rtt_ms.p50),
+            ],
+        })
+        .map(|y| {
+            (
+                y,
+                Vec::from_iter(levels.iter().map(|level| level.rtt_ms.p99)),
+            )
+        });
+    for limit in levels[0].other_limits().take(OTHER_PANELS) {
+        let measured = |level: &&Level| {
+            level
+                .checks
+                .iter()
+                .find(|it| it.name == limit.name)?
+                .measured
+        };
+        let values: Vec<_> = levels.iter().map(measured).collect();
+        let players = levels.iter().map(|level| level.players as f64);
+        let y = chart.panel(Panel {
+            title: &clip(&plain(limit.name.trim_start_matches("measures.")), 18),
+            height: if first.is_some() { 90.0 } else { 220.0 },
+            show: limit.show(),
+            latency: limit.unit == "ms",
+            limits: vec![("limit".into(), limit.limit)],
+            series: vec![Series {
+                name: "measured",
+                class: "ready",
+                style: Style::Dotted,
+                values: players.zip(values.iter().copied()).collect(),
+            }],
+        });
+        first = first.or(y.map(|y| (y, values)));
+    }
+    // Levels that did not hold are marked on the first panel.
+    for (at, level) in levels
+        .iter()
+        .enumerate()
+        .filter(|(_, level)| level.outcome != Outcome::Held)
+    {
+        let y = first
+            .as_ref()
+            .and_then(|(y, values)| Some(y.at(values[at]?)))
+            .unwrap_or(30.0);
         let at = (chart.x.at(level.players as f64), y);
         let check = level.check();
         chart.canvas.titled(
@@ -193,12 +248,7 @@ fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
         .ticks()
         .into_iter()
         .map(|tick| (tick, format!("{} players", number(tick))));
-    Some(chart.finish(
-        behind,
-        30.0,
-        &ticks.collect::<Vec<_>>(),
-        "RTT against players",
-    ))
+    Some(chart.finish(behind, 30.0, &ticks.collect::<Vec<_>>(), curve_title(run)))
 }
 
 fn levels(ceiling: &Ceiling) -> Table {

@@ -30,6 +30,8 @@ struct Page {
     distribution: Option<String>,
     latencies: Table,
     generator: Option<String>,
+    checks: Table,
+    traffic: Option<String>,
     disconnects: Table,
     /// Long lists, folded away.
     lists: Vec<(&'static str, Table)>,
@@ -68,6 +70,8 @@ pub fn page(run: &Judgement) -> String {
         distribution: distribution(&run.rtt),
         latencies: latencies(run),
         generator: digest::generator(run),
+        checks: bot_checks(run),
+        traffic: digest::traffic(run),
         disconnects: disconnects(run),
         lists: lists(run),
     };
@@ -275,24 +279,47 @@ fn latencies(run: &Judgement) -> Table {
         ("Time to match", &run.time_to_match_ms),
         ("Allocation", &run.allocation_ms),
         ("Connect", &run.connect_ms),
+        ("Message gap", &run.message_gap_ms),
+        ("HTTP", &run.http_ms),
         ("Reconnect gap", &run.reconnects.gap_ms),
         ("Generator lag", &run.generator.lag_ms),
     ];
     let measured = all.into_iter().filter(|(_, summary)| summary.count > 0);
+    let named = run
+        .measures
+        .iter()
+        .map(|(name, of)| (Cell::name(plain(name)), of));
     Table::new(
         ["", "Samples", "Mean", "p50", "p95", "p99", "Max"],
-        measured,
+        measured
+            .map(|(name, of)| (Cell::text(name), of))
+            .chain(named),
         |(name, of)| {
             let [mean, p50, p95, p99, max] = [of.mean, of.p50, of.p95, of.p99, of.max]
                 .map(|ms| Cell::figure(or_dash(ms, millis)));
             [
-                Cell::text(name),
+                name,
                 Cell::figure(count(of.count)),
                 mean,
                 p50,
                 p95,
                 p99,
                 max,
+            ]
+        },
+    )
+}
+
+fn bot_checks(run: &Judgement) -> Table {
+    Table::new(
+        ["Check", "Passed", "Failed", "Share that passed"],
+        &run.checks,
+        |(name, of)| {
+            [
+                Cell::name(plain(name)),
+                Cell::figure(count(of.passed)),
+                Cell::harm(of.failed),
+                Cell::figure(or_dash(of.passed_percent(), percent)),
             ]
         },
     )
@@ -421,6 +448,15 @@ mod tests {
         let html = page(&fixture::failure());
         assert!(html.contains("alert(1)") && !html.contains("<script>alert"));
         assert!(!html.contains('\x1b'));
+    }
+
+    #[test]
+    fn the_bots_own_figures_are_on_the_page_as_text() {
+        let html = page(&fixture::pass());
+        for text in ["POST /login", "legal", "Message gap", "2.5 MB in"] {
+            assert!(html.contains(text), "{text}");
+        }
+        assert!(!html.contains("<move>"));
     }
 
     #[test]
