@@ -208,6 +208,11 @@ base64 = {}
 ---@return string
 function base64.encode(bytes) end
 
+---With the URL-safe alphabet and no padding, as in a JWT.
+---@param bytes string
+---@return string
+function base64.encode_url(bytes) end
+
 ---Reads the URL-safe alphabet too, with or without padding.
 ---@param text string
 ---@return string?
@@ -216,6 +221,39 @@ function base64.decode(text) end
 ---@param text string
 ---@return string
 function urlencode(text) end
+
+hex = {}
+
+---@param bytes string
+---@return string
+function hex.encode(bytes) end
+
+---@param text string
+---@return string?
+function hex.decode(text) end
+
+gzip = {}
+
+---@param bytes string
+---@return string
+function gzip.encode(bytes) end
+
+---@param bytes string
+---@return string? Nil if the bytes are not gzip.
+function gzip.decode(bytes) end
+
+---@param bytes string
+---@return string digest 32 bytes.
+function sha256(bytes) end
+
+---@param key string
+---@param message string
+---@return string signature 32 bytes.
+function hmac_sha256(key, message) end
+
+---Whole seconds since 1970.
+---@return integer
+function unix_time() end
 
 ---A random UUID.
 ---@return string

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CheckCount, Disconnect, FigureName, Latencies, MatchId, Place, Plan, PlayerId, PodEvent,
-    PodName, SeatEnd, Time,
+    PodName, SeatEnd, Time, Trace,
 };
 
 /// One thread of one worker, unique within a run.
@@ -210,16 +210,6 @@ pub enum Event {
     Mark,
     /// The shard's last record.
     ShardEnded,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Trace {
-    Sent(String),
-    Received(String),
-    Note(String),
-    /// What the bot was waiting for when it could go no further.
-    Stalled(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,8 +14,9 @@ mod pod;
 pub(crate) mod recorder;
 mod seat;
 pub(crate) mod time;
+mod trace;
 
-pub use event::{Event, Record, RunEnd, Sample, ShardId, StepId, StepKind, Trace};
+pub use event::{Event, Record, RunEnd, Sample, ShardId, StepId, StepKind};
 pub use figure::{CheckCount, Expectation, FigureName, Measure, Metric, Stat, Unit};
 pub(crate) use file::Writer;
 pub use file::{Error, FILE_NAME, FORMAT, Reader};
@@ -26,4 +27,5 @@ pub use plan::{Claim, Intent, Plan};
 pub use pod::{PodEvent, PodExit, PodName, StoppedBy};
 pub use seat::{Disconnect, MatchId, Place, PlayerId, SeatEnd};
 pub use time::Time;
+pub use trace::Trace;
 pub(crate) use {recorder::Recorder, time::Clock};

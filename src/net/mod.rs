@@ -5,6 +5,7 @@
 mod buffered;
 mod connection;
 mod dial;
+pub mod gzip;
 mod request;
 mod stream;
 mod tcp;

@@ -8,6 +8,7 @@ pub mod compare;
 mod digest;
 #[cfg(test)]
 mod fixture;
+pub mod frames;
 mod hlog;
 mod html;
 mod junit;

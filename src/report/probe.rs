@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::frames::FrameView;
 use crate::history::{
     Disconnect, Event, MatchId, PlayerId, Record, RunEnd, Sample, SeatEnd, Stat, Time, Trace,
 };
 use crate::scenario::Match;
 use crate::text::{clip, counted, millis, plain, seconds, spelled_out};
+use crate::verdict::{Checked, Judgement};
 
 /// Enough to read a message's fields, and little enough to scroll past a map or an asset.
 const LONGEST_FRAME: usize = 2000;
@@ -23,7 +25,7 @@ struct Seat {
 
 pub struct Probe {
     rules: Match,
-    all_seats: bool,
+    pub view: FrameView,
     first: Option<Time>,
     seats: BTreeMap<PlayerId, Seat>,
     sample: Sample,
@@ -35,10 +37,10 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(rules: &Match, all_seats: bool) -> Self {
+    pub fn new(rules: &Match, view: FrameView) -> Self {
         Self {
             rules: rules.clone(),
-            all_seats,
+            view,
             first: None,
             seats: BTreeMap::new(),
             sample: Sample::default(),
@@ -51,6 +53,13 @@ impl Probe {
 
     /// The record's line of the timeline, if it has one.
     pub fn observe(&mut self, record: &Record) -> Option<String> {
+        if let Event::Trace {
+            trace: Trace::Bytes(bytes),
+            ..
+        } = &record.event
+        {
+            return self.view.dump(bytes);
+        }
         let (player, mark, text) = self.follow(record)?;
         let since = record.at.since(*self.first.get_or_insert(record.at));
         let text = spelled_out(&clip(text.trim_end(), LONGEST_FRAME));
@@ -64,12 +73,18 @@ impl Probe {
     fn follow(&mut self, record: &Record) -> Option<(PlayerId, char, String)> {
         let (player, note) = match &record.event {
             Event::Trace { player, trace } => {
-                let shown = self.all_seats || player.0 == 0;
+                let shown = match trace {
+                    Trace::Sent(text) | Trace::Received(text) => {
+                        self.view.shows_frame(*player, text)
+                    }
+                    _ => self.view.shows_seat(*player),
+                };
                 let seat = self.seats.entry(*player).or_default();
                 return match trace {
                     Trace::Sent(text) => shown.then(|| (*player, '>', text.clone())),
                     Trace::Received(text) => shown.then(|| (*player, '<', text.clone())),
                     Trace::Note(text) => shown.then(|| (*player, '*', text.clone())),
+                    Trace::Bytes(_) => None,
                     Trace::Stalled(what) => {
                         seat.stalled = Some(what.clone());
                         None
@@ -194,7 +209,8 @@ impl Probe {
                 let inputs = counted(self.sample.inputs_sent, "input");
                 format!("{inputs} sent, with a median RTT of {}.", millis(ms))
             }
-            None => "No input was acknowledged, so a run will have no RTT. If the bot sends any, check `ack` in ws:pace.".into(),
+            None if !self.sample.times_inputs() => "No input is timed, so a run will have no RTT. Give ws:pace an `ack`, or time moves with bot.measure.".into(),
+            None => "No input was acknowledged, so a run will have no RTT. Check `ack` in ws:pace.".into(),
         });
         if longest > self.rules.length.0.as_secs_f64() * 1.1 + 0.5 {
             let length = self.rules.length;
@@ -240,6 +256,22 @@ impl Probe {
     }
 }
 
+/// Whether the bot's checks would let a run pass, and a line for each that failed and for each limit
+/// on a name that the bot did not record.
+pub fn own_figures(run: &Judgement) -> (bool, Vec<String>) {
+    let named = |it: &&Checked| it.name.starts_with("checks.") || it.name.starts_with("measures.");
+    // One match is too few to hold to a share, or to a percentile.
+    let fails = |it: &Checked| {
+        it.unit == "%" && it.limit >= 100.0 && it.measured.is_some_and(|share| share < 100.0)
+    };
+    let limits = || run.expectations.iter().filter(named);
+    let notable = limits().filter(|it| fails(it) || it.measured.is_none());
+    (
+        !limits().any(fails),
+        notable.map(|it| plain(&it.detail) + ".").collect(),
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -252,7 +284,7 @@ mod tests {
             trace: Trace::Received(format!("\x1b{}", "z".repeat(5000))),
         };
         let (at, shard) = (Time::ZERO, None);
-        let mut probe = Probe::new(&scenario.unwrap().rules, false);
+        let mut probe = Probe::new(&scenario.unwrap().rules, FrameView::default());
         let line = probe.observe(&Record { at, shard, event }).unwrap();
         assert_eq!(line.matches('z').count(), LONGEST_FRAME - 2);
         assert!(line.ends_with('…') && !line.contains('\x1b'));

@@ -1,7 +1,7 @@
 //! The `bot` section, and the files that it names.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use include_dir::{Dir, include_dir};
@@ -33,8 +33,10 @@ pub struct Bot {
     pub vars: BTreeMap<String, Value>,
     /// A CSV file with a header and a row of credentials for each player, as `bot.user`.
     pub users: Option<String>,
-    /// A `.proto` file with the script's message types. Its imports are looked for beside it.
+    /// A `.proto` file with the script's message types.
     pub proto: Option<String>,
+    /// Folders in which its imports are looked for, as with protoc's `-I`, before its own.
+    pub proto_paths: Vec<String>,
     /// Certificates for `wss://` and `https://`.
     pub tls: TlsFiles,
     /// How long the reference bot takes between its ticket and connecting.
@@ -53,6 +55,7 @@ impl Default for Bot {
             vars: BTreeMap::new(),
             users: None,
             proto: None,
+            proto_paths: Vec::new(),
             tls: TlsFiles::default(),
             join_delay: Span::default(),
             loaded: Loaded::default(),
@@ -112,6 +115,12 @@ impl Scenario {
         let message = "`users` and `proto` are for a script; set `script`";
         let unused = bot.script.is_none() && (bot.users.is_some() || bot.proto.is_some());
         require(!unused, "bot", message)?;
+        let has_proto = bot.proto_paths.is_empty() || bot.proto.is_some();
+        require(
+            has_proto,
+            "bot.proto_paths",
+            "these are for imports; set `proto`",
+        )?;
         let script = (bot.script.as_ref())
             .map(|name| self.script(name))
             .transpose()?;
@@ -149,7 +158,7 @@ impl Scenario {
             require(rows >= players, "bot.users", message)?;
         }
         self.bot_file("proto", &self.bot.proto)?;
-        let proto = (self.bot.proto.as_ref()).map(|path| compile(&self.folder.join(path)));
+        let proto = (self.bot.proto.as_ref()).map(|path| self.compile_proto(path));
         Ok(Script {
             name,
             source,
@@ -169,17 +178,42 @@ impl Scenario {
     fn unreadable(&self, path: &str, why: &std::io::Error) -> String {
         format!("cannot read {}: {why}", self.folder.join(path).display())
     }
-}
 
-fn compile(path: &Path) -> Result<Vec<u8>, Invalid> {
-    let compile = || {
-        let mut compiler = protox::Compiler::new(path.parent())?;
-        let file = path.file_name().unwrap_or_default();
-        compiler.include_imports(true).open_file(file)?;
-        Ok(compiler.encode_file_descriptor_set())
-    };
-    // Its `Debug` is the form with the file and the line.
-    compile().map_err(|error: protox::Error| invalid("proto", format!("{error:?}")))
+    fn compile_proto(&self, file: &str) -> Result<Vec<u8>, Invalid> {
+        // Whole paths, so that the file is found under a root however the two are written.
+        let whole = |key, path: &str| {
+            let whole = self.folder.join(path).canonicalize();
+            whole.map_err(|why| invalid(key, self.unreadable(path, &why)))
+        };
+        let file = self.folder.join(file);
+        let own_folder = file
+            .parent()
+            .filter(|it| *it != Path::new(""))
+            .unwrap_or(Path::new("."));
+        let own_folder = own_folder
+            .canonicalize()
+            .map_err(|why| invalid("proto", why))?;
+        let file = own_folder.join(file.file_name().unwrap_or_default());
+        let roots = self
+            .bot
+            .proto_paths
+            .iter()
+            .map(|root| whole("proto_paths", root));
+        let roots: Vec<PathBuf> = roots.chain([Ok(own_folder)]).collect::<Result<_, _>>()?;
+        let compile = || {
+            let mut compiler = protox::Compiler::new(&roots)?;
+            compiler.include_imports(true).open_file(&file)?;
+            Ok(compiler.encode_file_descriptor_set())
+        };
+        compile().map_err(|error: protox::Error| {
+            let hint = match error.is_file_not_found() {
+                true => "; add the folder that its path starts from to `bot.proto_paths`",
+                false => "",
+            };
+            // Its `Debug` is the form with the file and the line.
+            invalid("proto", format!("{error:?}{hint}"))
+        })
+    }
 }
 
 #[cfg(test)]
@@ -195,6 +229,12 @@ mod tests {
             "game.proto",
             "syntax = \"proto3\";\nmessage M { int33 a = 1; }",
         );
+        std::fs::create_dir_all(folder.path().join("api/v1")).unwrap();
+        write("api/v1/card.proto", "syntax = 'proto3'; message Card {}");
+        write(
+            "api/v1/hand.proto",
+            "syntax = 'proto3'; import 'v1/card.proto'; message Hand { Card top = 1; }",
+        );
         let text = format!("load: {{players: 2}}\nmatch: {{seats: 1}}\nbot: {{{bot}}}");
         parse(&text, "s.yaml", folder.path(), &[]).map_err(|error| error.to_string())
     }
@@ -208,6 +248,14 @@ mod tests {
                 "script: echo, users: one.csv",
                 "1 accounts, but up to 2 players",
             ),
+            (
+                "script: echo, proto: api/v1/hand.proto",
+                "to `bot.proto_paths`",
+            ),
+            (
+                "script: echo, proto: game.proto, proto_paths: [none]",
+                "cannot read",
+            ),
             ("users: two.csv", "set `script`"),
             ("tls: {ca: two.csv}", "no valid PEM certificate"),
             ("tls: {cert: two.csv}", "both `cert` and `key`"),
@@ -218,6 +266,14 @@ mod tests {
                 "{error}"
             );
         }
+    }
+
+    #[test]
+    fn imports_are_found_from_the_roots_given() {
+        let scenario = load("script: echo, proto: ./api/v1/hand.proto, proto_paths: [api/v1/..]");
+        let script = scenario.unwrap().bot.loaded.script.unwrap();
+        let pool = prost_reflect::DescriptorPool::decode(script.proto.as_slice()).unwrap();
+        assert!(pool.get_message_by_name("Card").is_some());
     }
 
     #[test]

@@ -329,12 +329,14 @@ impl<'a> Player<'a> {
         }
     }
 
-    fn trace(&mut self, describe: impl FnOnce(&dyn Bot) -> Option<Trace>) {
+    fn trace<T: IntoIterator<Item = Trace>>(&mut self, describe: impl FnOnce(&dyn Bot) -> T) {
         if self.shard.rules.probe
-            && let Some(trace) = self.bot.as_deref().and_then(describe)
+            && let Some(traces) = self.bot.as_deref().map(describe)
         {
-            self.seat
-                .trace(trace, &self.shard.rules, &mut self.shard.meter());
+            for trace in traces {
+                self.seat
+                    .trace(trace, &self.shard.rules, &mut self.shard.meter());
+            }
         }
     }
 

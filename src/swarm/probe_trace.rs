@@ -25,7 +25,29 @@ fn frame(bot: &dyn Bot, socket: SocketId, frame: &Frame) -> String {
     on(socket, text)
 }
 
-pub fn input(bot: &dyn Bot, input: &Input) -> Option<Trace> {
+pub fn input(bot: &dyn Bot, input: &Input) -> Vec<Trace> {
+    let bytes = match input {
+        Input::Message(_, frame) => Some(Trace::of_bytes(frame.bytes())),
+        _ => None,
+    };
+    input_in_words(bot, input)
+        .into_iter()
+        .chain(bytes)
+        .collect()
+}
+
+pub fn action(bot: &dyn Bot, action: &Action) -> Vec<Trace> {
+    let bytes = match action {
+        Action::Send(_, frame) => Some(Trace::of_bytes(frame.bytes())),
+        _ => None,
+    };
+    action_in_words(bot, action)
+        .into_iter()
+        .chain(bytes)
+        .collect()
+}
+
+fn input_in_words(bot: &dyn Bot, input: &Input) -> Option<Trace> {
     Some(match input {
         Input::Opened(socket, _) => Trace::Received(on(*socket, "101 Switching Protocols".into())),
         Input::Message(socket, message) => Trace::Received(frame(bot, *socket, message)),
@@ -41,7 +63,7 @@ pub fn input(bot: &dyn Bot, input: &Input) -> Option<Trace> {
     })
 }
 
-pub fn action(bot: &dyn Bot, action: &Action) -> Option<Trace> {
+fn action_in_words(bot: &dyn Bot, action: &Action) -> Option<Trace> {
     Some(match action {
         Action::Connect(socket, dial) => Trace::Sent(on(*socket, format!("connect {}", dial.url))),
         Action::Request(request) => {

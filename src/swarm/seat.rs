@@ -354,8 +354,11 @@ impl Seat {
 
     /// Records a line for `probe`, with no secret in it.
     pub fn trace(&mut self, mut trace: Trace, rules: &Rules, meter: &mut Meter) {
-        let (Trace::Sent(text) | Trace::Received(text) | Trace::Note(text) | Trace::Stalled(text)) =
-            &mut trace;
+        let (Trace::Sent(text)
+        | Trace::Received(text)
+        | Trace::Bytes(text)
+        | Trace::Note(text)
+        | Trace::Stalled(text)) = &mut trace;
         self.redaction.learn(text);
         *text = self.redaction.scrub(text, &rules.secrets);
         let player = self.player;

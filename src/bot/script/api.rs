@@ -187,6 +187,7 @@ pub fn functions(lua: &Lua, context: &Rc<Context>) -> Result<Table> {
     reports(&api)?;
     sockets(&api)?;
     encodings(&api)?;
+    super::bytes::add_functions(lua, &api.table)?;
     Ok(api.table)
 }
 

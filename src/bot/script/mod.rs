@@ -5,6 +5,7 @@
 //! times in a match and not once for each message.
 
 mod api;
+mod bytes;
 mod cookies;
 mod figures;
 mod party;

@@ -534,3 +534,35 @@ fn a_paced_send_may_skip_its_turn() {
     server.says("go");
     assert_eq!(server.input(1), "move 1");
 }
+
+/// The digests are of FIPS 180-2 and RFC 4231, and the packed bytes are from `gzip -n`.
+#[test]
+fn hashes_signatures_and_gzip_agree_with_other_programs() {
+    for (expression, value) in [
+        (
+            "hex.encode(sha256 'abc')",
+            "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+        ),
+        (
+            "hex.encode(hmac_sha256('Jefe', 'what do ya want for nothing?'))",
+            "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843",
+        ),
+        ("base64.encode_url(hex.decode 'FB ff')", "-_8"),
+        (
+            "gzip.decode(hex.decode '1f8b0800000000000003cbc80400ac2a93d802000000')",
+            "hi",
+        ),
+        ("gzip.decode(gzip.encode 'hi')", "hi"),
+        (
+            "gzip.decode 'hi', hex.decode 'abc', hex.decode 'zz'",
+            "nil nil nil",
+        ),
+        (
+            "math.type(unix_time()), unix_time() > 1.7e9",
+            "integer true",
+        ),
+    ] {
+        let did = Server::begin(&format!("print({expression})")).1;
+        assert_eq!(did, format!("{value}; Done"));
+    }
+}
