@@ -20,6 +20,7 @@
 ---@field headers? table<string, string|number>
 ---@field bearer? string Sent as `Authorization: Bearer`.
 ---@field basic? [string, string] A user and a password.
+---@field tls_name? string The name that the server must prove, where it is dialled by another.
 
 ---@class ConnectOptions: RequestOptions
 ---@field protocols? string[] Subprotocols, of which the server must choose one.
@@ -28,7 +29,8 @@
 ---@class HttpOptions: RequestOptions
 ---@field body? Message
 ---@field form? table<string, string|number|boolean>
----@field any_status? boolean Return the response even if its status is not 2xx.
+---@field any_status? boolean Return the response even if its status is not 2xx, and follow no redirect.
+---@field timeout? number Fail after this many seconds. The scenario's deadlines hold in any case.
 
 ---@class Response
 ---@field status integer
@@ -72,6 +74,10 @@ function Socket:every(seconds, action) end
 ---Sends inputs at the scenario's `bot.input_hz` until the match ends, and times their answers.
 ---@param pace Pace
 function Socket:pace(pace) end
+
+---Sends a WebSocket ping frame.
+---@param payload? string Up to 125 bytes.
+function Socket:ping(payload) end
 
 function Socket:close() end
 

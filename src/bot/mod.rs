@@ -121,6 +121,8 @@ pub enum Action {
     Connect(SocketId, Box<Dial>),
     Request(Box<http::Request<Bytes>>),
     Send(SocketId, Frame),
+    /// Sends a WebSocket ping with this payload.
+    Ping(SocketId, Vec<u8>),
     Close(SocketId),
     /// Sets the bot's one timer; `Time::NEVER` clears it.
     WakeAt(Time),

@@ -39,6 +39,11 @@ impl Connection {
         self.clogged |= socket.queue(frame).is_err();
     }
 
+    pub fn ping(&mut self, payload: &[u8]) {
+        let Transport::WebSocket(socket) = &mut self.transport;
+        socket.queue_ping(payload);
+    }
+
     /// Only reading decides how a connection ended, so a failed write is not reported.
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) {
         let Transport::WebSocket(socket) = &mut self.transport;

@@ -2,10 +2,11 @@
 
 use std::cell::OnceCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, USER_AGENT};
+use http::header::{AUTHORIZATION, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response, Uri};
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
@@ -16,7 +17,7 @@ use super::connection::{Connection, Transport};
 use super::stream::{Stream, Tcp};
 use super::tcp::{Connector, Sources};
 use super::tls::{self, Tls, TlsError};
-use super::{Failure, LONGEST_MESSAGE, request, websocket};
+use super::{Failure, LONGEST_MESSAGE, request, websocket, within};
 
 /// A connection that a bot asks for.
 #[derive(Debug, Default)]
@@ -24,6 +25,17 @@ pub struct Dial {
     pub url: String,
     /// Sent with the upgrade. Subprotocols go in `Sec-WebSocket-Protocol`.
     pub headers: HeaderMap,
+    /// The server's name for TLS, where that is not the URL's host.
+    pub tls_name: Option<String>,
+}
+
+/// What a bot may put among the extensions of an HTTP request.
+#[derive(Clone, Debug, Default)]
+pub struct RequestOptions {
+    /// As in [`Dial`].
+    pub tls_name: Option<String>,
+    /// How long the answer may take, in place of the swarm's own limit.
+    pub timeout: Option<Duration>,
 }
 
 pub struct Dialler {
@@ -50,7 +62,8 @@ impl Dialler {
     ) -> Result<(Connection, HeaderMap), Failure> {
         let uri = dial.url.parse().map_err(Failure::dial)?;
         add_default_headers(&mut dial.headers, &dial.url);
-        let (stream, address) = self.open(&uri, group).await?;
+        let name = self.server_name(&uri, dial.tls_name.as_deref(), &mut dial.headers)?;
+        let (stream, address) = self.open(&uri, name, group).await?;
         let upgrade = websocket::connect(uri, dial.headers, stream, LONGEST_MESSAGE);
         let (socket, headers) = upgrade.await?;
         Ok((
@@ -67,15 +80,41 @@ impl Dialler {
         &self,
         mut request: Request<Bytes>,
         group: u64,
+        connect_within: Duration,
     ) -> Result<Response<Bytes>, Failure> {
-        let (stream, _) = self.open(request.uri(), group).await?;
+        let options: RequestOptions = request.extensions_mut().remove().unwrap_or_default();
+        let uri = request.uri().clone();
+        let name = self.server_name(&uri, options.tls_name.as_deref(), request.headers_mut())?;
+        let opening = self.open(&uri, name, group);
+        let (stream, _) = within(connect_within, "connecting", opening).await?;
         let url = request.uri().to_string();
         add_default_headers(request.headers_mut(), &url);
         request::send(request, stream).await
     }
 
+    /// The name that a TLS server must prove. One that is given apart from the address goes in
+    /// `Host` too, as if it had resolved to that address.
+    fn server_name<'a>(
+        &'a self,
+        uri: &'a Uri,
+        given: Option<&'a str>,
+        headers: &mut HeaderMap,
+    ) -> Result<&'a str, Failure> {
+        let is_secure = matches!(uri.scheme_str(), Some("wss" | "https"));
+        let Some(name) = given.or(self.tls.name.as_deref()).filter(|_| is_secure) else {
+            return Ok(uri.host().unwrap_or_default());
+        };
+        let host = uri
+            .port()
+            .map_or(name.into(), |port| format!("{name}:{port}"));
+        headers
+            .entry(HOST)
+            .or_insert(host.try_into().map_err(Failure::dial)?);
+        Ok(name)
+    }
+
     /// A stream to the server that `uri` names, and the `host:port` that was dialled.
-    async fn open(&self, uri: &Uri, group: u64) -> Result<(Stream, SmolStr), Failure> {
+    async fn open(&self, uri: &Uri, name: &str, group: u64) -> Result<(Stream, SmolStr), Failure> {
         let (secure, port) = match uri.scheme_str() {
             Some("ws" | "http") => (false, 80),
             Some("wss" | "https") => (true, 443),
@@ -88,7 +127,7 @@ impl Dialler {
             return Ok((Stream::Left(tcp), address));
         }
         // Boxed, since a handshake's state is several times the size of a plain dial's.
-        Ok((Box::pin(self.handshake(host, tcp)).await?, address))
+        Ok((Box::pin(self.handshake(name, tcp)).await?, address))
     }
 
     async fn handshake(&self, host: &str, tcp: Tcp) -> Result<Stream, Failure> {

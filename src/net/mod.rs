@@ -13,11 +13,12 @@ mod tls;
 pub mod websocket;
 
 use std::io;
+use std::time::Duration;
 
 pub use connection::Connection;
-pub use dial::{Dial, Dialler, url_credentials};
+pub use dial::{Dial, Dialler, RequestOptions, url_credentials};
 pub use tcp::Sources;
-pub use tls::{Tls, TlsError};
+pub use tls::{Tls, TlsError, check_tls_name};
 
 use crate::history::Disconnect;
 
@@ -69,6 +70,16 @@ impl Failure {
     fn protocol(why: impl ToString) -> Self {
         Self::Theirs(Disconnect::Protocol(why.to_string()))
     }
+}
+
+/// Fails for the server if `work` takes longer than `limit`. It timed out `doing` this.
+pub async fn within<T>(
+    limit: Duration,
+    doing: &str,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let done = tokio::time::timeout(limit, work).await;
+    done.unwrap_or_else(|_| Err(Failure::Theirs(Disconnect::TimedOut(doing.into()))))
 }
 
 /// For an error on an open stream.

@@ -4,14 +4,14 @@ use std::error::Error;
 use std::io;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::header::{ACCEPT, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderValue, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
 use super::stream::Stream;
-use super::{Failure, LONGEST_MESSAGE, TOO_LONG};
+use super::{Failure, LONGEST_MESSAGE, TOO_LONG, gzip};
 use crate::history::Disconnect;
 
 pub async fn send(mut request: Request<Bytes>, stream: Stream) -> Result<Response<Bytes>, Failure> {
@@ -51,7 +51,18 @@ pub async fn send(mut request: Request<Bytes>, stream: Stream) -> Result<Respons
         };
         tokio::join!(answer, connection).0
     };
-    exchange.await.map_err(failure)
+    unpacked(exchange.await.map_err(failure)?)
+}
+
+fn unpacked(mut response: Response<Bytes>) -> Result<Response<Bytes>, Failure> {
+    let encoding = response.headers().get(CONTENT_ENCODING);
+    if encoding.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"))
+        && !response.body().is_empty()
+    {
+        *response.body_mut() = gzip::decode(response.body())?.into();
+        response.headers_mut().remove(CONTENT_ENCODING);
+    }
+    Ok(response)
 }
 
 fn failure(error: Box<dyn Error + Send + Sync>) -> Failure {

@@ -31,12 +31,20 @@ fn invalid(file: &'static str, why: impl ToString) -> TlsError {
     TlsError { file, why }
 }
 
-/// The text of the PEM files in `bot.tls`.
+/// `bot.tls`, with the text of its PEM files.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tls {
     pub ca: Option<String>,
     /// A certificate chain and its key.
     pub identity: Option<(String, String)>,
+    /// The name that servers must prove, in place of each URL's host.
+    pub name: Option<String>,
+}
+
+pub fn check_tls_name(name: &str) -> Result<(), &'static str> {
+    let checked = ServerName::try_from(name).map(drop);
+    checked
+        .map_err(|_| "a TLS name is a host name with no scheme or port, such as game.example.com")
 }
 
 /// It holds a private key, so it shows nothing.

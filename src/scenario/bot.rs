@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::check::{Invalid, require};
 use super::{Scenario, Span, TlsFiles, Users};
-use crate::net::Tls;
+use crate::net::{Tls, check_tls_name};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/bots");
 
@@ -110,7 +110,10 @@ impl Scenario {
         let tls = Tls {
             ca: self.bot_file("tls.ca", &bot.tls.ca)?,
             identity: cert.zip(key),
+            name: bot.tls.name.clone(),
         };
+        let name = tls.name.as_deref().map(check_tls_name);
+        name.transpose().map_err(|why| invalid("tls.name", why))?;
         tls.trusting(rustls::RootCertStore::empty())?;
         let message = "`users` and `proto` are for a script; set `script`";
         let unused = bot.script.is_none() && (bot.users.is_some() || bot.proto.is_some());
@@ -258,6 +261,7 @@ mod tests {
             ),
             ("users: two.csv", "set `script`"),
             ("tls: {ca: two.csv}", "no valid PEM certificate"),
+            ("tls: {name: 'game.test:443'}", "no scheme or port"),
             ("tls: {cert: two.csv}", "both `cert` and `key`"),
         ] {
             let error = load(bot).unwrap_err();

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::check::Invalid;
 use crate::net::TlsError;
 
-/// PEM files.
+/// PEM files, and the name in the server's certificate.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TlsFiles {
@@ -16,6 +16,8 @@ pub struct TlsFiles {
     pub cert: Option<String>,
     /// The client certificate's private key.
     pub key: Option<String>,
+    /// The name that servers must prove, and are sent as `Host`, where they are dialled by another.
+    pub name: Option<String>,
 }
 
 impl From<TlsError> for Invalid {

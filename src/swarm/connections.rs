@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -12,7 +13,7 @@ use super::dial_limit::Permit;
 use super::shard::Shard;
 use crate::bot::SocketId;
 use crate::history::{PlayerId, Time};
-use crate::net::{Connection, Dial, Failure};
+use crate::net::{Connection, Dial, Failure, RequestOptions, within};
 
 pub struct Open {
     pub id: SocketId,
@@ -33,6 +34,8 @@ pub struct Connections {
     pub open: Vec<Open>,
     /// Boxed, being far larger than a player in a match.
     pending: Option<LocalBoxFuture<'static, Dialled>>,
+    /// Whether that is a request.
+    is_request: bool,
     /// For the first dial of an attempt.
     pub permit: Option<Permit>,
 }
@@ -43,6 +46,7 @@ impl Connections {
             group: player.0 / u64::from(seats),
             open: Vec::new(),
             pending: None,
+            is_request: false,
             permit: None,
         }
     }
@@ -50,9 +54,15 @@ impl Connections {
     pub fn connect(&mut self, shard: &Rc<Shard>, id: SocketId, dial: Dial) {
         let (shard, permit) = (shard.clone(), self.permit.take());
         let group = self.group;
+        self.is_request = false;
         self.pending = Some(Box::pin(async move {
             let dialled = shard.clock.now();
-            match shard.dial(permit, shard.dialler.connect(dial, group)).await {
+            let connecting = within(
+                shard.rules.silence,
+                "connecting",
+                shard.dialler.connect(dial, group),
+            );
+            match shard.dial(permit, connecting).await {
                 Ok((connection, headers)) => Dialled::Opened(
                     Open {
                         id,
@@ -66,16 +76,26 @@ impl Connections {
         }));
     }
 
-    pub fn request(&mut self, shard: &Rc<Shard>, request: Request<Bytes>) {
+    /// The answer may take as long as `limit`, unless the request has a timeout of its own.
+    pub fn request(&mut self, shard: &Rc<Shard>, request: Request<Bytes>, limit: Duration) {
         let (shard, permit) = (shard.clone(), self.permit.take());
         let group = self.group;
+        let options = request.extensions().get::<RequestOptions>();
+        let limit = options.and_then(|options| options.timeout).unwrap_or(limit);
+        self.is_request = true;
         self.pending = Some(Box::pin(async move {
-            Dialled::Response(
-                shard
-                    .dial(permit, shard.dialler.request(request, group))
-                    .await,
-            )
+            let asking = shard.dialler.request(request, group, shard.rules.silence);
+            let asking = within(limit, "waiting for an HTTP response", asking);
+            Dialled::Response(shard.dial(permit, asking).await)
         }));
+    }
+
+    /// Whether the player waits on a socket. One that waits for an HTTP response does not.
+    pub fn is_listening(&self) -> bool {
+        match self.pending {
+            Some(_) => !self.is_request,
+            None => !self.open.is_empty(),
+        }
     }
 
     pub fn is_dialling(&self) -> bool {

@@ -201,7 +201,7 @@ impl<'a> Player<'a> {
                 self.wake = Time::NEVER;
                 self.feed(now, Input::Woke)?;
             }
-            let listening = self.connections.is_dialling() || !self.connections.open.is_empty();
+            let listening = self.connections.is_listening();
             let deadline = shard
                 .meter()
                 .postpone(self.seat.deadline(&shard.rules, listening));
@@ -289,7 +289,6 @@ impl<'a> Player<'a> {
             Dialled::NotOpened(id, failure) => Input::Closed(id, shard.attribute(failure)?),
             Dialled::Response(Ok(response)) => {
                 shard.meter().sample.bytes_in += response.body().len() as u64;
-                self.seat.known = true;
                 // With the match's socket gone, this is how a bot polls for its result.
                 if !self.is_game_open() {
                     self.seat.heard(now);
@@ -349,6 +348,11 @@ impl<'a> Player<'a> {
                     open.connection.send(&frame);
                 }
             }
+            Action::Ping(id, payload) => {
+                if let Some(open) = self.connections.get(id) {
+                    open.connection.ping(&payload);
+                }
+            }
             Action::Acked { seq } => {
                 self.seat
                     .pacer
@@ -361,7 +365,10 @@ impl<'a> Player<'a> {
             Action::Request(request) => {
                 self.seat.dialling(now);
                 shard.meter().sample.bytes_out += request.body().len() as u64;
-                self.connections.request(shard, *request);
+                // A matchmaker may seat a player whose long poll it has yet to answer.
+                self.seat.known = true;
+                let limit = self.seat.answer_timeout(rules);
+                self.connections.request(shard, *request, limit);
             }
             Action::Close(id) => {
                 if self.attempt.kept == Some(id) {

@@ -71,6 +71,7 @@ fn action_in_words(bot: &dyn Bot, action: &Action) -> Option<Trace> {
             Trace::Sent(format!("{} {} {body}", request.method(), request.uri()))
         }
         Action::Send(socket, message) => Trace::Sent(frame(bot, *socket, message)),
+        Action::Ping(socket, _) => Trace::Sent(on(*socket, "ping".into())),
         Action::Close(socket) => Trace::Sent(on(*socket, "close".into())),
         Action::Queued => Trace::Note("queued".into()),
         Action::Figure(Figure::Measure(name, span)) => Trace::Note(format!(

@@ -158,7 +158,7 @@ impl Seat {
         }
     }
 
-    /// `listening` says whether the player has any connection on which it could be told to start.
+    /// `listening` says whether the player is waiting on a socket, which must not fall silent.
     pub fn deadline(&self, rules: &Rules, listening: bool) -> Time {
         let silent = self.last_packet + rules.silence;
         match self.stage {
@@ -168,6 +168,15 @@ impl Seat {
             Stage::Assigned if listening => silent.min(self.since + rules.start_timeout()),
             Stage::Assigned => self.since + rules.start_timeout(),
             Stage::Playing => silent.min(self.since + rules.overdue()),
+        }
+    }
+
+    /// How long an HTTP request may take. Before play it may be a long poll, which the stage's own
+    /// deadline ends.
+    pub fn answer_timeout(&self, rules: &Rules) -> Duration {
+        match self.stage {
+            Stage::Playing => rules.silence,
+            _ => rules.longest_attempt(),
         }
     }
 

@@ -126,7 +126,7 @@ impl Shard {
         permit
     }
 
-    /// Runs a dial within its deadline. An attempt's first dial holds its permit.
+    /// Runs a dial or a request. An attempt's first dial holds its permit.
     pub async fn dial<T>(
         &self,
         permit: Option<Permit>,
@@ -139,9 +139,7 @@ impl Shard {
         {
             return done;
         }
-        let timed_out = || Failure::Theirs(Disconnect::TimedOut("connecting".into()));
-        let done = timeout(self.rules.silence, dial).await;
-        done.unwrap_or_else(|_| Err(timed_out()))
+        dial.await
     }
 
     pub fn close(&self, connection: Connection) {

@@ -10,6 +10,7 @@ mod cluster;
 mod connections;
 mod drains;
 mod fifty_runs;
+mod figures;
 mod forecast;
 mod gallery;
 #[allow(

@@ -204,6 +204,22 @@ fn the_certificates_of_one_line_of_openssl_work_and_are_still_checked() {
         ("named", "named", "localhost", "key", 0, "Completed"),
         ("plain", "plain", "localhost", "key", 0, "Completed"),
         (
+            "elsewhere",
+            "elsewhere",
+            "127.0.0.1 as game.test",
+            "key",
+            0,
+            "Completed",
+        ),
+        (
+            "named",
+            "named",
+            "localhost as game.test",
+            "key",
+            1,
+            "not valid for name",
+        ),
+        (
             "plain",
             "plain",
             "127.0.0.1",
@@ -262,10 +278,13 @@ fn the_certificates_of_one_line_of_openssl_work_and_are_still_checked() {
                 connections::play(stream, &head, &[RESULT]).await
             }
         });
+        let (host, name) = host
+            .split_once(" as ")
+            .map_or((host, None), |(host, name)| (host, Some(name)));
         let url = server
             .url
             .replace("ws://127.0.0.1", &format!("wss://{host}"));
-        let tls = json!({"ca": file(ca), "cert": file("client"), "key": file(key)});
+        let tls = json!({"ca": file(ca), "cert": file("client"), "key": file(key), "name": name});
         let probe = connections::trial("probe", &url, SCRIPT).set(&format!("bot.tls={tls}"));
         probe.run().exits(code).says(expected);
     });

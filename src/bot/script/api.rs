@@ -18,6 +18,7 @@ use super::{Context, figures, request};
 use crate::bot::codec::Shape;
 use crate::bot::{Action, SocketId};
 use crate::history::{MatchId, Time};
+use crate::net::websocket::LONGEST_CONTROL;
 
 /// Of sockets open at once, and of handlers and of timers on each. More means a loop gone wrong.
 const MOST: usize = 64;
@@ -348,6 +349,16 @@ fn sockets(api: &Api) -> Result<()> {
         at_most(socket.timers.len(), "timers on a socket")?;
         socket.timers.extend(socket.is_open().then_some(timer));
         Ok(())
+    })?;
+    api.add("ping", |_, state, (id, payload): (_, Option<BString>)| {
+        let payload = Vec::from(payload.unwrap_or_default());
+        if payload.len() as u64 > LONGEST_CONTROL {
+            return Err(Error::runtime(format!(
+                "a ping holds at most {LONGEST_CONTROL} bytes"
+            )));
+        }
+        state.socket(id)?;
+        state.act(Action::Ping(id, payload))
     })?;
     api.add("pace", pace)?;
     api.add("close", |_, state, id| {

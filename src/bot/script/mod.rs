@@ -7,6 +7,7 @@
 mod api;
 mod bytes;
 mod cookies;
+mod exchange;
 mod figures;
 mod party;
 mod request;

@@ -68,9 +68,10 @@ Socket.__index = closed("ws.", {
   on = host.on,
   every = host.every,
   pace = host.pace,
+  ping = host.ping,
   close = host.close,
 }, function(name)
-  local known = "send, expect, hold, on, every, pace, close and headers"
+  local known = "send, expect, hold, on, every, pace, ping, close and headers"
   error(("a socket has no '%s'; it has %s"):format(name, known), 0)
 end)
 

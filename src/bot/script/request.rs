@@ -1,22 +1,24 @@
 //! The HTTP side of a script: URLs, headers and credentials, for requests and for upgrades.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, COOKIE, SEC_WEBSOCKET_PROTOCOL};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use mlua::{BString, Error, Lua, Result, Table, Value};
 use url::Url;
 
 use super::Context;
-use super::state::{Exchange, State, Wait};
+use super::exchange::Exchange;
+use super::state::{State, Wait};
 use super::values::Options;
 use crate::bot::codec::Records;
 use crate::bot::{Action, SocketId};
-use crate::net::Dial;
+use crate::net::{Dial, RequestOptions, check_tls_name};
 
-const SHARED_OPTIONS: [&str; 4] = ["query", "headers", "bearer", "basic"];
+const SHARED_OPTIONS: [&str; 5] = ["query", "headers", "bearer", "basic", "tls_name"];
 
 pub fn connect(state: &mut State, target: &str, options: Option<Table>) -> Result<()> {
     let options = Options::new(
@@ -24,6 +26,7 @@ pub fn connect(state: &mut State, target: &str, options: Option<Table>) -> Resul
         &[&SHARED_OPTIONS[..], &["protocols", "records"]].concat(),
     )?;
     let (url, mut headers) = prepare(state, target, &options)?;
+    add_cookies(&mut headers, state, &url)?;
     if let Some(protocols) = options.get::<Vec<String>>("protocols")? {
         headers.insert(
             SEC_WEBSOCKET_PROTOCOL,
@@ -47,6 +50,7 @@ pub fn connect(state: &mut State, target: &str, options: Option<Table>) -> Resul
     let dial = Dial {
         url: url.as_str().replacen("http", "ws", 1),
         headers,
+        tls_name: tls_name(&options)?,
     };
     state.wait = Wait::Connect {
         url: url.into(),
@@ -63,7 +67,11 @@ pub fn http(
     context: &Context,
     (method, target, options): (String, String, Option<Table>),
 ) -> Result<()> {
-    let known = [&SHARED_OPTIONS[..], &["body", "form", "any_status"]].concat();
+    let known = [
+        &SHARED_OPTIONS[..],
+        &["body", "form", "any_status", "timeout"],
+    ]
+    .concat();
     let options = Options::new(options, &known)?;
     let (url, mut headers) = prepare(state, &target, &options)?;
     let (body, content_type) = match (options.get::<Value>("body")?, pairs(&options, "form")?) {
@@ -86,17 +94,26 @@ pub fn http(
     }
     let method = Method::from_bytes(method.to_uppercase().as_bytes())
         .map_err(|_| Error::runtime("bot.http takes a method such as \"POST\", then a URL"))?;
-    let name = context.step_names.name(method.as_str(), &target)?;
-    let request = Request::builder().method(method).uri(url.as_str());
-    let mut request = request.body(Bytes::from(body)).map_err(Error::runtime)?;
-    *request.headers_mut() = headers;
-    let any_status = options.get("any_status")?.unwrap_or(false);
-    state.wait = Wait::Response(Box::new(Exchange {
-        url,
-        any_status,
-        name,
+    let timeout = options.get("timeout")?.map(Duration::try_from_secs_f64);
+    let timeout = (timeout.transpose())
+        .map_err(|_| Error::runtime("`timeout` is a number of seconds, 0 or more"))?;
+    let exchange = Exchange {
+        name: context.step_names.name(method.as_str(), &target)?,
         began: state.now,
-    }));
+        any_status: options.get("any_status")?.unwrap_or(false),
+        method,
+        url,
+        headers,
+        body: Bytes::from(body),
+        options: RequestOptions {
+            tls_name: tls_name(&options)?,
+            timeout,
+        },
+        redirects: 0,
+    };
+    let mut request = exchange.request()?;
+    add_cookies(request.headers_mut(), state, &exchange.url)?;
+    state.wait = Wait::Response(exchange.into());
     state.act(Action::Request(request.into()))
 }
 
@@ -160,7 +177,6 @@ fn prepare(state: &State, target: &str, options: &Options) -> Result<(Url, Heade
             Err(_) => return Err(Error::runtime(format!("{name:?} is not a header's name"))),
         }
     }
-    cookies.extend(state.cookies.pairs(&url));
     if !cookies.is_empty() {
         headers.insert(COOKIE, value("Cookie", cookies.join("; "))?);
     }
@@ -172,6 +188,27 @@ fn prepare(state: &State, target: &str, options: &Options) -> Result<(Url, Heade
         headers.insert(AUTHORIZATION, value("basic", format!("Basic {pair}"))?);
     }
     Ok((url, headers))
+}
+
+/// Adds the player's cookies for `url` to those that the script gave.
+pub fn add_cookies(headers: &mut HeaderMap, state: &State, url: &Url) -> Result<()> {
+    let given = headers
+        .get(COOKIE)
+        .map(|line| String::from_utf8_lossy(line.as_bytes()).into_owned());
+    let cookies = Vec::from_iter(given.into_iter().chain(state.cookies.pairs(url)));
+    if !cookies.is_empty() {
+        headers.insert(COOKIE, value("Cookie", cookies.join("; "))?);
+    }
+    Ok(())
+}
+
+fn tls_name(options: &Options) -> Result<Option<String>> {
+    let name: Option<String> = options.get("tls_name")?;
+    name.as_deref()
+        .map(check_tls_name)
+        .transpose()
+        .map_err(Error::runtime)?;
+    Ok(name)
 }
 
 fn pairs(options: &Options, name: &str) -> Result<Option<BTreeMap<String, String>>> {

@@ -109,7 +109,7 @@ impl Runner {
                 return Ok(Some(Ok(MultiValue::new())));
             }
             Input::Opened(_, headers) => return self.opened(&headers).map(Some),
-            Input::Response(Ok(response)) => return self.answered(&response).map(Some),
+            Input::Response(Ok(response)) => return self.answered(&response),
             Input::Response(Err(why)) => {
                 // Left out, the slowest requests would make the rest look good.
                 if matches!(why, Disconnect::TimedOut(_)) {
@@ -164,22 +164,33 @@ impl Runner {
         socket.into_lua_multi(lua).map(Ok)
     }
 
-    fn answered(&mut self, response: &http::Response<Bytes>) -> Result<Resume> {
+    /// The wait goes on if the response is a redirect.
+    fn answered(&mut self, response: &http::Response<Bytes>) -> Result<Option<Resume>> {
         let state = &mut *self.state();
-        state.time_request();
-        let Wait::Response(exchange) = &state.wait else {
+        let Wait::Response(exchange) = &mut state.wait else {
             return Err(Error::runtime("an unexpected response came"));
         };
         state.cookies.keep(&exchange.url, response.headers());
+        match exchange.follow(response) {
+            Ok(false) => {}
+            Ok(true) => {
+                let (mut next, url) = (exchange.request()?, exchange.url.clone());
+                request::add_cookies(next.headers_mut(), state, &url)?;
+                state.actions.push(Action::Request(next.into()));
+                return Ok(None);
+            }
+            Err(why) => return Ok(Some(Err(why))),
+        }
         let status = response.status();
         let accepted = status.is_success() || exchange.any_status;
+        state.time_request();
         if status.is_client_error() || status.is_server_error() {
             state.connection_failed();
         } else {
             state.route = Route::AfterRequest;
         }
         if !accepted {
-            return Ok(Err(Disconnect::Rejected(status.as_u16())));
+            return Ok(Some(Err(Disconnect::Rejected(status.as_u16()))));
         }
         state.heard = true;
         let lua = &self.vm.sandbox.lua;
@@ -190,7 +201,7 @@ impl Runner {
         if let Ok(json) = serde_json::from_slice(response.body()) {
             table.raw_set("json", self.vm.context.values.field(lua, &json)?)?;
         }
-        table.into_lua_multi(lua).map(Ok)
+        Ok(Some(Ok(table.into_lua_multi(lua)?)))
     }
 
     fn input_due(&mut self, seq: u64) -> Result<()> {

@@ -9,10 +9,11 @@ use smol_str::SmolStr;
 use url::Url;
 
 use super::cookies::Cookies;
+use super::exchange::Exchange;
 use super::socket::{Reaction, Socket};
 use crate::bot::codec::{Records, Shape};
 use crate::bot::{Action, End, Figure, SocketId};
-use crate::history::{Disconnect, FigureName, MatchId, PlayerId, PodName, Time};
+use crate::history::{Disconnect, MatchId, PlayerId, PodName, Time};
 
 /// What a script may ask for between two events: this many actions, and this many bytes to send.
 /// They are outside Lua, where its memory limit does not see them. A socket buffers no more, and
@@ -56,14 +57,6 @@ pub enum Wait {
     NextMatch,
     /// For this function to run as a `bot.try`.
     Try(Function),
-}
-
-/// An HTTP step that is under way.
-pub struct Exchange {
-    pub url: Url,
-    pub any_status: bool,
-    pub name: FigureName,
-    pub began: Time,
 }
 
 /// The inputs, which go out on the match's socket.

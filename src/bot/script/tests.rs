@@ -566,3 +566,42 @@ fn hashes_signatures_and_gzip_agree_with_other_programs() {
         assert_eq!(did, format!("{value}; Done"));
     }
 }
+
+fn redirects(server: &mut Server, status: u16, to: &str) -> String {
+    let response = http::Response::builder()
+        .status(status)
+        .header("location", to);
+    let response = response
+        .header("set-cookie", "pod=a; Path=/")
+        .body("".into());
+    server.feed(Input::Response(Ok(response.unwrap().into())))
+}
+
+#[test]
+fn a_redirect_is_followed_and_credentials_stay_with_their_server() {
+    let login = "print(bot.http('POST', '/a/login', { bearer = 't', headers = { key = 'k' }, body = {} }).body)";
+    let (mut server, _) = Server::begin(login);
+    let did = redirects(&mut server, 307, "next#part");
+    assert!(
+        did.starts_with("POST http://game/a/next {") && did.ends_with(r#"b"{}""#),
+        "{did}"
+    );
+    assert!(did.contains("Bearer t") && did.contains("pod=a"), "{did}");
+    assert_eq!(
+        redirects(&mut server, 302, "http://other/"),
+        r#"GET http://other/ {} b"""#
+    );
+    assert_eq!(server.answers(200, "in"), "in; Done");
+
+    let (mut server, _) = Server::begin(login);
+    let did = Vec::from_iter((0..11).map(|_| redirects(&mut server, 308, "/a/login")));
+    assert!(
+        did[9].starts_with("POST") && did[10].contains("more than 10 redirects"),
+        "{did:?}"
+    );
+    let (mut server, _) = Server::begin(login);
+    assert!(redirects(&mut server, 302, "file:///etc").contains("no HTTP URL"));
+    let (mut server, _) =
+        Server::begin("print(bot.http('GET', '/', { any_status = true }).headers.location)");
+    assert_eq!(redirects(&mut server, 302, "/pod-1"), "/pod-1; Done");
+}

@@ -29,7 +29,7 @@ const MOST_UNSENT: usize = 2 << 20;
 /// A peer that leaves more than this unread gets no more pongs.
 const MOST_UNSENT_PONGS: usize = 64 << 10;
 const LONGEST_HEADER: usize = 14;
-const LONGEST_CONTROL: u64 = 125;
+pub const LONGEST_CONTROL: u64 = 125;
 /// The code that stands for a close frame with none.
 pub const NO_CODE: u16 = 1005;
 
@@ -74,6 +74,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         };
         self.write(OpCode::Data(kind), frame.bytes());
         Ok(())
+    }
+
+    /// Queues a ping of up to 125 bytes, unless the peer has stopped reading.
+    pub fn queue_ping(&mut self, payload: &[u8]) {
+        if self.io.output.len() < MOST_UNSENT {
+            self.write(OpCode::Control(Control::Ping), payload);
+        }
     }
 
     /// Queues a close frame, unless there has been one.
