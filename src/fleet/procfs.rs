@@ -51,23 +51,56 @@ pub fn command_line(pid: u32) -> String {
     String::from_utf8_lossy(&line).into_owned()
 }
 
-/// The far ends of the established TCP connections, by local port.
+/// Whether any socket is bound to this UDP port.
+pub fn is_udp_bound(port: u16) -> bool {
+    sockets("udp")
+        .iter()
+        .any(|it| port_of(&it.local) == Some(port))
+}
+
+struct Socket {
+    local: String,
+    peer: String,
+    is_connected: bool,
+}
+
+/// The sockets of `tcp` or `udp`, in both families.
+fn sockets(protocol: &str) -> Vec<Socket> {
+    const ESTABLISHED: &str = "01";
+    let socket = |row: &str| {
+        let mut columns = row.split_whitespace().skip(1);
+        Some(Socket {
+            local: columns.next()?.to_owned(),
+            peer: columns.next()?.to_owned(),
+            is_connected: columns.next()? == ESTABLISHED,
+        })
+    };
+    let read = |family| std::fs::read_to_string(format!("/proc/net/{protocol}{family}"));
+    let tables = ["", "6"].map(read);
+    let rows = tables.iter().flatten().flat_map(|table| table.lines());
+    rows.filter_map(socket).collect()
+}
+
+fn port_of(address: &str) -> Option<u16> {
+    u16::from_str_radix(address.rsplit(':').next()?, 16).ok()
+}
+
+/// The clients that are connected to each port.
 pub struct Connections(HashMap<u16, HashSet<String>>);
 
 impl Connections {
-    pub fn read() -> Self {
-        const ESTABLISHED: &str = "01";
-        let connection = |row: &str| {
-            let mut columns = row.split_whitespace().skip(1);
-            let (local, peer, state) = (columns.next()?, columns.next()?, columns.next()?);
-            let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
-            (state == ESTABLISHED).then(|| (port, peer.to_owned()))
-        };
-        let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
-        let rows = tables.iter().flatten().flat_map(|table| table.lines());
+    /// A UDP server has one socket for everyone, so there it is the clients' sockets that tell.
+    pub fn read(udp: bool) -> Self {
         let mut peers = HashMap::<_, HashSet<_>>::new();
-        for (port, peer) in rows.filter_map(connection) {
-            peers.entry(port).or_default().insert(peer);
+        for socket in sockets(if udp { "udp" } else { "tcp" }) {
+            let (server, client) = if udp {
+                (socket.peer, socket.local)
+            } else {
+                (socket.local, socket.peer)
+            };
+            if let Some(port) = port_of(&server).filter(|_| socket.is_connected) {
+                peers.entry(port).or_default().insert(client);
+            }
         }
         Self(peers)
     }
@@ -101,6 +134,15 @@ mod tests {
         let (parent, entry) = parse(7, stat).unwrap();
         assert_eq!((parent, entry.cpu), (5, Duration::from_secs(2)));
         assert_eq!(parse(7, "7 (cut) S 5"), None);
+    }
+
+    #[test]
+    fn a_udp_server_is_seen_by_its_port_and_its_players_by_their_sockets() {
+        let [server, player] = [(); 2].map(|()| std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
+        let address = server.local_addr().unwrap();
+        player.connect(address).unwrap();
+        assert!(is_udp_bound(address.port()) && !is_udp_bound(0));
+        assert_eq!(Connections::read(true).take(address.port()).len(), 1);
     }
 
     #[test]

@@ -160,6 +160,12 @@ impl Probe {
         }
     }
 
+    /// Whether it leaves open what to ask of `PORT`, beyond that it takes players.
+    pub fn asks_nothing(&self) -> bool {
+        let http = self.path.is_some() || self.https || !self.headers.is_empty();
+        !http && self.exec.is_none() && self.port.is_none()
+    }
+
     pub(super) fn problem(&self) -> Option<&'static str> {
         let http = self.path.is_some() || self.https || !self.headers.is_empty();
         let kinds = [http, self.tcp, self.exec.is_some()];

@@ -17,6 +17,27 @@ const OWN_PORT: &str = "PORT cannot be set: each pod is given a free port of its
 const REFERENCE_ONLY: &str =
     "`fault` and `capacity` are only for the reference server, and `command` replaces it";
 
+/// What the pods speak on `PORT`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    #[default]
+    Ws,
+    Tcp,
+    Udp,
+}
+
+impl Protocol {
+    pub fn url(self, address: impl std::fmt::Display) -> String {
+        let scheme = match self {
+            Self::Ws => "ws",
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+        };
+        format!("{scheme}://{address}")
+    }
+}
+
 /// Child processes, treated as a kubelet and a Deployment treat pods.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +48,8 @@ pub struct Local {
     pub grace: Span,
     /// The server to run. It gets `PORT`. By default, the reference server.
     pub command: Option<Vec<Text>>,
+    /// The scheme of the URL that players get. `PORT` is kept for both TCP and UDP in any case.
+    pub protocol: Protocol,
     /// Variables for the server, its hook and its probes.
     pub env: BTreeMap<String, Text>,
     /// More ports for each pod, by the names of their variables. They are consecutive, in this
@@ -40,7 +63,7 @@ pub struct Local {
     pub capacity: Option<u32>,
     /// As `lifecycle.preStop`: runs before SIGTERM, out of the same grace period.
     pub pre_stop: Option<Hook>,
-    /// As `readinessProbe`. By default, a GET of `/ready`.
+    /// As `readinessProbe`. By default, a GET of `/ready`; under `tcp` and `udp`, an open port will do.
     pub readiness: Probe,
     /// As `livenessProbe`. There is none unless one is given; its default path is `/healthz`.
     pub liveness: Option<Probe>,
@@ -69,6 +92,7 @@ impl Default for Local {
             replicas: 2,
             grace: Span::seconds(30),
             command: None,
+            protocol: Protocol::Ws,
             env: BTreeMap::new(),
             ports: Vec::new(),
             services: Vec::new(),
@@ -171,6 +195,11 @@ impl Local {
         )?;
         refuse(own && self.fault.is_some(), "fault", REFERENCE_ONLY)?;
         refuse(own && self.capacity.is_some(), "capacity", REFERENCE_ONLY)?;
+        refuse(
+            !own && self.protocol != Protocol::Ws,
+            "protocol",
+            "the reference server speaks only `ws`; give your own server's `command`",
+        )?;
         refuse(self.env.contains_key("PORT"), "env.PORT", OWN_PORT)?;
         self.check_ports_and_services()?;
         let stuck = zero(self.max_surge) && zero(self.max_unavailable) && !self.recreate;
@@ -229,6 +258,7 @@ mod tests {
                 "[]",
                 "only for the reference",
             ),
+            ("protocol: udp", "[]", "speaks only `ws`"),
             ("env: {PORT: 80}", "[]", "PORT cannot be set"),
             ("max_surge: 0, max_unavailable: 0%", "[]", "may not be 0"),
             ("pre_stop: {exec: []}", "[]", "give the program"),

@@ -31,11 +31,11 @@ use self::port::Port;
 use self::services::Services;
 use super::model::rollout::Strategy;
 use super::model::{LEAST_NOTICE, PodState, Progress};
-use super::procfs::{Connections, Tree};
+use super::procfs::Tree;
 use super::{Error, Fleet, exec, first_few};
 use crate::history::{PodName, Recorder};
 use crate::protocol::QUEUE_PATH;
-use crate::scenario::{Disruption, Local, Probe, Rollout, Scenario, Text};
+use crate::scenario::{Disruption, Local, Probe, Protocol, Rollout, Scenario, Text};
 
 /// How long the first pods may take to turn ready, beyond their probe's initial delay.
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -56,9 +56,11 @@ pub struct LocalFleet {
     url_unchecked: AtomicBool,
 }
 
-/// Whether players come by way of a proxy or a matchmaker of the user's.
+/// Whether players come by way of a proxy or a matchmaker of the user's, so that the connections
+/// to each pod must be looked at. A UDP client of the user's own may have none to see.
 fn is_indirect(scenario: &Scenario, spec: &Local) -> bool {
-    scenario.bot.url.is_some() || spec.services.iter().any(|service| service.entry)
+    let is_visible = spec.protocol != Protocol::Udp || scenario.bot.script.is_some();
+    is_visible && (scenario.bot.url.is_some() || spec.services.iter().any(|it| it.entry))
 }
 
 /// What a test can see of a pod.
@@ -96,7 +98,7 @@ impl LocalFleet {
         let entry = spec.services.iter().position(|service| service.entry);
         let endpoints = match &port {
             _ if let Some(entry) = entry => {
-                watch::channel(vec![format!("ws://{}", service_ports[entry].address)]).1
+                watch::channel(vec![spec.protocol.url(service_ports[entry].address)]).1
             }
             Some(port) => watch::channel(vec![format!("ws://{}{QUEUE_PATH}", port.address)]).1,
             None => cluster.service.subscribe(),
@@ -228,7 +230,7 @@ impl LocalFleet {
     /// Fails if no player reaches these pods. The judge would otherwise take matches that are played
     /// on some other server for theirs.
     async fn require_players(&self) -> Result<(), Error> {
-        let mut connections = tokio::task::spawn_blocking(Connections::read).await?;
+        let mut connections = self.cluster.connections().await?;
         let pods = &self.cluster.state.borrow().runtimes;
         if pods
             .values()

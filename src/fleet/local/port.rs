@@ -1,12 +1,27 @@
 //! Ports that stay ours while a server starts, restarts or lies dead.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::sync::LazyLock;
 
+use rand::seq::IndexedRandom;
 use socket2::{Domain, Socket, Type};
 
-/// How often a row of ports is looked for. A try fails only if a neighbour is taken.
+/// How often a row of ports is looked for. A try fails only if one of them is taken.
 const TRIES: usize = 200;
+/// Servers often have a fixed port below this.
+const LOWEST: u16 = 20_000;
+
+/// The ports that the system gives to no one who asks for any free one. A UDP port cannot be held
+/// for another process, so this alone keeps our own players off it.
+static UNASSIGNED: LazyLock<Vec<u16>> = LazyLock::new(|| {
+    let range = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range");
+    let range = range.unwrap_or_default();
+    let mut ends = range.split_whitespace().flat_map(str::parse::<u16>);
+    let assigned = ends.next().unwrap_or(49_152)..=ends.next().unwrap_or(u16::MAX);
+    let all = LOWEST..=u16::MAX;
+    all.filter(|port| !assigned.contains(port)).collect()
+});
 
 /// The socket is bound and never listens. Linux then gives the port to no one who asks for any free
 /// one, and to no outgoing connection, yet lets a server that sets `SO_REUSEADDR` listen on it.
@@ -17,7 +32,7 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> io::Result<Self> {
-        Self::bind(0, false)
+        Ok(Self::reserve_row(1)?.remove(0))
     }
 
     /// Fails if a program listens there.
@@ -28,15 +43,23 @@ impl Port {
 
     /// Consecutive ports, since some servers work one out from another.
     pub fn reserve_row(count: usize) -> io::Result<Vec<Self>> {
-        let row = || {
-            let first = Self::reserve()?;
+        let row = |attempt| {
+            // Where the system assigns nearly every port, the later tries take any.
+            let choice = UNASSIGNED.choose(&mut rand::rng());
+            let first = Self::bind(*choice.filter(|_| attempt < TRIES / 2).unwrap_or(&0), false)?;
             let numbers = first.address.port()..=u16::MAX;
             let rest = numbers.take(count).skip(1).map(|n| Self::bind(n, false));
-            let row: io::Result<Vec<_>> = [Ok(first)].into_iter().chain(rest).collect();
-            row
+            let row: Vec<_> = [Ok(first)]
+                .into_iter()
+                .chain(rest)
+                .collect::<Result<_, _>>()?;
+            for port in &row {
+                UdpSocket::bind((Ipv4Addr::UNSPECIFIED, port.address.port()))?;
+            }
+            io::Result::Ok(row)
         };
-        for _ in 0..TRIES {
-            match row() {
+        for attempt in 0..TRIES {
+            match row(attempt) {
                 Ok(row) if row.len() == count => return Ok(row),
                 Err(error) if error.kind() != io::ErrorKind::AddrInUse => return Err(error),
                 _ => {}

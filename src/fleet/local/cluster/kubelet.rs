@@ -3,17 +3,20 @@
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::Cluster;
 use crate::fleet::local::container::{Container, Failure};
 use crate::fleet::model::{PodId, Stop};
 use crate::fleet::process::Process;
+use crate::fleet::procfs;
 use crate::history::{PodEvent, StoppedBy, Time};
-use crate::scenario::Probe;
+use crate::scenario::{Probe, Protocol};
 
 pub const READY_PATH: &str = "/ready";
 const LIVE_PATH: &str = "/healthz";
@@ -26,6 +29,12 @@ const BACKOFF_RESET: Duration = Duration::from_secs(600);
 /// How often drainproof asks for readiness for its own use, apart from the probe.
 pub const DIRECT_PERIOD: Duration = Duration::from_millis(100);
 
+/// What a probe that succeeds has shown.
+enum Answer {
+    Ready,
+    PortOpen,
+}
+
 pub struct Kubelet {
     pub cluster: Arc<Cluster>,
     pub id: PodId,
@@ -33,6 +42,8 @@ pub struct Kubelet {
     pub stop: watch::Receiver<Option<Stop>>,
     /// The pod stands for one that was running before the players came, so it starts at once.
     pub initial: bool,
+    /// Whether this container has been seen on its UDP port. Looking costs a row for each player.
+    pub udp_bound: AtomicBool,
 }
 
 impl Kubelet {
@@ -93,6 +104,7 @@ impl Kubelet {
 
     /// Starts the container, and returns when it has exited.
     async fn run_container(&self) {
+        self.udp_bound.store(false, Ordering::Relaxed);
         let mut process = self.container.start().await;
         self.cluster.started(self.id, process.supervisor);
         let ended = process.ended();
@@ -159,9 +171,10 @@ impl Kubelet {
         let probe = &self.cluster.spec.readiness;
         let (mut last, mut pause) = (None, DIRECT_PERIOD);
         loop {
-            let ready = match self.container.ask(probe, READY_PATH).await {
+            let ready = match self.ask(probe, READY_PATH).await {
                 // A server that drains keeps its port open too.
-                Ok(()) => (!probe.tcp).then_some(true),
+                Ok(Answer::PortOpen) => None,
+                Ok(Answer::Ready) => Some(true),
                 Err(Failure::TimedOut(_)) => None,
                 Err(_) => Some(false),
             };
@@ -177,7 +190,42 @@ impl Kubelet {
     async fn probe(&self, probe: &Probe, path: &str, due: &mut Instant) -> Result<(), Failure> {
         sleep_until(*due).await;
         *due = Instant::now() + probe.period.0;
-        self.container.ask(probe, path).await
+        self.ask(probe, path).await.map(drop)
+    }
+
+    /// A TCP or UDP server need not speak HTTP, so by default an open port is enough.
+    async fn ask(&self, probe: &Probe, path: &str) -> Result<Answer, Failure> {
+        let connecting = Probe {
+            tcp: true,
+            ..probe.clone()
+        };
+        let probe = match self.cluster.spec.protocol {
+            Protocol::Tcp if probe.asks_nothing() => &connecting,
+            Protocol::Udp if probe.asks_nothing() => {
+                match self.container.ask(&connecting, path).await {
+                    Ok(()) => probe,
+                    Err(_) if self.is_udp_bound().await => return Ok(Answer::PortOpen),
+                    Err(why) => return Err(why),
+                }
+            }
+            _ => probe,
+        };
+        self.container.ask(probe, path).await?;
+        Ok(if probe.tcp {
+            Answer::PortOpen
+        } else {
+            Answer::Ready
+        })
+    }
+
+    async fn is_udp_bound(&self) -> bool {
+        let port = self.container.port.address.port();
+        let bound = self.udp_bound.load(Ordering::Relaxed)
+            || spawn_blocking(move || procfs::is_udp_bound(port))
+                .await
+                .unwrap_or(false);
+        self.udp_bound.store(bound, Ordering::Relaxed);
+        bound
     }
 
     /// Goes on while the pod terminates, as a kubelet's does.

@@ -290,6 +290,7 @@ impl Cluster {
             },
             stop: runtime.stop.subscribe(),
             initial: self.is_starting(),
+            udp_bound: AtomicBool::new(false),
         };
         state.runtimes.insert(pod.id, runtime);
         self.spawn(kubelet.run());
@@ -313,7 +314,7 @@ impl Cluster {
         while let Some((_, address, joins)) =
             state.pending_routes.pop_front_if(|next| next.0 <= now)
         {
-            let url = format!("ws://{address}");
+            let url = self.spec.protocol.url(address);
             self.service.send_modify(|urls| {
                 urls.retain(|routed| *routed != url);
                 urls.extend(joins.then_some(url));

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::sleep;
 
 use super::{Cluster, Runtime};
 use crate::fleet::procfs::{self, Connections, Tree};
 use crate::history::{PodEvent, Time};
 use crate::manifest::workload::SCRIPT_RUNNERS;
+use crate::scenario::Protocol;
 
 const USAGE_PERIOD: Duration = Duration::from_secs(1);
 /// CPU time comes in ticks of 10 ms, too coarse for a shorter stretch than this.
@@ -58,11 +59,16 @@ impl Cluster {
         }
     }
 
+    pub async fn connections(&self) -> Result<Connections, JoinError> {
+        let udp = self.spec.protocol == Protocol::Udp;
+        spawn_blocking(move || Connections::read(udp)).await
+    }
+
     /// Counts each pod's connections, and records each change once the pod is told to stop.
     pub async fn watch_connections(self: Arc<Self>) {
         loop {
             let began = Instant::now();
-            let Ok(mut connections) = spawn_blocking(Connections::read).await else {
+            let Ok(mut connections) = self.connections().await else {
                 return;
             };
             self.change(|state| {
