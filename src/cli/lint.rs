@@ -1,6 +1,6 @@
 //! `drainproof lint`
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -53,13 +53,10 @@ pub fn run(args: Args) -> Result<Exit, Error> {
     }
     let mut documents = Vec::new();
     for path in &args.paths {
-        read(path, &mut documents)?;
+        documents.extend(read(path)?);
     }
-    let absent = |name: &&String| {
-        !documents
-            .iter()
-            .any(|d| !d.kind.is_autoscaler() && d.is_named(name))
-    };
+    let workloads = documents.iter().filter(|document| document.is_workload());
+    let absent = |name: &&String| !workloads.clone().any(|it| it.is_named(name));
     if let Some(name) = args.workloads.iter().find(absent) {
         return Err(format!(
             "--workload {}: these manifests hold no such workload",
@@ -75,13 +72,15 @@ pub fn run(args: Args) -> Result<Exit, Error> {
         now: jiff::Timestamp::now(),
     };
     let findings = lint::review(&documents, &options);
-    let reviewed = documents.len();
+    let (reviewed, skipped): (Vec<_>, Vec<_>) =
+        documents.iter().partition(|it| lint::is_reviewed(it));
     print(&match args.format {
-        Format::Text => render(&findings, reviewed),
-        Format::Json => format!(
-            "{:#}\n",
-            json!({"findings": findings, "reviewed": reviewed})
-        ),
+        Format::Text => render(&findings, reviewed.len()) + &render_skipped(&skipped),
+        Format::Json => {
+            let skipped = Vec::from_iter(skipped.into_iter().map(Document::title));
+            let all = json!({"findings": findings, "reviewed": reviewed.len(), "skipped": skipped});
+            format!("{all:#}\n")
+        }
     });
     let fails = count(&findings, Severity::Error) > 0;
     Ok(if fails { Exit::Fail } else { Exit::Pass })
@@ -92,57 +91,24 @@ fn count(findings: &[Finding], severity: Severity) -> u64 {
     severities.filter(|each| *each == severity).count() as u64
 }
 
-fn unreadable(path: &Path, error: io::Error) -> String {
-    format!("cannot read {}: {error}", plain(&path.to_string_lossy()))
+fn read(path: &Path) -> Result<Vec<Document>, Error> {
+    if path != Path::new("-") {
+        return Ok(manifest::read_path(Path::new(""), path)?);
+    }
+    let text = read_text(io::stdin(), MOST_BYTES).map_err(|why| format!("cannot read -: {why}"))?;
+    Ok(manifest::documents("<stdin>", &text)?)
 }
 
-fn text_of(path: &Path) -> Result<String, String> {
-    (File::open(path).and_then(|file| read_text(file, MOST_BYTES)))
-        .map_err(|error| unreadable(path, error))
-}
-
-fn read(path: &Path, documents: &mut Vec<Document>) -> Result<(), Error> {
-    if path.is_dir() {
-        return read_folder(path, documents);
+fn render_skipped(skipped: &[&Document]) -> String {
+    let mut kinds = BTreeMap::<_, u64>::new();
+    for document in skipped {
+        *kinds.entry(plain(document.kind_name())).or_default() += 1;
     }
-    let (name, text) = match path == Path::new("-") {
-        true => (
-            "<stdin>".into(),
-            read_text(io::stdin(), MOST_BYTES).map_err(|error| unreadable(path, error))?,
-        ),
-        false => (path.to_string_lossy(), text_of(path)?),
-    };
-    // What a failed `helm template` leaves in a pipe must not pass.
-    if text.trim().is_empty() {
-        return Err(format!("{} is empty", plain(&name)).into());
+    let kinds = Vec::from_iter(kinds.iter().map(|(kind, count)| format!("{count} {kind}")));
+    if kinds.is_empty() {
+        return String::new();
     }
-    documents.extend(manifest::documents(&name, &text)?);
-    Ok(())
-}
-
-/// Hidden entries and links to folders are passed over, and so is YAML that is no manifest.
-fn read_folder(folder: &Path, documents: &mut Vec<Document>) -> Result<(), Error> {
-    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut entries = entries.map_err(|error| unreadable(folder, error))?;
-    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    entries.sort_by_key(fs::DirEntry::file_name);
-    for entry in entries {
-        let path = entry.path();
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        if entry.file_type()?.is_dir() {
-            read_folder(&path, documents)?;
-        } else if ["yaml", "yml", "json"]
-            .iter()
-            .any(|known| extension == *known)
-            && path.is_file()
-        {
-            let text = text_of(&path)?;
-            if text.contains("apiVersion") {
-                documents.extend(manifest::documents(&path.to_string_lossy(), &text)?);
-            }
-        }
-    }
-    Ok(())
+    format!("Skipped, with no pod template: {}.\n", kinds.join(", "))
 }
 
 fn render(findings: &[Finding], reviewed: usize) -> String {

@@ -22,7 +22,7 @@ pub(crate) use file::Writer;
 pub use file::{Error, FILE_NAME, FORMAT, Reader};
 pub use histogram::Latencies;
 pub use level::{Search, Trial};
-pub use outlook::{Floor, Headroom, Outlook, PreWarm};
+pub use outlook::{CurveWindow, Floor, Headroom, Outlook, PreWarm};
 pub use plan::{Claim, Intent, Plan};
 pub use pod::{PodEvent, PodExit, PodName, StoppedBy};
 pub use seat::{Disconnect, MatchId, Place, PlayerId, SeatEnd};

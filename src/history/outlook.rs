@@ -7,6 +7,12 @@ use serde::{Deserialize, Serialize};
 pub struct Outlook {
     /// The players that one pod was taken to hold.
     pub ceiling: u64,
+    /// Whether that is a load that held, from a search that ended before the pod broke.
+    #[serde(default)]
+    pub ceiling_is_at_least: bool,
+    /// The part of the curve that was played. None if it was played whole.
+    #[serde(default)]
+    pub window: Option<CurveWindow>,
     /// How long a new pod was taken to need before it takes players.
     pub startup_s: f64,
     /// The most pods at once, starting and draining ones included.
@@ -30,6 +36,17 @@ pub struct Outlook {
     pub headroom: Option<Headroom>,
     /// The latest pre-warm with which nobody waits. None if nobody did, or if none would do.
     pub pre_warm: Option<PreWarm>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CurveWindow {
+    /// A date in RFC 3339, or the time since the curve's first row.
+    pub from: String,
+    pub length_s: f64,
+    /// The curve's rows within it.
+    pub rows: u64,
+    /// Whether it was put around the peak, and not chosen by the user.
+    pub around_peak: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

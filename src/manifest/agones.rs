@@ -50,6 +50,17 @@ pub struct Policy {
     pub chain: Vec<Policy>,
 }
 
+impl Policy {
+    /// The settings of a Counter or a List policy.
+    pub fn capacity(&self) -> Option<(Store, &Capacity)> {
+        match self.kind.as_str() {
+            "Counter" => Some((Store::Counter, self.counter.as_ref()?)),
+            "List" => Some((Store::List, self.list.as_ref()?)),
+            _ => None,
+        }
+    }
+}
+
 /// A count or a percentage.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]

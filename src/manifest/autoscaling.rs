@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
 use super::Quantity;
@@ -11,43 +12,52 @@ use super::Quantity;
 pub struct HpaSpec {
     pub min_replicas: Option<u32>,
     pub max_replicas: u32,
-    pub metrics: Vec<MetricSpec>,
+    pub metrics: Vec<Metric>,
     pub behavior: Option<Behavior>,
     /// The only metric of `autoscaling/v1`.
     #[serde(rename = "targetCPUUtilizationPercentage")]
-    pub target_cpu: Option<u32>,
+    target_cpu: Option<u32>,
 }
 
+impl HpaSpec {
+    /// With none given, it scales on 80% of the CPU request.
+    pub fn metrics_in_force(&self) -> Vec<Metric> {
+        if !self.metrics.is_empty() {
+            return self.metrics.clone();
+        }
+        let target = self.target_cpu.unwrap_or(80).into();
+        vec![Metric::resource(
+            "cpu",
+            None,
+            TargetKind::Utilization,
+            target,
+        )]
+    }
+}
+
+/// One thing that an HPA scales on.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct MetricSpec {
-    #[serde(rename = "type")]
+#[serde(try_from = "WrittenMetric")]
+pub struct Metric {
     pub kind: MetricKind,
-    pods: Option<MetricSource>,
-    external: Option<MetricSource>,
-    object: Option<MetricSource>,
-    resource: Option<MetricSource>,
-    container_resource: Option<MetricSource>,
+    /// Of the gauge or of the resource.
+    pub name: String,
+    pub selector: LabelSelector,
+    pub container: Option<String>,
+    pub target_kind: TargetKind,
+    /// In thousandths, or in percent for `Utilization`.
+    pub target: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum MetricKind {
-    Pods,
-    External,
-    Object,
-    Resource,
-    ContainerResource,
-}
-
-impl MetricSpec {
-    /// The block that `type` names.
-    pub fn source(&self) -> Option<&MetricSource> {
-        match self.kind {
-            MetricKind::Pods => self.pods.as_ref(),
-            MetricKind::External => self.external.as_ref(),
-            MetricKind::Object => self.object.as_ref(),
-            MetricKind::Resource => self.resource.as_ref(),
-            MetricKind::ContainerResource => self.container_resource.as_ref(),
+impl Metric {
+    fn resource(name: &str, container: Option<&str>, target_kind: TargetKind, target: f64) -> Self {
+        Self {
+            kind: MetricKind::Resource,
+            name: name.into(),
+            selector: LabelSelector::default(),
+            container: container.map(str::to_owned),
+            target_kind,
+            target,
         }
     }
 
@@ -59,34 +69,86 @@ impl MetricSpec {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct MetricSource {
-    name: Option<String>,
-    metric: Option<Named>,
-    pub target: MetricTarget,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum MetricKind {
+    Pods,
+    External,
+    Object,
+    Resource,
+    ContainerResource,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WrittenMetric {
+    #[serde(rename = "type")]
+    kind: MetricKind,
+    pods: Option<MetricSource>,
+    external: Option<MetricSource>,
+    object: Option<MetricSource>,
+    resource: Option<MetricSource>,
+    container_resource: Option<MetricSource>,
+}
+
+#[derive(Deserialize)]
+struct MetricSource {
+    #[serde(default)]
+    name: String,
+    container: Option<String>,
+    metric: Option<Named>,
+    target: MetricTarget,
+}
+
+#[derive(Deserialize)]
 struct Named {
     name: String,
+    selector: Option<LabelSelector>,
 }
 
-impl MetricSource {
-    /// Of the gauge or of the resource.
-    pub fn name(&self) -> &str {
-        let gauge = self.metric.as_ref().map(|metric| metric.name.as_str());
-        gauge.or(self.name.as_deref()).unwrap_or("")
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct MetricTarget {
+struct MetricTarget {
     #[serde(rename = "type")]
-    pub kind: TargetKind,
+    kind: TargetKind,
     value: Option<Quantity>,
     average_value: Option<Quantity>,
     average_utilization: Option<u32>,
+}
+
+impl TryFrom<WrittenMetric> for Metric {
+    type Error = &'static str;
+
+    fn try_from(written: WrittenMetric) -> Result<Self, Self::Error> {
+        use MetricKind::*;
+        let source = match written.kind {
+            Pods => written.pods,
+            External => written.external,
+            Object => written.object,
+            Resource => written.resource,
+            ContainerResource => written.container_resource,
+        };
+        let source = source.ok_or("needs the block that its `type` names")?;
+        let target = match (source.target.kind, written.kind) {
+            (TargetKind::AverageValue, _) => source.target.average_value.map(|it| it.0),
+            (TargetKind::Value, External | Object) => source.target.value.map(|it| it.0),
+            (TargetKind::Utilization, Resource | ContainerResource) => {
+                source.target.average_utilization.map(f64::from)
+            }
+            _ => return Err("takes no target of this type; use AverageValue"),
+        };
+        let target = target.filter(|&target| target > 0.0);
+        let (name, selector) = source
+            .metric
+            .map_or((source.name, None), |it| (it.name, it.selector));
+        Ok(Self {
+            kind: written.kind,
+            name,
+            selector: selector.unwrap_or_default(),
+            container: source.container,
+            target_kind: source.target.kind,
+            target: target.ok_or("needs the value that its target's `type` names, above 0")?,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -95,18 +157,6 @@ pub enum TargetKind {
     #[default]
     AverageValue,
     Utilization,
-}
-
-impl MetricTarget {
-    /// In thousandths, or in percent for `Utilization`. None unless it is given and above 0.
-    pub fn amount(&self) -> Option<f64> {
-        let amount = match self.kind {
-            TargetKind::Value => self.value?.0,
-            TargetKind::AverageValue => self.average_value?.0,
-            TargetKind::Utilization => self.average_utilization?.into(),
-        };
-        (amount > 0.0).then_some(amount)
-    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -215,8 +265,8 @@ pub enum FallbackBehavior {
 pub struct Trigger {
     #[serde(rename = "type")]
     pub kind: String,
-    #[serde(default)]
-    pub metric_type: TargetKind,
+    pub name: Option<String>,
+    pub metric_type: Option<TargetKind>,
     #[serde(default)]
     pub use_cached_metrics: bool,
     #[serde(default)]
@@ -224,6 +274,22 @@ pub struct Trigger {
 }
 
 impl Trigger {
+    pub fn is_resource(&self) -> bool {
+        matches!(self.kind.as_str(), "cpu" | "memory")
+    }
+
+    /// What KEDA makes of a cpu or a memory trigger. None for any other, and for one that it refuses.
+    pub fn resource(&self) -> Option<Metric> {
+        let (kind, value) = (self.metric_type?, self.get("value")?);
+        let target = match kind {
+            TargetKind::Utilization => value.parse::<u32>().ok()?.into(),
+            TargetKind::AverageValue => Quantity::try_from(value.to_owned()).ok()?.0,
+            TargetKind::Value => return None,
+        };
+        let metric = Metric::resource(&self.kind, self.get("containerName"), kind, target);
+        (self.is_resource() && target > 0.0).then_some(metric)
+    }
+
     /// A setting that is given and not empty.
     pub fn get(&self, key: &str) -> Option<&str> {
         let value = self.metadata.get(key)?.as_deref()?.trim();

@@ -3,23 +3,18 @@
 pub mod agones;
 pub mod autoscaling;
 mod quantity;
+mod read;
+pub mod tiers;
 pub mod workload;
 
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::yaml::{self, Limits, Node, Origin};
+use crate::yaml::{self, Node, Origin};
 
 pub use quantity::Quantity;
-
-/// The largest file of manifests. Charts that carry their CRDs render to a few MiB.
-pub const MOST_BYTES: usize = 32 << 20;
-/// The schemas in CRDs nest deeply.
-const LIMITS: Limits = Limits {
-    depth: 128,
-    copied_bytes: 32 << 20,
-};
+pub use read::{MOST_BYTES, documents, read_path};
 
 /// It begins with the file and the line.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -36,10 +31,12 @@ pub enum Kind {
     HorizontalPodAutoscaler,
     ScaledObject,
     FleetAutoscaler,
+    /// Any other. It is a workload if it holds a pod template.
+    Other,
 }
 
 impl Kind {
-    /// Each with its name and its API group, in the order of their declaration.
+    /// Each with its name and its API group.
     const ALL: [(Self, &str, &str); 8] = [
         (Self::Deployment, "Deployment", "apps"),
         (Self::StatefulSet, "StatefulSet", "apps"),
@@ -59,12 +56,8 @@ impl Kind {
         ),
     ];
 
-    pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
-    }
-
-    /// None for a kind that is not ours. One of ours that is misspelt must not be skipped as that.
-    fn of(node: &Node) -> Result<Option<Self>, yaml::Error> {
+    /// One of ours that is misspelt must not pass for another.
+    fn of(node: &Node) -> Result<Self, yaml::Error> {
         let text = |path| node.get(path).and_then(Node::text).unwrap_or("");
         let (name, group) = (
             text("kind"),
@@ -78,7 +71,7 @@ impl Kind {
         };
         for (kind, own_name, own_group) in Self::ALL {
             if (name, group) == (own_name, own_group) {
-                return Ok(Some(kind));
+                return Ok(kind);
             }
             // Other projects have kinds of the same names, in groups of their own.
             let near_group = letters(group) == letters(own_group)
@@ -92,7 +85,7 @@ impl Kind {
                 ));
             }
         }
-        Ok(None)
+        Ok(Self::Other)
     }
 
     pub fn is_autoscaler(self) -> bool {
@@ -111,12 +104,14 @@ impl Kind {
     }
 }
 
-/// One object of a kind that we know.
+/// One object. One that holds several pod templates is a document for each.
 #[derive(Clone, Debug)]
 pub struct Document {
     pub file: Arc<str>,
     pub kind: Kind,
-    pub node: Node,
+    pub node: Arc<Node>,
+    /// The path of the pod template's `spec`. Empty unless this is a workload.
+    pub pod_path: String,
 }
 
 impl Document {
@@ -125,7 +120,16 @@ impl Document {
     }
 
     pub fn name(&self) -> &str {
-        self.text("metadata.name").unwrap_or("")
+        let name = self.text("metadata.name");
+        name.or(self.text("metadata.generateName")).unwrap_or("")
+    }
+
+    pub fn kind_name(&self) -> &str {
+        self.text("kind").unwrap_or("")
+    }
+
+    pub fn is_workload(&self) -> bool {
+        !self.pod_path.is_empty()
     }
 
     pub fn namespace(&self) -> &str {
@@ -134,7 +138,7 @@ impl Document {
 
     /// `Deployment/session-tier`.
     pub fn title(&self) -> String {
-        format!("{}/{}", self.kind.name(), self.name())
+        format!("{}/{}", self.kind_name(), self.name())
     }
 
     /// Whether `name` is its name or its title.
@@ -175,7 +179,7 @@ impl Document {
     /// A namespace that is left out is decided when the file is applied, so it matches any.
     pub fn scales(&self, workload: &Self) -> bool {
         let namespaces = (self.text("metadata.namespace")).zip(workload.text("metadata.namespace"));
-        self.target() == Some((workload.kind.name(), workload.name()))
+        self.target() == Some((workload.kind_name(), workload.name()))
             && namespaces.is_none_or(|(ours, theirs)| ours == theirs)
     }
 
@@ -199,53 +203,4 @@ pub fn line_of(error: &yaml::Error) -> usize {
 
 fn locate(file: &str, error: &yaml::Error) -> Error {
     Error(format!("{file}:{}: {error}", line_of(error)))
-}
-
-/// The objects in `text`, those inside `List`s included. Other kinds are skipped.
-pub fn documents(file: &str, text: &str) -> Result<Vec<Document>, Error> {
-    let unrendered = |line: usize| {
-        Error(format!(
-            "{file}:{line}: this is a template; render it first, as in `helm template CHART | drainproof lint -`"
-        ))
-    };
-    let mut nodes = yaml::documents(text, LIMITS).map_err(|error| {
-        let is_template = |line: &str| line.contains("{{") && !line.trim_start().starts_with('#');
-        // A ConfigMap may hold templates of its own, far from an ordinary mistake.
-        let near = |at: usize| at.abs_diff(line_of(&error)) <= 2;
-        let mut lines = (1..).zip(text.lines());
-        match lines.find(|&(at, line)| is_template(line) && (near(at) || is_helm(line))) {
-            Some((at, _)) => unrendered(at),
-            None => locate(file, &error),
-        }
-    })?;
-    nodes.reverse();
-    let (file, mut documents) = (Arc::<str>::from(file), Vec::new());
-    while let Some(node) = nodes.pop() {
-        let kind = node.get("kind").and_then(Node::text).unwrap_or("");
-        if let Some(items) = node.get("items").filter(|_| kind.ends_with("List")) {
-            nodes.extend(items.items().iter().rev().cloned());
-        } else if let Some(kind) = Kind::of(&node).map_err(|error| locate(&file, &error))? {
-            if let Some(Origin::Line(line)) = find_helm(&node) {
-                return Err(unrendered(line));
-            }
-            let file = file.clone();
-            documents.push(Document { file, kind, node });
-        }
-    }
-    Ok(documents)
-}
-
-fn is_helm(text: &str) -> bool {
-    let marks = [".Values", ".Release", ".Chart", "include \""];
-    text.split_once("{{")
-        .is_some_and(|(_, rest)| marks.iter().any(|mark| rest.contains(mark)))
-}
-
-/// A chart whose actions are all inside quotes is valid YAML.
-fn find_helm(node: &Node) -> Option<Origin> {
-    if node.text().is_some_and(is_helm) {
-        return Some(node.origin);
-    }
-    let values = node.entries().iter().map(|entry| &entry.node);
-    values.chain(node.items()).find_map(find_helm)
 }

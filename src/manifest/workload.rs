@@ -1,5 +1,6 @@
-//! The pods that a Deployment, a StatefulSet, a Fleet or a GameServerBuild makes.
+//! The pods that a workload makes.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -9,8 +10,6 @@ use serde::Deserialize;
 use super::{Document, Kind, Quantity};
 use crate::yaml::{Error, Node};
 
-/// An annotation that says, as `"false"`, that a workload is no session tier.
-pub const HOLDS_MATCHES: &str = "drainproof/holds-matches";
 /// An annotation of a pod that names its main container.
 pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 /// Programs that start a server as their child, and may not pass SIGTERM on.
@@ -39,16 +38,35 @@ pub fn plain_sleep(command: &[impl AsRef<str>]) -> Option<Duration> {
     Duration::try_from_secs_f64(found["number"].parse::<f64>().ok()? * unit).ok()
 }
 
-/// The shell that a command starts, if that stays as PID 1 and does nothing about SIGTERM. A shell
-/// replaces itself with a lone command, but not with a list of them.
-pub fn lingering_shell<'a>(command: &[&'a str]) -> Option<&'a str> {
-    let [shell, "-c" | "-ec" | "-lc", script, ..] = command else {
-        return None;
+/// The shell or script runner that a command leaves as PID 1, to get SIGTERM in the server's place.
+pub fn wrapper<'a>(command: &[&'a str]) -> Option<&'a str> {
+    let is_prefix = |word: &&str| {
+        let launchers = ["env", "exec", "busybox", "tini", "--"];
+        word.contains('=') || launchers.contains(&word.rsplit('/').next().unwrap_or(word))
     };
-    let name = shell.rsplit('/').next()?;
-    let is_list = script.trim().contains(['&', ';', '|', '\n']);
-    let hands_over = script.contains("exec ") || script.contains("trap ");
-    (matches!(name, "sh" | "bash" | "dash") && is_list && !hands_over).then_some(name)
+    let mut words = command.iter().copied().skip_while(is_prefix);
+    let program = words.next()?.rsplit('/').next()?;
+    if !["sh", "ash", "bash", "dash", "ksh", "zsh"].contains(&program) {
+        return SCRIPT_RUNNERS.contains(&program).then_some(program);
+    }
+    words.find(|flag| flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c'))?;
+    let script = words.find(|word| !word.starts_with('-'))?.trim();
+    let commands = script.split([';', '\n']).flat_map(|line| line.split("&&"));
+    let mut commands = commands.map(|it| Vec::from_iter(it.split_whitespace()));
+    let exec = commands.find(|words| {
+        let after = words.iter().skip_while(|word| **word != "exec").nth(1);
+        after.is_some_and(|word| !word.contains(['<', '>'])) && !words.contains(&"|")
+    });
+    // The others replace themselves with a lone command. Debian's `sh`, which is dash, does not.
+    let is_lone = !script.contains(['&', ';', '|', '>', '\n']);
+    match exec {
+        _ if script.contains("trap ") => None,
+        Some(words) => wrapper(&words),
+        None if is_lone && !["sh", "dash"].contains(&program) => {
+            wrapper(&Vec::from_iter(script.split_whitespace()))
+        }
+        None => Some(program),
+    }
 }
 
 /// A command as it would be typed into a shell, on one line.
@@ -95,6 +113,47 @@ pub struct PodSpec {
     pub termination_grace_period_seconds: Option<u64>,
     pub host_network: bool,
     pub containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Resources,
+}
+
+/// Why an HPA cannot tell what share of its request a pod uses.
+#[derive(Debug, thiserror::Error)]
+pub enum NoRequest {
+    #[error("the container `{container}` requests no {resource}, so this never scales")]
+    Unset { container: String, resource: String },
+    #[error("the pods have no container `{0}`, so this never scales")]
+    NoContainer(String),
+}
+
+impl PodSpec {
+    pub fn grace(&self) -> u64 {
+        self.termination_grace_period_seconds
+            .unwrap_or(DEFAULT_GRACE_SECONDS)
+    }
+
+    /// The request, in thousandths, of one container or of all. Native sidecars count.
+    pub fn request(&self, resource: &str, container: Option<&str>) -> Result<f64, NoRequest> {
+        if let (None, Some(whole)) = (container, self.resources.request(resource)) {
+            return Ok(whole);
+        }
+        let is_sidecar = |it: &&Container| it.restart_policy.as_deref() == Some("Always");
+        let sidecars = self.init_containers.iter().filter(is_sidecar);
+        let mut counted = Vec::from_iter(self.containers.iter().chain(sidecars));
+        counted.retain(|it| container.is_none_or(|name| it.name == name));
+        if let (Some(name), []) = (container, &counted[..]) {
+            return Err(NoRequest::NoContainer(name.into()));
+        }
+        let requests = counted.iter().map(|it| {
+            it.resources
+                .request(resource)
+                .ok_or_else(|| NoRequest::Unset {
+                    container: it.name.clone(),
+                    resource: resource.into(),
+                })
+        });
+        requests.sum()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -109,7 +168,8 @@ pub struct Container {
     pub lifecycle: Lifecycle,
     pub readiness_probe: Option<Action>,
     pub liveness_probe: Option<Action>,
-    pub resources: Resources,
+    resources: Resources,
+    restart_policy: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -168,23 +228,28 @@ pub struct Sleep {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Resources {
-    requests: Amounts,
-    limits: Amounts,
+struct Resources {
+    requests: BTreeMap<String, Option<String>>,
+    limits: BTreeMap<String, Option<String>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Amounts {
-    cpu: Option<Quantity>,
+impl Resources {
+    /// A limit with no request is also the request.
+    fn request(&self, resource: &str) -> Option<f64> {
+        let given = self.requests.get(resource).or(self.limits.get(resource));
+        Some(Quantity::try_from(given?.clone()?).ok()?.0)
+    }
+}
+
+/// What a GameServerBuild says of its size.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BuildSpec {
+    pub standing_by: u32,
+    pub max: u32,
 }
 
 impl Container {
-    /// A limit with no request is also the request.
-    pub fn cpu_request(&self) -> Option<Quantity> {
-        self.resources.requests.cpu.or(self.resources.limits.cpu)
-    }
-
     /// The number of a port that is given by number or by name.
     pub fn port_number(&self, port: &str) -> Option<u16> {
         let named = self.ports.iter().find(|p| p.name.as_deref() == Some(port));
@@ -192,7 +257,7 @@ impl Container {
     }
 }
 
-fn is_infrastructure(image: Option<&str>) -> bool {
+pub(super) fn is_infrastructure(image: Option<&str>) -> bool {
     let mut words = image.unwrap_or("").split(['/', ':', '@']);
     words.any(|word| {
         let named = |name: &&str| word == *name || word.ends_with(&format!("-{name}"));
@@ -212,12 +277,10 @@ pub fn game_container<'a>(
 }
 
 impl Document {
-    /// The path of the pod template's `spec`.
-    pub fn pod_path(&self) -> &'static str {
-        match self.kind {
-            Kind::Fleet => "spec.template.spec.template.spec",
-            _ => "spec.template.spec",
-        }
+    /// An annotation of the pods.
+    pub fn pod_annotation(&self, key: &str) -> Option<&str> {
+        let template = self.pod_path.strip_suffix("spec")?;
+        self.annotation(&format!("{template}metadata"), key)
     }
 
     /// The path of an Agones GameServer's `spec`.
@@ -230,33 +293,17 @@ impl Document {
     }
 
     pub fn pod(&self) -> Result<PodSpec, Error> {
-        Ok(self.node.decode_at(self.pod_path())?.unwrap_or_default())
+        Ok(self.node.decode_at(&self.pod_path)?.unwrap_or_default())
     }
 
     /// The position of the container that is the game server.
     pub fn game_container(&self, pod: &PodSpec) -> usize {
         let named = match self.server_path() {
             Some(server) => self.text(&format!("{server}.container")),
-            None => self.annotation("spec.template.metadata", DEFAULT_CONTAINER),
+            None => self.pod_annotation(DEFAULT_CONTAINER),
         };
         let containers = pod.containers.iter();
         game_container(named, containers.map(|it| (&*it.name, it.image.as_deref())))
-    }
-
-    /// Whether this is a workload that may be a session tier.
-    pub fn holds_matches(&self) -> bool {
-        if self.kind.is_autoscaler() {
-            return false;
-        }
-        if let Some(said) = self.annotation("metadata", HOLDS_MATCHES) {
-            return said != "false";
-        }
-        let containers = self.pod().map_or(Vec::new(), |pod| pod.containers);
-        let infrastructure = !containers.is_empty()
-            && containers
-                .iter()
-                .all(|it| is_infrastructure(it.image.as_deref()));
-        self.kind.spares_busy_servers() || !(infrastructure || self.name().contains("matchmak"))
     }
 
     /// Whether this is a Kustomize patch, in which a field that is left out may be set elsewhere.
@@ -266,7 +313,7 @@ impl Document {
             return self.target().is_none()
                 && rules.iter().all(|path| self.node.get(path).is_none());
         }
-        let containers = self.node.get(&format!("{}.containers", self.pod_path()));
+        let containers = self.node.get(&format!("{}.containers", self.pod_path));
         let containers = containers.map_or(&[][..], Node::items);
         self.node.get("spec.selector").is_none()
             && containers.iter().all(|c| c.get("image").is_none())
@@ -286,6 +333,32 @@ mod tests {
         assert_eq!(seconds(&["sh", "-c", "sleep 5 && drain"]), None);
         assert_eq!(seconds(&["sh", "-c", "drain;/bin/sleep 5"]), None);
         assert_eq!(seconds(&["sleep", "infinity"]), None);
+    }
+
+    #[test]
+    fn a_wrapper_is_found_in_each_of_its_spellings() {
+        for (command, script, expected) in [
+            ("sh -c", "node server.js", Some("sh")),
+            (
+                "/usr/bin/env bash -euo pipefail -c --",
+                "a && b",
+                Some("bash"),
+            ),
+            ("/bin/busybox ash -xc", "a; b", Some("ash")),
+            ("bash -c", "exec 2>&1\nserver", Some("bash")),
+            ("bash -c", "exec server | tee log", Some("bash")),
+            ("bash --login -c", "PORT=1 npm start", Some("npm")),
+            ("sh -ce", "setup && exec yarn start", Some("yarn")),
+            ("/usr/local/bin/npm", "start", Some("npm")),
+            ("bash -c", "node server.js", None),
+            ("sh -c", "if a; then exec server 2>&1; fi", None),
+            ("sh -c", "trap 'kill $!' TERM; server & wait", None),
+            ("sh", "start.sh", None),
+            ("server -c", "a;b", None),
+        ] {
+            let words = Vec::from_iter(command.split(' ').chain([script]));
+            assert_eq!(wrapper(&words), expected, "{words:?}");
+        }
     }
 
     #[test]

@@ -4,9 +4,6 @@ use super::digest::Check;
 use crate::text::{count, counted, number, seconds};
 use crate::verdict::{Ceiling, Level, Verdict};
 
-pub const SCALED_OBJECT: &str = "scaledobject.yaml";
-pub const FLEET_AUTOSCALER: &str = "fleetautoscaler.yaml";
-
 impl Level {
     pub(super) fn check(&self) -> Check {
         let (mark, name) = (
@@ -56,7 +53,7 @@ impl Ceiling {
         );
         figures.push((
             "Manifests",
-            format!("{SCALED_OBJECT} (KEDA) and {FLEET_AUTOSCALER} (Agones), beside the report"),
+            "hpa.yaml, scaledobject.yaml (KEDA) and fleetautoscaler.yaml (Agones), beside the report".into(),
         ));
         figures
     }

@@ -45,13 +45,9 @@ pub fn write_all(folder: &Path, judgement: &Judgement) -> Result<(), Error> {
     write(folder, HTML, html::page(judgement))?;
     write(folder, JUNIT, junit::run(judgement))?;
     write(folder, MARKDOWN, markdown::run(judgement))?;
-    if let Some(sizing) = judgement
-        .ceiling
-        .as_ref()
-        .and_then(|ceiling| ceiling.sizing.as_ref())
-    {
-        write(folder, ceiling::SCALED_OBJECT, &sizing.scaled_object)?;
-        write(folder, ceiling::FLEET_AUTOSCALER, &sizing.fleet_autoscaler)?;
+    let sizing = judgement.ceiling.iter().flat_map(|it| &it.sizing);
+    for (name, text) in sizing.flat_map(|sizing| &sizing.manifests) {
+        write(folder, name, text)?;
     }
     if judgement.rtt_ms.count + judgement.connect_ms.count == 0
         || !folder.join(history::FILE_NAME).exists()

@@ -7,10 +7,15 @@ pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
     let pods = |pods: u32| counted(pods.into(), "pod");
     let hours = |hours: f64| format!("{} pod-hours", number(hours));
     let (ceiling, startup) = (count(outlook.ceiling), seconds(outlook.startup_s));
+    let bound = if outlook.ceiling_is_at_least {
+        "at least "
+    } else {
+        ""
+    };
     let mut figures = vec![
         (
             "Simulated",
-            format!("with sound pods that hold {ceiling} players and start in {startup}"),
+            format!("with sound pods that hold {bound}{ceiling} players and start in {startup}"),
         ),
         (
             "Pods",
@@ -21,6 +26,17 @@ pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
+    if let Some(window) = &outlook.window {
+        let (length, rows) = (seconds(window.length_s), counted(window.rows, "row"));
+        let mut played = format!(
+            "{length} of the curve from {}, with {rows}",
+            plain(&window.from)
+        );
+        if window.around_peak {
+            played += "; its peak is there, and `forecast.from` picks another part";
+        }
+        figures.push(("Played", played));
+    }
     let floor = (outlook.floor.as_ref())
         .map(|floor| format!("{} ({})", pods(floor.pods), hours(floor.pod_hours)));
     let Some(first) = outlook.first_wait_s else {

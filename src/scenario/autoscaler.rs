@@ -93,6 +93,11 @@ pub struct Forecast {
     pub startup: Option<Span>,
     /// A CSV file of players over time, which takes the place of `load` and of `load` steps.
     pub curve: Option<String>,
+    /// Where in the curve to begin: a date, or a time since its first row. By default, half of
+    /// `length` before its peak.
+    pub from: Option<Text>,
+    /// How much of the curve to play. By default, a day.
+    pub length: Option<Span>,
     /// The header of the curve's column of players, where it has several.
     pub column: Option<String>,
     /// The curve's dates as a strftime pattern, such as `%d/%m/%Y %H:%M`, where they could be
@@ -117,6 +122,23 @@ impl Scenario {
                 path,
                 "must be above 0",
             )?;
+        }
+        let played = self
+            .forecast
+            .length
+            .is_none_or(|length| !length.0.is_zero());
+        require(played, "forecast.length", "must be above 0")?;
+        let rolls = |step: &Step| {
+            matches!(
+                step.action,
+                Action::Disrupt(Disruption::Rollout(_) | Disruption::Exec(_))
+            )
+        };
+        if let Some(field) = self.manifests.unmodelled_rollout() {
+            let why = format!(
+                "drainproof does not model a rollout under the workload's `{field}`; try it on a cluster"
+            );
+            require(!self.steps.iter().any(rolls), "steps", &why)?;
         }
         let scales = |step: &Step| matches!(step.action, Action::Disrupt(Disruption::Scale(_)));
         let undone = self

@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use super::overrides::{self, Expander};
 use super::stored;
 use super::{Expect, Fleet, LIMITS, Manifests, Scenario, Secrets, Step};
+use crate::manifest::{self, Document};
 use crate::yaml::{self, Node, Origin};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/scenarios");
@@ -84,6 +85,16 @@ pub(super) struct Location {
     built_in: Option<PathBuf>,
 }
 
+impl Location {
+    fn manifests(&self, path: &str) -> Result<Vec<Document>, manifest::Error> {
+        let built_in = self.built_in.as_ref();
+        match built_in.and_then(|folder| BUILT_IN.get_file(folder.join(path))?.contents_utf8()) {
+            Some(text) => manifest::documents(path, text),
+            None => manifest::read_path(&self.folder, path.as_ref()),
+        }
+    }
+}
+
 pub(super) fn parse_in(
     environment: &dyn Fn(&str) -> Option<String>,
     text: &str,
@@ -102,9 +113,7 @@ pub(super) fn parse_in(
             added: 0,
         };
         expander.expand(&mut root)?;
-        let (built_in, most) = (location.built_in.as_deref(), crate::manifest::MOST_BYTES);
-        let (manifests, defaults) =
-            Manifests::read(&root, &|path| read(&location.folder, built_in, path, most))?;
+        let (manifests, defaults) = Manifests::read(&root, &|path| location.manifests(path))?;
         if let Some(defaults) = &defaults {
             overrides::fill(&mut root, defaults);
             overrides::fill(&mut written, defaults);
@@ -182,18 +191,10 @@ impl Scenario {
 
     /// The text of a file that the scenario names, which for a built-in one may be built in too.
     pub fn read(&self, path: &str, most_bytes: usize) -> io::Result<String> {
-        read(&self.folder, self.built_in.as_deref(), path, most_bytes)
-    }
-}
-
-fn read(
-    folder: &Path,
-    built_in: Option<&Path>,
-    path: &str,
-    most_bytes: usize,
-) -> io::Result<String> {
-    match built_in.and_then(|folder| BUILT_IN.get_file(folder.join(path))) {
-        Some(file) => yaml::read_text(file.contents(), most_bytes),
-        None => yaml::read_text(std::fs::File::open(folder.join(path))?, most_bytes),
+        let built_in = self.built_in.as_ref();
+        match built_in.and_then(|folder| BUILT_IN.get_file(folder.join(path))) {
+            Some(file) => yaml::read_text(file.contents(), most_bytes),
+            None => yaml::read_text(std::fs::File::open(self.folder.join(path))?, most_bytes),
+        }
     }
 }

@@ -39,7 +39,7 @@ pub use hook::{Hook, HttpGet, Probe};
 pub use kubernetes::*;
 pub use load::{Error, built_in, load, parse, schema};
 pub use local::*;
-pub use manifests::Manifests;
+pub use manifests::{Controller, Manifests};
 pub use secrets::{SecretSet, Secrets, mask};
 pub use service::Service;
 pub use step::*;

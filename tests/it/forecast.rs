@@ -4,7 +4,7 @@ use drainproof::history::Event;
 use serde_json::Value;
 
 use crate::harness::{Run, Trial};
-use crate::manifests::{CONNECTIONS, scaled_object};
+use crate::manifests::{CONNECTIONS, DEPLOYMENT, scaled_object};
 
 /// Peak pods, pod-seconds, and the seconds that players spent without a seat.
 fn totals(run: &Run) -> [f64; 3] {
@@ -123,6 +123,82 @@ fn a_forecast_spares_the_busy_servers_of_a_fleet_that_is_rolled_out() {
     let run = trial.write("fleet.yaml", fleet).run();
     run.exits(0)
         .says("10 matches exposed on 1 allocated server");
+}
+
+#[test]
+fn a_forecast_refuses_what_a_cluster_would_or_it_cannot_tell() {
+    let query =
+        |query: &str| scaled_object(&CONNECTIONS.replace("sum(game_session_connections", query));
+    let cpu = scaled_object("{type: cpu, metricType: Utilization, metadata: {value: '60'}}");
+    let partitioned = "updateStrategy: {rollingUpdate: {partition: 1}}";
+    for (manifests, message) in [
+        (cpu, "`game` requests no cpu"),
+        (query("(game_session_connections"), "series, not one"),
+        (
+            query("sum(ccu{mode=\"duel\", job=\"a\"}"),
+            "{'ccu{mode=\"duel\"}': players}",
+        ),
+        (
+            DEPLOYMENT
+                .replace("apps/v1", "argoproj.io/v1alpha1")
+                .replace("Deployment", "Rollout"),
+            "Rollout/game",
+        ),
+        (
+            DEPLOYMENT
+                .replace("Deployment", "StatefulSet")
+                .replace("replicas: 1", partitioned),
+            "partition",
+        ),
+    ] {
+        let scenario = "load: {players: 60}\nforecast: {ceiling: 30}\nsteps: [hold: 1m, rollout]\n\
+            autoscaler: {gauges: {ccu: players}}\nfleet: {local: {manifests: [k8s]}}";
+        let trial = Trial::subcommand("forecast", scenario);
+        trial
+            .write("k8s/a/tier.yaml", manifests)
+            .run()
+            .exits(2)
+            .says(message);
+    }
+}
+
+#[test]
+fn an_hpa_reads_the_series_that_its_selector_picks_under_any_name() {
+    let hpa = "apiVersion: autoscaling/v2\nkind: HorizontalPodAutoscaler\nspec:
+  scaleTargetRef: {kind: Deployment, name: game}
+  maxReplicas: 9
+  metrics:
+    - type: External
+      external:
+        metric: {name: a.io|ccu, selector: {matchLabels: {state: playing}}}
+        target: {type: AverageValue, averageValue: '20'}";
+    let scenario = "load: {players: 60}\nforecast: {ceiling: 60}\nsteps: [hold: 1m]\n\
+        autoscaler: {gauges: {'a.io|ccu{state=\"playing\"}': players}}\nfleet: {local: {manifests: [hpa.yaml]}}";
+    let run = Trial::subcommand("forecast", scenario)
+        .write("hpa.yaml", hpa)
+        .run();
+    assert_eq!(run.exits(0).report()["forecast"]["peak_pods"], 3);
+}
+
+#[test]
+fn a_forecast_says_which_day_it_played_and_that_its_ceiling_is_a_lower_bound() {
+    let trial = || {
+        Trial::subcommand(
+            "forecast",
+            "match: {length: 10m}\nforecast: {ceiling: search, curve: all.csv}",
+        )
+        .write(
+            "search/report.json",
+            r#"{"ceiling": {"players": null, "at_least": 90}}"#,
+        )
+        .write("all.csv", "2021-01-01,3\n2026-05-02,90\n2027-01-01,9")
+    };
+    let run = trial().run();
+    run.exits(0)
+        .says("at least 90")
+        .says("2026-05-01T12:00:00Z");
+    let whole = trial().set("forecast.length=300d").run();
+    whole.exits(2).says("limit of 555");
 }
 
 #[test]

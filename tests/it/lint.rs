@@ -33,6 +33,14 @@ fn lint_reads_files_folders_and_pipes_and_exits_by_what_it_finds() {
         .run()
         .exits(1)
         .says("<stdin>:10: error[grace-too-short]");
+    lint(&["a.yaml"])
+        .write(
+            "a.yaml",
+            "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease",
+        )
+        .run()
+        .exits(0)
+        .says("Skipped, with no pod template: 1 HelmRelease");
     lint(&["-"]).run().exits(2).says("is empty");
     lint(&["chart"])
         .write(

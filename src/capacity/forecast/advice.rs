@@ -32,6 +32,8 @@ pub fn outlook(setup: &Setup, results: &Results) -> Outlook {
     });
     Outlook {
         ceiling: places as u64,
+        ceiling_is_at_least: setup.at_least,
+        window: setup.window.clone(),
         startup_s: setup.startup.as_secs_f64(),
         pods_needed: setup.pods_needed,
         maximum_too_low,

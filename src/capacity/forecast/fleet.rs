@@ -126,7 +126,7 @@ impl<'a> Fleet<'a> {
     pub fn new(setup: &'a Setup, replicas: u32, log: &mut Log) -> Result<Self, Error> {
         let mut fleet = Self {
             setup,
-            tier: Tier::new(setup.local, replicas, setup.spares_busy),
+            tier: Tier::new(setup.local, replicas, setup.scenario.manifests.controller()),
             servers: Vec::new(),
             endings: VecDeque::new(),
             live: 0,
@@ -140,7 +140,8 @@ impl<'a> Fleet<'a> {
         Ok(fleet)
     }
 
-    pub fn metrics(&self) -> Vec<PodMetrics> {
+    pub fn metrics(&mut self) -> Vec<PodMetrics> {
+        self.mark_busy();
         let seats = u64::from(self.setup.scenario.rules.seats);
         let metrics = |pod: &PodState| {
             let live = self.servers[index(pod.id)].live;

@@ -9,7 +9,8 @@ use super::queue::Queue;
 use super::setup::{InitialFleet, Setup};
 use super::{Error, Log};
 use crate::capacity::scaling::agones::Offline;
-use crate::capacity::scaling::autoscaler::Autoscaler;
+use crate::capacity::scaling::autoscaler::{Autoscaler, Unable};
+use crate::capacity::scaling::signal::Unread;
 use crate::capacity::scaling::view::View;
 use crate::fleet::model::Progress;
 use crate::history::{Event, Outlook, Sample, StepId, Time};
@@ -114,7 +115,7 @@ pub fn play(
     let (mut next_sample, mut next_lanes) = (Time::ZERO + SAMPLE_PERIOD, Time::ZERO);
     loop {
         let now = world.now;
-        world.autoscale();
+        world.autoscale()?;
         world.fleet.reconcile(now, world.log)?;
         while !winding_down && !matches!(mode, Mode::Settle(_)) {
             match sequencer.advance(now, &mut world) {
@@ -307,10 +308,10 @@ impl<'a> World<'a, '_> {
         }
     }
 
-    fn autoscale(&mut self) {
+    fn autoscale(&mut self) -> Result<(), Error> {
         let now = self.now;
         let Some(autoscaler) = self.autoscaler.as_mut().filter(|it| it.due() <= now) else {
-            return;
+            return Ok(());
         };
         let pods = self.fleet.metrics();
         while autoscaler.due() <= now {
@@ -323,12 +324,16 @@ impl<'a> World<'a, '_> {
             let (to, reason) = match autoscaler.step(&view, &mut Offline) {
                 Ok(Some(choice)) => (choice.replicas, choice.reason),
                 Ok(None) => continue,
+                Err(Unable::Signal(Unread::Query(why))) => {
+                    return Err(format!("the autoscaler could never scale: {why}").into());
+                }
                 Err(unable) => (from, unable.to_string()),
             };
             let awaited = self.steps.values().any(Progress::awaits_scale_in);
             self.fleet.autoscale(to, awaited, now, self.log);
             self.log.record(now, || Event::Scaled { from, to, reason });
         }
+        Ok(())
     }
 }
 
@@ -384,7 +389,7 @@ impl Driver<'_> for World<'_, '_> {
         load_settles.since(self.now)
             + reaction.unwrap_or_default()
             + wave * (self.replicas() + 1)
-            + local.grace.0
+            + local.grace.0 * self.fleet.tier.drains_in_turn()
             + setup.scenario.rules.length.0 * 2
             + ALLOWANCE
     }

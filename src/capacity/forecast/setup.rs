@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::Error;
 use super::curve::{self, Curve, Start};
 use crate::capacity::scaling::autoscaler::Autoscaler;
-use crate::history::Time;
-use crate::scenario::{self, Action, Local, Scenario};
+use crate::history::{CurveWindow, Time};
+use crate::scenario::{self, Action, Gauges, Local, Scenario};
 use crate::yaml::{printable, whole};
 
 pub const MOST_PODS: u32 = crate::scenario::Local::MAX_SIMULATED;
@@ -23,11 +23,14 @@ pub struct Setup<'a> {
     pub(super) scenario: &'a Scenario,
     pub(super) local: &'a Local,
     pub(super) curve: Option<Curve>,
+    pub(super) window: Option<CurveWindow>,
     pub(super) start: InitialFleet,
     /// Whether the autoscaler's calendar stands for a date that the user gave.
     pub(super) dated: bool,
     /// The matches that one pod holds.
     pub(super) rooms: u64,
+    /// Whether the search that found that ended before the pod broke.
+    pub(super) at_least: bool,
     /// The cores that one player takes.
     pub(super) cpu: Option<f64>,
     pub(super) startup: Duration,
@@ -56,10 +59,12 @@ impl<'a> Setup<'a> {
         if local.fault.is_some() || scenario.steps.iter().any(faulty) {
             return Err("a forecast takes the server to be sound; try a `fault` with `run`".into());
         }
-        let curve = read_curve(scenario)?;
+        let mut curve = read_curve(scenario)?;
+        let window = curve.as_mut().map(|curve| curve.cut(&scenario.forecast));
+        let window = window.transpose()?.flatten();
         let (autoscaler, dated) = autoscaler(scenario, curve.as_ref())?;
         let (options, seats) = (&scenario.forecast, u64::from(scenario.rules.seats));
-        let ceiling = ceiling(scenario, local)?;
+        let (ceiling, at_least) = ceiling(scenario, local)?;
         let rooms = ceiling / seats;
         if rooms == 0 {
             return Err(format!(
@@ -106,10 +111,12 @@ impl<'a> Setup<'a> {
             .clamp(TICK_S.0, TICK_S.1);
         let ticks_a_match = (length.as_secs_f64() / wanted_s).ceil() as u32;
         let tick = Duration::from_micros(length.as_micros() as u64 / u64::from(ticks_a_match));
-        if span_s / tick.as_secs_f64() * pods.max(1000.0) > MOST_POD_TICKS {
+        let most_s = MOST_POD_TICKS / pods.max(1000.0) * tick.as_secs_f64();
+        if span_s > most_s {
             return Err(format!(
-                "{:.0} hours on {pods} pods is past the limit of a forecast; shorten it, or forecast a share with `forecast.multiply`",
-                span_s / 3600.0
+                "{:.0} hours is past the limit of {:.0} for {pods} pods; shorten `forecast.length` or the steps",
+                (span_s / 3600.0).ceil(),
+                (most_s / 3600.0).floor()
             )
             .into());
         }
@@ -117,12 +124,14 @@ impl<'a> Setup<'a> {
             scenario,
             local,
             curve,
+            window,
             start: InitialFleet {
                 replicas: local.replicas,
                 autoscaler,
             },
             dated,
             rooms,
+            at_least,
             cpu: options.cpu.map(|cores| cores / ceiling as f64),
             startup: options.startup.map_or(
                 local.startup_delay.0 + local.readiness.initial_delay.0,
@@ -172,13 +181,21 @@ fn autoscaler(
         return Ok((None, false));
     };
     let gauges = &scenario.autoscaling.gauges;
-    if let Some(metric) = autoscaler
-        .metrics()
-        .into_iter()
-        .find(|metric| gauges.get(metric).is_none())
-    {
+    // A simulated pod has no labels to select by. Nor has a reference server.
+    let is_unknown = |(name, selection): &(&str, String)| {
+        gauges
+            .get(selection)
+            .or(Gauges::default().get(name))
+            .is_none()
+    };
+    if let Some((_, metric)) = autoscaler.metrics().find(is_unknown) {
+        let key = if metric.contains('{') {
+            format!("'{metric}'")
+        } else {
+            metric.clone()
+        };
         let advice =
-            format!("say what it counts under `autoscaler.gauges`, as in {{{metric}: players}}");
+            format!("say what it counts under `autoscaler.gauges`, as in {{{key}: players}}");
         return Err(printable(&format!("the autoscaler reads `{metric}`; {advice}")).into());
     }
     if autoscaler.reads_cpu() && scenario.forecast.cpu.is_none() {
@@ -197,11 +214,15 @@ fn autoscaler(
     Ok((Some(autoscaler), given.or(of_curve).is_some()))
 }
 
-fn ceiling(scenario: &Scenario, local: &Local) -> Result<u64, Error> {
+/// The players that one pod holds, and whether that is only a lower bound.
+fn ceiling(scenario: &Scenario, local: &Local) -> Result<(u64, bool), Error> {
     let measured = |given: &str| {
         if !given.contains(|c: char| c.is_alphabetic() || c == '/') || whole(given).is_ok() {
             let players = whole(given).map_err(|error| error.to_string())?;
-            return u64::try_from(players).map_err(|_| "it cannot be negative".to_owned());
+            return Ok((
+                u64::try_from(players).or(Err("it cannot be negative"))?,
+                false,
+            ));
         }
         let path = if given.ends_with(".json") {
             given.to_owned()
@@ -213,9 +234,9 @@ fn ceiling(scenario: &Scenario, local: &Local) -> Result<u64, Error> {
             .map_err(|why| format!("cannot read {path}: {why}"))?;
         let report: serde_json::Value =
             serde_json::from_str(&text).map_err(|why| format!("{path}: {why}"))?;
-        report["ceiling"]["players"].as_u64().ok_or(format!(
-            "{path} names no ceiling; give a number, such as its `ceiling.at_least`"
-        ))
+        let figure = |key, at_least| Some((report["ceiling"][key].as_u64()?, at_least));
+        let found = figure("players", false).or(figure("at_least", true));
+        found.ok_or(format!("{path} names no load that a pod held"))
     };
     let given = scenario
         .forecast
@@ -224,10 +245,12 @@ fn ceiling(scenario: &Scenario, local: &Local) -> Result<u64, Error> {
         .map(|given| measured(&given.0))
         .transpose();
     let given = given.map_err(|why| printable(&format!("forecast.ceiling: {why}")))?;
-    let bounds = given
-        .or(local.capacity.map(u64::from))
-        .into_iter()
-        .chain(scenario.manifests.places.map(u64::from));
+    let exact = |players: Option<u32>| Some((u64::from(players?), false));
+    let bounds = [
+        given.or(exact(local.capacity)),
+        exact(scenario.manifests.places),
+    ];
     let missing = "set `forecast.ceiling` to the players that one pod holds, or to the folder of a `ceiling` run";
-    Ok(bounds.min().ok_or(missing)?.min(u32::MAX.into()))
+    let (players, at_least) = bounds.into_iter().flatten().min().ok_or(missing)?;
+    Ok((players.min(u32::MAX.into()), at_least))
 }

@@ -27,8 +27,8 @@ impl<'a> Index<'a> {
     pub fn of(documents: &'a [Document]) -> Self {
         let mut index = Self::default();
         for document in documents {
-            if !document.kind.is_autoscaler() {
-                let target = (document.kind.name(), document.name());
+            if document.is_workload() {
+                let target = (document.kind_name(), document.name());
                 let written = Namespace::Written(document.text("metadata.namespace"));
                 for file in [Some(&*document.file), None] {
                     for namespace in [written, Namespace::Any] {
@@ -36,7 +36,8 @@ impl<'a> Index<'a> {
                         index.workloads.entry(key).or_insert(document);
                     }
                 }
-            } else if let Some(target) = document.target() {
+            } else if let Some(target) = document.target().filter(|_| document.kind.is_autoscaler())
+            {
                 let key = (&*document.file, document.namespace(), target);
                 index.autoscalers.entry(key).or_insert(document);
             }

@@ -5,6 +5,7 @@
 
 mod autoscaler;
 mod index;
+mod query;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::capacity::scaling::admission;
+use crate::manifest::tiers::{HOLDS_MATCHES, Tiers};
 use crate::manifest::{Document, line_of};
 use crate::yaml;
 use index::Index;
@@ -52,22 +54,18 @@ pub struct Finding {
     pub fix: String,
 }
 
-impl Options {
-    fn is_session_tier(&self, document: &Document) -> bool {
-        match self.workloads.is_empty() {
-            true => document.holds_matches(),
-            false => {
-                !document.kind.is_autoscaler()
-                    && self.workloads.iter().any(|name| document.is_named(name))
-            }
-        }
-    }
+pub fn is_reviewed(document: &Document) -> bool {
+    document.is_workload() || document.kind.is_autoscaler()
 }
 
 /// The findings, in the order of the documents and then of their lines.
 pub fn review(documents: &[Document], options: &Options) -> Vec<Finding> {
     let (index, mut findings) = (Index::of(documents), Vec::new());
-    for document in documents {
+    let tiers = Tiers::of(documents, &options.workloads);
+    let has_tier = documents.iter().any(|document| tiers.contains(document));
+    // It gives a request to each container that has none.
+    let has_limit_range = documents.iter().any(|it| it.kind_name() == "LimitRange");
+    for document in documents.iter().filter(|it| is_reviewed(it)) {
         let mut review = Review {
             document,
             options,
@@ -75,13 +73,25 @@ pub fn review(documents: &[Document], options: &Options) -> Vec<Finding> {
         };
         if !document.is_patch() {
             for problem in admission::problems(document, options.now) {
-                review.add(Severity::Error, problem.rule, &problem.error, problem.fix);
+                review.rejected(problem);
             }
         }
-        if document.kind.is_autoscaler() {
-            review.autoscaler(index.workload(document), index.rival(document));
+        if document.is_workload() {
+            let is_tier = tiers.contains(document);
+            review.workload(is_tier);
+            if !is_tier {
+                review.passed_over(has_tier);
+            }
         } else {
-            review.workload();
+            let workload = index.workload(document);
+            let is_tier = workload.map(|workload| tiers.contains(workload));
+            review.autoscaler(is_tier, index.rival(document));
+            let mismatch = workload.and_then(|it| admission::mismatch(document, it));
+            if let Some(problem) = mismatch.filter(|it| {
+                is_tier == Some(true) && !(has_limit_range && it.rule == "missing-request")
+            }) {
+                review.rejected(problem);
+            }
         }
         review.findings.sort_by_key(|finding| finding.line);
         findings.append(&mut review.findings);
@@ -109,15 +119,39 @@ impl Review<'_> {
         });
     }
 
-    fn report(
-        &mut self,
-        severity: Severity,
-        rule: &'static str,
-        path: &str,
-        why: impl fmt::Display,
-        fix: impl Into<String>,
-    ) {
-        let error = yaml::Error::new(self.document.node.locate(path), why);
-        self.add(severity, rule, &error, fix.into());
+    fn rejected(&mut self, problem: admission::Problem) {
+        self.add(Severity::Error, problem.rule, &problem.error, problem.fix);
+    }
+
+    fn at(&self, path: &str, why: impl fmt::Display) -> yaml::Error {
+        yaml::Error::new(self.document.node.locate(path), why)
+    }
+
+    fn error(&mut self, rule: &'static str, path: &str, why: &str, fix: &str) {
+        self.add(Severity::Error, rule, &self.at(path, why), fix.into());
+    }
+
+    fn warn(&mut self, rule: &'static str, path: &str, why: &str, fix: &str) {
+        self.add(Severity::Warning, rule, &self.at(path, why), fix.into());
+    }
+
+    /// Names a workload that only a guess left out. With no tier at all, that guess is in doubt.
+    fn passed_over(&mut self, has_tier: bool) {
+        let said = self.document.annotation("metadata", HOLDS_MATCHES);
+        if said.is_none() && self.options.workloads.is_empty() {
+            let severity = if has_tier {
+                Severity::Note
+            } else {
+                Severity::Warning
+            };
+            let why = "this does not look as if it holds matches, so its drain was not reviewed";
+            let fix = format!("if it does, pass --workload {}", self.document.name());
+            self.add(
+                severity,
+                "not-a-session-tier",
+                &self.at("metadata", why),
+                fix,
+            );
+        }
     }
 }

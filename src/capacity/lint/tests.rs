@@ -59,18 +59,19 @@ const BUFFER: &str = "{type: Buffer, buffer: {bufferSize: 5, maxReplicas: 50}}";
 
 /// Each finding as `severity rule line`.
 fn found(text: &str) -> Vec<String> {
+    let brief = |f: &Finding| format!("{:?} {} {}", f.severity, f.rule, f.line);
+    findings(text, 300).iter().map(brief).collect()
+}
+
+fn findings(text: &str, match_seconds: u64) -> Vec<Finding> {
     let options = Options {
-        match_length: Duration::from_secs(300),
+        match_length: Duration::from_secs(match_seconds),
         peak: Some(52_000),
         per_pod: None,
         workloads: Vec::new(),
         now: "2027-01-01T00:00:00Z".parse().unwrap(),
     };
-    let findings = review(&documents("game.yaml", text).unwrap(), &options);
-    findings
-        .iter()
-        .map(|f| format!("{:?} {} {}", f.severity, f.rule, f.line))
-        .collect()
+    review(&documents("game.yaml", text).unwrap(), &options)
 }
 
 #[track_caller]
@@ -101,7 +102,14 @@ fn each_mistake_in_a_deployment_is_found_on_its_line() {
             ),
             ("360", "\"360\"", "Error invalid-field 8"),
             ("360", "6m", "Error invalid-field 8"),
-            ("360", "900", "Warning grace-beyond-cluster-autoscaler 8"),
+            ("apps/v1", "extensions/v1beta1", "Error removed-api 1"),
+            (
+                image,
+                &with(
+                    "command: [npm, start]\n          lifecycle: {preStop: {sleep: {seconds: 5}}}",
+                ),
+                "Warning shell-as-pid-1 12",
+            ),
             (
                 image,
                 &with("terminationGracePeriodSeconds: 600"),
@@ -149,7 +157,6 @@ fn each_mistake_in_a_deployment_is_found_on_its_line() {
                 "startupProbe",
                 "Warning no-readiness-probe 10",
             ),
-            ("7777}]", "7777, protocol: UDP}]", "Warning udp-port 12"),
             (
                 "  template:",
                 "  strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 0%}}\n  template:",
@@ -167,6 +174,8 @@ fn what_could_be_sound_raises_no_alarm() {
         DEPLOYMENT,
         &[
             ("360", "300", ""),
+            ("360", "900", ""),
+            ("7777}]", "7777, protocol: UDP}]", ""),
             (
                 image,
                 &with("lifecycle: {preStop: {sleep: {seconds: 330}}}"),
@@ -182,7 +191,7 @@ fn what_could_be_sound_raises_no_alarm() {
     let hasty = DEPLOYMENT.replace("360", "30");
     assert_eq!(
         found(&hasty.replace("studio/game", "quay.io/prometheus/prometheus")),
-        ["Note not-a-session-tier 3"]
+        ["Warning not-a-session-tier 3"]
     );
     assert_eq!(
         found(&hasty.replace(
@@ -230,6 +239,36 @@ fn each_mistake_in_a_scaled_object_is_found_on_its_line() {
                 "Warning query-counts-draining-pods 12",
             ),
             (query, "avg(connections)", "Warning query-is-not-a-total 12"),
+            (
+                query,
+                "100 * (sum(connections) / count(up))",
+                "Warning query-is-not-a-total 12",
+            ),
+            (query, "max(sum by (replica) (ready_players))", ""),
+            (query, "avg(ready_players) * count(up)", ""),
+            (
+                query,
+                "scalar(sum(ready_players))",
+                "Error invalid-policy 12",
+            ),
+            ("0 18 * * *", "0 18 * * fri-sun", "Error invalid-policy 15"),
+            ("\"9\"", "\"9.5\"", "Error invalid-policy 15"),
+            ("maxReplicaCount", "maxReplicas", "Error invalid-policy 7"),
+            (
+                "type: cron",
+                "type: cron\n      useCachedMetrics: true",
+                "Error invalid-policy 15",
+            ),
+            (
+                "type: cron",
+                "type: cron\n      metricType: Utilization",
+                "Error invalid-policy 15",
+            ),
+            (
+                "game}",
+                &format!("{}}}", "g".repeat(55)),
+                "Error invalid-policy 3",
+            ),
             (query, "connections", "Warning query-gives-many-series 12"),
             (query, "sum(connections", "Warning invalid-query 12"),
             (query, "sum(rate(matchmaker_tickets_total[1m]))", ""),
@@ -241,6 +280,93 @@ fn each_mistake_in_a_scaled_object_is_found_on_its_line() {
         found(&format!("{SCALED_OBJECT}{hpa}")),
         ["Error two-autoscalers 19", "Warning scales-on-cpu 20"]
     );
+}
+
+#[test]
+fn a_suggested_query_keeps_all_of_the_users() {
+    let query = r#"ceil(sum(rate(messages{pod=~"a\\.b"}[1m])) / 5) or vector(0)"#;
+    let manifest = SCALED_OBJECT.replace("sum(connections unless on(pod) draining == 1)", query);
+    let filtered = "[1m]) unless on (namespace, pod) kube_pod_deletion_timestamp";
+    let expected = format!("leave them out, as in {}", query.replace("[1m])", filtered));
+    assert_eq!(findings(&manifest, 300)[0].fix, expected);
+}
+
+#[test]
+fn scaling_on_cpu_needs_every_request_and_a_trigger_that_keda_takes() {
+    let tier = DEPLOYMENT.replace("ports:", "resources: {limits: {cpu: 1}}\n          ports:");
+    let keda = "apiVersion: keda.sh/v1alpha1\nkind: ScaledObject\nspec: {scaleTargetRef: {name: game}, \
+        minReplicaCount: 1, triggers: [{type: cpu, metricType: Utilization, metadata: {value: '60'}}]}";
+    let hpa = "apiVersion: autoscaling/v2\nkind: HorizontalPodAutoscaler\n\
+        spec: {scaleTargetRef: {kind: Deployment, name: game}, maxReplicas: 9}";
+    let sidecar = "      initContainers: [{name: logs, restartPolicy: Always}]\n      containers:";
+    let limited = "kind: LimitRange\n---\napiVersion: apps/v1";
+    for (autoscaler, edits, expected) in [
+        (keda, &[][..], ""),
+        (keda, &[("Count: 1", "Count: 0")], "invalid-policy"),
+        (keda, &[("metricType: Utilization, ", "")], "invalid-policy"),
+        (
+            keda,
+            &[("{value", "{type: Utilization, value")],
+            "invalid-policy",
+        ),
+        (
+            keda,
+            &[("{value", "{containerName: gane, value")],
+            "missing-request",
+        ),
+        (hpa, &[], ""),
+        (hpa, &[("/v2", "/v2beta1")], "removed-api"),
+        (
+            hpa,
+            &[("9}", "9, targetCPUUtilizationPercentage: 50}")],
+            "invalid-policy",
+        ),
+        (hpa, &[("9}", "9, minReplicas: 0}")], "invalid-policy"),
+        (hpa, &[("      containers:", sidecar)], "missing-request"),
+        (
+            hpa,
+            &[("      containers:", sidecar), ("Always", "null")],
+            "",
+        ),
+        (
+            hpa,
+            &[
+                ("      containers:", sidecar),
+                ("apiVersion: apps/v1", limited),
+            ],
+            "",
+        ),
+    ] {
+        let text = format!("{tier}---\n{autoscaler}");
+        let text = edits
+            .iter()
+            .fold(text, |text, (old, new)| text.replace(old, new));
+        let errors = findings(&text, 300)
+            .into_iter()
+            .filter(|it| it.severity == Severity::Error);
+        assert_eq!(
+            errors.map(|it| it.rule).collect::<String>(),
+            expected,
+            "{edits:?}"
+        );
+    }
+}
+
+#[test]
+fn any_pod_template_is_reviewed_and_a_service_beside_a_fleet_is_only_named() {
+    let hasty = DEPLOYMENT.replace("360", "30");
+    let other = hasty
+        .replace("apps/v1", "example.com/v1")
+        .replace("template:", "servers:");
+    assert_eq!(found(&other), ["Error grace-too-short 8"]);
+    let beside = format!(
+        "{}---\n{}",
+        hasty.replace("game", "chat"),
+        FLEET.replace("POLICY", BUFFER)
+    );
+    assert_eq!(found(&beside), ["Note not-a-session-tier 3"]);
+    let long = findings(&DEPLOYMENT.replace("360", "900"), 700);
+    assert_eq!(long[0].rule, "grace-beyond-cluster-autoscaler");
 }
 
 #[test]

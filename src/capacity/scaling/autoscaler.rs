@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use super::admission;
 use super::agones::{self, Failure, Remote};
 use super::horizontal::Horizontal;
+use super::signal::Unread;
 use super::view::{Choice, Moment, PodMetrics, View};
 use crate::history::Time;
 use crate::manifest::agones::{Aggregate, FleetAutoscalerSpec, FleetStatus, Policy, Store};
+use crate::manifest::workload::BuildSpec;
 use crate::manifest::{Document, Error, Kind};
 use crate::scenario::{Autoscaling, Gauges, Scenario};
 
@@ -25,7 +27,7 @@ pub struct Autoscaler {
     began: (Time, Timestamp),
     /// A calendar floor beside the manifests' own: from when, and how many pods.
     pub pre_warm: Option<(Time, u32)>,
-    last_failure: Option<String>,
+    last_failure: Option<Unable>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,8 +36,7 @@ pub enum Model {
     Fleet(Box<FleetAutoscaler>),
     /// A GameServerBuild.
     Build {
-        standing_by: u32,
-        max: u32,
+        spec: BuildSpec,
         due: Duration,
     },
 }
@@ -50,8 +51,12 @@ pub struct FleetAutoscaler {
 
 /// Why an autoscaler could not choose, which leaves the count as it is.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("unable to scale: {0}")]
-pub struct Unable(String);
+pub enum Unable {
+    #[error("unable to scale: {0}")]
+    Signal(#[from] Unread),
+    #[error("unable to scale: {0}")]
+    Policy(#[from] Failure),
+}
 
 impl Autoscaler {
     /// None if nothing scales the fleet. `today` is the date unless the scenario sets one.
@@ -63,31 +68,25 @@ impl Autoscaler {
                 return Err(document.explain(problem.error));
             }
         }
+        if let Some((autoscaler, workload)) = manifests
+            .autoscaler
+            .as_ref()
+            .zip(manifests.workload.as_ref())
+            && let Some(problem) = admission::mismatch(autoscaler, workload)
+        {
+            return Err(autoscaler.explain(problem.error));
+        }
         let model = match (&manifests.autoscaler, &manifests.workload) {
             (Some(document), _) if document.kind == Kind::FleetAutoscaler => {
                 Model::Fleet(Box::new(FleetAutoscaler::new(scenario, document)?))
             }
             (Some(document), workload) => {
-                let pod = workload
-                    .as_ref()
-                    .and_then(|workload| Some((workload, workload.pod().ok()?)));
-                let request = pod
-                    .and_then(|(w, pod)| pod.containers.get(w.game_container(&pod))?.cpu_request());
-                Model::Horizontal(Box::new(Horizontal::new(document, request)?))
+                Model::Horizontal(Box::new(Horizontal::new(document, workload.as_ref())?))
             }
-            (None, Some(build)) if build.kind == Kind::GameServerBuild => {
-                let number = |path| {
-                    build
-                        .node
-                        .decode_at(path)
-                        .map_err(|error| build.explain(error))
-                };
-                Model::Build {
-                    standing_by: number("spec.standingBy")?.unwrap_or(0),
-                    max: number("spec.max")?.unwrap_or(0),
-                    due: Duration::ZERO,
-                }
-            }
+            (None, Some(build)) if build.kind == Kind::GameServerBuild => Model::Build {
+                spec: build.read_spec()?,
+                due: Duration::ZERO,
+            },
             _ => return Ok(None),
         };
         let seats = scenario.rules.seats;
@@ -148,11 +147,11 @@ impl Autoscaler {
         let before = std::mem::replace(&mut self.last_failure, choice.clone().err());
         match choice {
             Err(why) if before.as_ref() == Some(&why) => Ok(None),
-            choice => choice.map_err(Unable),
+            choice => choice,
         }
     }
 
-    fn choose(&mut self, view: &View, remote: &mut dyn Remote) -> Result<Option<Choice>, String> {
+    fn choose(&mut self, view: &View, remote: &mut dyn Remote) -> Result<Option<Choice>, Unable> {
         // The time that was due, not the time of the call, so that lateness moves no window's edge.
         let (now, time) = (self.own_due(), self.due());
         let moment = Moment {
@@ -191,20 +190,17 @@ impl Autoscaler {
                         )))
                     }
                     Err(Failure::ScheduleInactive) => None,
-                    Err(failure) => return Err(failure.to_string()),
+                    Err(failure) => return Err(failure.into()),
                 }
             }
-            Model::Build {
-                standing_by,
-                max,
-                due,
-            } => {
+            Model::Build { spec, due } => {
+                let BuildSpec { standing_by, max } = *spec;
                 *due += BUILD_PERIOD;
                 let reason = format!(
                     "Thundernetes: {busy} active and {standing_by} standing by, within {max}"
                 );
                 Some(spared(Choice::new(
-                    busy.saturating_add(*standing_by).min(*max),
+                    busy.saturating_add(standing_by).min(max),
                     reason,
                 )))
             }
@@ -236,8 +232,13 @@ impl FleetAutoscaler {
             spec: scenario.manifests.fleet_spec()?,
             ..agones::Fleet::default()
         };
-        if let Some(problem) = admission::missing_key(document, &fleet.spec) {
-            return Err(document.explain(problem));
+        if scenario.manifests.workload.is_none()
+            && spec.policy.all().iter().any(|it| it.capacity().is_some())
+        {
+            return Err(document.error(
+                "spec.policy",
+                "give the manifest of the Fleet too, for its counters and lists",
+            ));
         }
         let interval = Duration::from_secs(spec.interval_seconds().into());
         Ok(Self {

@@ -1,8 +1,18 @@
-//! Five-field cron expressions in a time zone, in the dialect of KEDA and Agones.
+//! Cron expressions, time zones and durations, in the dialect of KEDA and Agones.
 
 use croner::parser::{CronParser, Seconds, Year};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("`{0}` is not a time zone such as Europe/Berlin")]
+    Zone(String),
+    #[error("`{text}` is not a five-field cron expression: {why}")]
+    Cron { text: String, why: String },
+    #[error("`{0}` is not a duration such as 90m or 48h")]
+    Duration(String),
+}
 
 #[derive(Clone, Debug)]
 pub struct Cron {
@@ -11,15 +21,22 @@ pub struct Cron {
 }
 
 /// An empty name is UTC.
-pub fn zone(name: &str) -> Result<TimeZone, String> {
-    TimeZone::get(if name.is_empty() { "UTC" } else { name })
-        .map_err(|_| format!("`{name}` is not a time zone such as Europe/Berlin"))
+pub fn zone(name: &str) -> Result<TimeZone, Error> {
+    TimeZone::get(if name.is_empty() { "UTC" } else { name }).map_err(|_| Error::Zone(name.into()))
+}
+
+/// A duration as Go reads it, such as `1h30m`.
+pub fn go_duration(text: &str) -> Result<SignedDuration, Error> {
+    let mut units = text.split(|c: char| c.is_ascii_digit() || c == '.');
+    let is_go = units.all(|unit| ["", "ns", "us", "µs", "ms", "s", "m", "h"].contains(&unit));
+    (text.parse().ok().filter(|_| is_go)).ok_or_else(|| Error::Duration(text.into()))
 }
 
 impl Cron {
-    pub fn new(text: &str, zone: TimeZone) -> Result<Self, String> {
-        let refuse = |why: &dyn std::fmt::Display| {
-            format!("`{text}` is not a five-field cron expression: {why}")
+    pub fn new(text: &str, zone: TimeZone) -> Result<Self, Error> {
+        let refuse = |why: &dyn std::fmt::Display| Error::Cron {
+            text: text.into(),
+            why: why.to_string(),
         };
         if text.len() > 500 || !text.is_ascii() {
             return Err(refuse(&"it is too long, or not ASCII"));
@@ -30,8 +47,18 @@ impl Cron {
             if days.contains(['L', 'l', 'W', 'w']) || weekdays.contains(['L', 'l', '#', '+']) {
                 return Err(refuse(&"L, W, # and + are not supported"));
             }
-            if weekdays.split([',', '-']).any(|day| day == "7") {
-                return Err(refuse(&"Sunday is 0, not 7"));
+            let ends_on_sunday = weekdays.to_lowercase().contains("-sun")
+                || weekdays
+                    .split([',', '/'])
+                    .any(|range| range.ends_with("-0"));
+            if ends_on_sunday
+                || weekdays
+                    .split([',', '-'])
+                    .any(|day| day == "7" || day.starts_with("7/"))
+            {
+                return Err(refuse(
+                    &"Sunday is 0 and begins the week, as in fri-sat,sun",
+                ));
             }
         }
         let parser = CronParser::builder()
@@ -69,7 +96,18 @@ mod tests {
 
     #[test]
     fn other_dialects_are_refused() {
-        for text in ["0 0 18 * * *", "0 18 L * *", "0 18 * * 7", "61 * * * *", ""] {
+        for text in [
+            "0 0 18 * * *",
+            "0 18 L * *",
+            "0 18 * * 7",
+            "0 18 * * FRI-SUN",
+            "0 18 * * 5-0",
+            "0 18 * * sat-mon",
+            "0 22-2 * * *",
+            "0 0 1 nov-feb *",
+            "61 * * * *",
+            "",
+        ] {
             assert!(Cron::new(text, TimeZone::UTC).is_err(), "{text}");
         }
         assert!(Cron::new("0/10 9-17 ? jul mon-fri", TimeZone::UTC).is_ok());

@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use super::hpa::{Counts, Hpa, Limit, SYNC};
-use super::signal::{Reading, Signal, Source};
+use super::signal::{Reading, Signal, Source, Unread};
 use super::view::{Choice, Moment, View};
 use crate::manifest::autoscaling::{
     Behavior, FallbackBehavior, HpaSpec, ScaledObjectSpec, Select, TargetKind,
 };
-use crate::manifest::{Document, Error, Kind, Quantity};
-
-/// What an HPA with no metrics scales on, in percent of the CPU request.
-const DEFAULT_CPU: u32 = 80;
+use crate::manifest::{Document, Error, Kind};
 
 #[derive(Clone, Debug)]
 pub struct Horizontal {
@@ -37,20 +34,21 @@ fn seconds(seconds: u32) -> Duration {
 
 impl Horizontal {
     /// The document has passed admission.
-    pub fn new(document: &Document, cpu_request: Option<Quantity>) -> Result<Self, Error> {
+    pub fn new(document: &Document, workload: Option<&Document>) -> Result<Self, Error> {
         if document.kind == Kind::ScaledObject {
-            return Self::of_scaled_object(document, cpu_request);
+            return Self::of_scaled_object(document, workload);
         }
         let spec: HpaSpec = document.read_spec()?;
         let mut signals = Vec::new();
-        for (at, metric) in spec.metrics.iter().enumerate() {
-            let signal = Signal::of_metric(metric, cpu_request);
+        for (at, metric) in spec.metrics_in_force().iter().enumerate() {
+            let signal = Signal::of_metric(metric, workload);
             signals.push(signal.map_err(|why| document.error(&format!("spec.metrics.{at}"), why))?);
         }
-        if signals.is_empty() {
-            let target = spec.target_cpu.unwrap_or(DEFAULT_CPU).into();
-            let signal = Signal::cpu(TargetKind::Utilization, target, cpu_request);
-            signals.push(signal.map_err(|why| document.error("spec", why))?);
+        if spec.min_replicas == Some(0) {
+            return Err(document.error(
+                "spec.minReplicas",
+                "drainproof does not model an HPA that scales to zero",
+            ));
         }
         let range = (spec.min_replicas.unwrap_or(1), spec.max_replicas);
         Ok(Self::with(range, spec.behavior, signals, None))
@@ -76,7 +74,7 @@ impl Horizontal {
         }
     }
 
-    fn of_scaled_object(document: &Document, cpu_request: Option<Quantity>) -> Result<Self, Error> {
+    fn of_scaled_object(document: &Document, workload: Option<&Document>) -> Result<Self, Error> {
         const MODIFIERS: &str = "spec.advanced.scalingModifiers";
         if document
             .node
@@ -88,7 +86,7 @@ impl Horizontal {
         let spec: ScaledObjectSpec = document.read_spec()?;
         let mut signals = Vec::new();
         for (at, trigger) in spec.triggers.iter().enumerate() {
-            let signal = Signal::of_trigger(trigger, cpu_request);
+            let signal = Signal::of_trigger(trigger, workload);
             signals
                 .push(signal.map_err(|why| document.error(&format!("spec.triggers.{at}"), why))?);
         }
@@ -130,7 +128,7 @@ impl Horizontal {
     }
 
     /// Runs each loop that is due. `Err` says why nothing could be decided.
-    pub fn step(&mut self, moment: &Moment, view: &View) -> Result<Option<Choice>, String> {
+    pub fn step(&mut self, moment: &Moment, view: &View) -> Result<Option<Choice>, Unread> {
         let now = moment.now;
         let syncs = now >= self.next_sync;
         let polls = self.keda.as_ref().is_some_and(|keda| now >= keda.next_poll);
@@ -155,7 +153,7 @@ impl Horizontal {
         is_due.then(|| self.sync(moment, view)).transpose()
     }
 
-    fn sync(&mut self, moment: &Moment, view: &View) -> Result<Choice, String> {
+    fn sync(&mut self, moment: &Moment, view: &View) -> Result<Choice, Unread> {
         let (wanted, min, max) = (view.replicas, self.hpa.min, self.hpa.max);
         if !(min..=max).contains(&wanted) {
             let replicas = wanted.max(min).min(max);
@@ -199,7 +197,7 @@ impl Horizontal {
         }
         let Some((proposal, why)) = best.filter(|best| failure.is_none() || best.0 >= wanted)
         else {
-            return Err(failure.unwrap_or_default());
+            return Err(failure.unwrap_or(Unread::Empty));
         };
         let (stable, replicas, limit) = self.hpa.decide(moment.now, wanted, proposal);
         let held = match limit {
@@ -225,7 +223,7 @@ impl Keda {
         if let Some(pinned) = self.paused {
             return pinned.map(|pinned| Choice::new(pinned, "KEDA: paused at this count".into()));
         }
-        let is_active = |signal: &Signal| matches!(signal.reading(), Some(Reading::Total(v)) if *v > signal.activation);
+        let is_active = |signal: &Signal| matches!(signal.reading(), Ok(Reading::Total(v)) if *v > signal.activation);
         let only_cpu = signals
             .iter()
             .all(|signal| matches!(signal.source, Source::Cpu { .. }));

@@ -4,9 +4,12 @@
 //! matcher on a label that a series does not carry is taken to select this workload, and the usual
 //! names for a pod's identity all mean the same.
 
-use promql_parser::label::Matcher;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use promql_parser::label::{MatchOp, Matcher, Matchers};
 use promql_parser::parser::token::*;
-use promql_parser::parser::{self, BinaryExpr, Expr, LabelModifier, VectorMatchCardinality};
+use promql_parser::parser::{
+    self, BinaryExpr, Expr, LabelModifier, VectorMatchCardinality, VectorSelector,
+};
 
 use super::view::{Labels, PodMetrics, View};
 use crate::scenario::{Gauge, Gauges};
@@ -15,6 +18,8 @@ use crate::scenario::{Gauge, Gauges};
 const MOST_BYTES: usize = 2000;
 const MOST_OPERATORS: usize = 100;
 const POD_LABELS: [&str; 5] = ["pod", "pod_name", "kubernetes_pod_name", "instance", "uid"];
+/// Parts of the names of the labels that say where a pod runs, and not what it counts.
+const TARGET_LABELS: &str = "app cluster container deployment env instance job kubernetes namespace pod region resource. service";
 /// Series that other exporters keep about each pod.
 const TERMINATING: &str = "kube_pod_deletion_timestamp";
 const UP: &str = "up";
@@ -33,28 +38,36 @@ enum Value {
     Vector(Vec<(Key, f64)>),
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ParseError {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
     #[error("the query is past the limit of {MOST_BYTES} bytes and {MOST_OPERATORS} operators")]
     TooLarge,
     #[error("not valid PromQL: {0}")]
     Invalid(String),
+    #[error(
+        "{0} is outside the PromQL that drainproof evaluates: selectors, sum, avg, min, max, count, arithmetic, comparisons, and, or, unless"
+    )]
+    Unsupported(String),
+    #[error("the query gave {0} series, not one")]
+    ManySeries(usize),
+    #[error("several series on one side of `{0}` match the same labels, which Prometheus rejects")]
+    ManyMatches(String),
 }
 
 /// Any valid PromQL, within our limit on size.
-pub fn parse(text: &str) -> Result<Expr, ParseError> {
+pub fn parse(text: &str) -> Result<Expr, Error> {
     let operators = text
         .matches(['(', '+', '-', '*', '/', '^', '%', '<', '>'])
         .count();
     if text.len() > MOST_BYTES || operators > MOST_OPERATORS {
-        return Err(ParseError::TooLarge);
+        return Err(Error::TooLarge);
     }
-    parser::parse(text).map_err(ParseError::Invalid)
+    parser::parse(text).map_err(Error::Invalid)
 }
 
-/// `expr` and all that is inside it.
-pub fn parts(expr: &Expr) -> Vec<&Expr> {
-    let inside: Vec<&Expr> = match expr {
+/// The operands of `expr`.
+pub fn inside(expr: &Expr) -> Vec<&Expr> {
+    match expr {
         Expr::Aggregate(aggregate) => vec![&aggregate.expr],
         Expr::Unary(unary) => vec![&unary.expr],
         Expr::Paren(paren) => vec![&paren.expr],
@@ -62,11 +75,13 @@ pub fn parts(expr: &Expr) -> Vec<&Expr> {
         Expr::Binary(binary) => vec![&binary.lhs, &binary.rhs],
         Expr::Call(call) => call.args.args.iter().map(|arg| &**arg).collect(),
         _ => Vec::new(),
-    };
-    [expr]
-        .into_iter()
-        .chain(inside.into_iter().flat_map(parts))
-        .collect()
+    }
+}
+
+/// `expr` and all that is inside it.
+pub fn parts(expr: &Expr) -> Vec<&Expr> {
+    let below = inside(expr).into_iter().flat_map(parts);
+    [expr].into_iter().chain(below).collect()
 }
 
 /// The name of the metric that a selector reads.
@@ -111,32 +126,74 @@ fn unsupported(expr: &Expr) -> Option<String> {
 }
 
 impl Query {
-    pub fn new(text: &str) -> Result<Self, String> {
-        let expr = parse(text).map_err(|error| error.to_string())?;
+    pub fn new(text: &str) -> Result<Self, Error> {
+        let expr = parse(text)?;
         match parts(&expr).into_iter().find_map(unsupported) {
-            Some(what) => Err(format!(
-                "{what} is outside the PromQL that drainproof evaluates: selectors, sum, avg, min, max, count, arithmetic, comparisons, and, or, unless"
-            )),
+            Some(what) => Err(Error::Unsupported(what)),
             None => Ok(Self(expr)),
         }
     }
 
-    /// The metrics that the tier itself must export.
-    pub fn metrics(&self) -> impl Iterator<Item = &str> {
-        let names = parts(&self.0).into_iter().filter_map(metric_name);
-        names.filter(|name| ![TERMINATING, UP].contains(name))
+    /// The series that an HPA's metric selects. Its name need not be PromQL.
+    pub fn of_metric(name: &str, selector: &LabelSelector) -> Result<Self, Error> {
+        let labels = selector.match_labels.iter().flatten();
+        let equal = labels.map(|(label, value)| Matcher::new(MatchOp::Equal, label, value));
+        let mut matchers: Vec<_> = equal.collect();
+        for rule in selector.match_expressions.iter().flatten() {
+            let op = match rule.operator.as_str() {
+                "In" | "DoesNotExist" => T_EQL_REGEX,
+                "NotIn" | "Exists" => T_NEQ_REGEX,
+                other => return Err(Error::Unsupported(format!("the operator `{other}`"))),
+            };
+            let values = rule.values.iter().flatten().map(|it| regex::escape(it));
+            let matcher =
+                Matcher::new_matcher(op, rule.key.clone(), Vec::from_iter(values).join("|"));
+            matchers.push(matcher.map_err(Error::Invalid)?);
+        }
+        let selector = VectorSelector::new(Some(name.into()), Matchers::new(matchers));
+        Ok(Self(Expr::VectorSelector(selector)))
+    }
+
+    /// The metrics that the tier itself must export, each with its [`selection`].
+    pub fn metrics(&self) -> impl Iterator<Item = (&str, String)> {
+        let selectors = parts(&self.0).into_iter().filter_map(|part| match part {
+            Expr::VectorSelector(selector) => Some((metric_name(part)?, selection(selector))),
+            _ => None,
+        });
+        selectors.filter(|(name, _)| ![TERMINATING, UP].contains(name))
+    }
+
+    /// Each series that the query gives, with its pod if it has one.
+    pub fn series(&self, view: &View, gauges: &Gauges) -> Result<Vec<(Option<u64>, f64)>, Error> {
+        let series = Evaluator(view, gauges).eval(&self.0)?.into_vector();
+        Ok(series
+            .into_iter()
+            .map(|(key, value)| (key.pod, value))
+            .collect())
     }
 
     /// The one value that the query gives, or none for an empty result.
-    pub fn value(&self, view: &View, gauges: &Gauges) -> Result<Option<f64>, String> {
-        match Evaluator(view, gauges).eval(&self.0)? {
-            Value::Scalar(value) => Ok(Some(value)),
-            Value::Vector(series) if series.len() <= 1 => Ok(series.first().map(|one| one.1)),
-            Value::Vector(series) => {
-                Err(format!("the query gave {} series, not one", series.len()))
-            }
+    pub fn value(&self, view: &View, gauges: &Gauges) -> Result<Option<f64>, Error> {
+        match &self.series(view, gauges)?[..] {
+            [] => Ok(None),
+            [(_, value)] => Ok(Some(*value)),
+            many => Err(Error::ManySeries(many.len())),
         }
     }
+}
+
+impl std::fmt::Display for Query {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A metric's name, with the matchers that pick among a pod's own series: `players{state="playing"}`.
+fn selection(selector: &VectorSelector) -> String {
+    let mut own = selector.clone();
+    let is_target = |label: &str| TARGET_LABELS.split(' ').any(|part| label.contains(part));
+    own.matchers.matchers.retain(|it| !is_target(&it.name));
+    own.to_string()
 }
 
 impl PodMetrics {
@@ -183,14 +240,12 @@ impl Key {
 struct Evaluator<'a>(&'a View<'a>, &'a Gauges);
 
 impl Evaluator<'_> {
-    fn eval(&self, expr: &Expr) -> Result<Value, String> {
+    fn eval(&self, expr: &Expr) -> Result<Value, Error> {
         Ok(match expr {
             Expr::NumberLiteral(number) => Value::Scalar(number.val),
             Expr::Paren(paren) => self.eval(&paren.expr)?,
             Expr::Unary(minus) => self.eval(&minus.expr)?.map(|value| Some(-value)),
-            Expr::VectorSelector(selector) => Value::Vector(
-                self.select(metric_name(expr).unwrap_or(""), &selector.matchers.matchers),
-            ),
+            Expr::VectorSelector(selector) => Value::Vector(self.select(selector)),
             Expr::Aggregate(aggregate) => {
                 let mut series = self.eval(&aggregate.expr)?.into_vector();
                 for (key, _) in &mut series {
@@ -233,12 +288,13 @@ impl Evaluator<'_> {
             Expr::Binary(binary) => {
                 combine(binary, self.eval(&binary.lhs)?, self.eval(&binary.rhs)?)?
             }
-            _ => return Err(format!("`{expr}` cannot be evaluated")),
+            _ => return Err(Error::Unsupported(format!("`{expr}`"))),
         })
     }
 
-    fn select(&self, name: &str, matchers: &[Matcher]) -> Vec<(Key, f64)> {
-        let gauge = self.1.get(name);
+    fn select(&self, selector: &VectorSelector) -> Vec<(Key, f64)> {
+        let name = selector.name.as_deref().unwrap_or("");
+        let gauge = self.1.get(&selection(selector)).or(self.1.get(name));
         if gauge == Some(Gauge::Queued) {
             return self
                 .0
@@ -259,7 +315,11 @@ impl Evaluator<'_> {
                 .filter(|series| series.name == name)
                 .peekable();
             if own.peek().is_none() {
-                found.extend(stand_in(pod, name, gauge).map(|value| (key(Labels::new()), value)));
+                // Another exporter has other target labels, so only `on` joins it to a pod's own.
+                let job =
+                    (name == TERMINATING).then(|| ("job".into(), "kube-state-metrics".into()));
+                let labels = Labels::from_iter(job);
+                found.extend(stand_in(pod, name, gauge).map(|value| (key(labels), value)));
             }
             for series in own {
                 let mut labels = series.labels.clone();
@@ -269,7 +329,7 @@ impl Evaluator<'_> {
                         .iter()
                         .any(|(l, value)| *l == m.name && !m.is_match(value))
                 };
-                if !matchers.iter().any(refuses) {
+                if !selector.matchers.matchers.iter().any(refuses) {
                     found.push((key(labels), series.value));
                 }
             }
@@ -328,7 +388,7 @@ fn apply(binary: &BinaryExpr, left: f64, right: f64, kept: f64) -> Option<f64> {
     }
 }
 
-fn combine(binary: &BinaryExpr, left: Value, right: Value) -> Result<Value, String> {
+fn combine(binary: &BinaryExpr, left: Value, right: Value) -> Result<Value, Error> {
     let (left, right) = match (left, right) {
         (left, Value::Scalar(right)) => {
             return Ok(left.map(|left| apply(binary, left, right, left)));
@@ -364,12 +424,6 @@ fn combine(binary: &BinaryExpr, left: Value, right: Value) -> Result<Value, Stri
         many.extend(one.into_iter().filter(|_| op == T_LOR));
         return Ok(Value::Vector(many));
     }
-    if index.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-        return Err(format!(
-            "several series on one side of `{}` match the same labels",
-            binary.op
-        ));
-    }
     let joined = many.into_iter().filter_map(|(key, value)| {
         let other = partner(&key)?;
         let (left, right) = if swapped {
@@ -383,7 +437,13 @@ fn combine(binary: &BinaryExpr, left: Value, right: Value) -> Result<Value, Stri
             apply(binary, left, right, left)?,
         ))
     });
-    Ok(Value::Vector(joined.collect()))
+    let mut joined: Vec<_> = joined.collect();
+    joined.sort_by(|a, b| a.0.cmp(&b.0));
+    let repeats = |sorted: &[(Key, f64)]| sorted.windows(2).any(|pair| pair[0].0 == pair[1].0);
+    if repeats(&index) || repeats(&joined) {
+        return Err(Error::ManyMatches(binary.op.to_string()));
+    }
+    Ok(Value::Vector(joined))
 }
 
 #[cfg(test)]
@@ -391,7 +451,7 @@ mod tests {
     use super::*;
     use crate::capacity::scaling::view::parse_page;
 
-    fn value(query: &str) -> Result<Option<f64>, String> {
+    fn value(query: &str) -> Result<Option<f64>, Error> {
         let pods = [(1, 10, 0), (2, 30, 0), (3, 5, 1)].map(|(id, players, draining)| PodMetrics {
             id,
             terminating: draining == 1,
@@ -424,6 +484,7 @@ mod tests {
                 "sum(players unless on(namespace, pod) kube_pod_deletion_timestamp)",
                 40.0,
             ),
+            ("sum(players unless kube_pod_deletion_timestamp)", 45.0),
             ("sum(rooms{mode!=\"duel\"})", 6.0),
             ("max(sum by (mode) (rooms))", 6.0),
             ("max(sum without (mode) (rooms))", 4.0),
@@ -436,7 +497,29 @@ mod tests {
             assert_eq!(value(query), Ok(Some(expected)), "{query}");
         }
         assert_eq!(value("sum(absent_gauge)"), Ok(None));
-        assert!(value("players").unwrap_err().contains("3 series"));
+        assert_eq!(value("players"), Err(Error::ManySeries(3)));
+        let rejected = Err(Error::ManyMatches("*".into()));
+        assert_eq!(value("sum(rooms * on(pod) draining)"), rejected);
+    }
+
+    #[test]
+    fn a_metrics_selector_picks_among_a_pods_series() {
+        let page = parse_page("a{state=\"x.y\"} 1\na{state=\"x-y\"} 2");
+        let pods = [PodMetrics {
+            page,
+            ..PodMetrics::default()
+        }];
+        let view = View {
+            replicas: 1,
+            pods: &pods,
+            queued: None,
+        };
+        let rule = |op| serde_json::json!({"matchExpressions": [{"key": "state", "operator": op, "values": ["x.y"]}]});
+        let labels = serde_json::json!({"matchLabels": {"state": "x-y"}});
+        for (selector, expected) in [(labels, 2.0), (rule("In"), 1.0), (rule("NotIn"), 2.0)] {
+            let query = Query::of_metric("a", &serde_json::from_value(selector).unwrap()).unwrap();
+            assert_eq!(query.value(&view, &Gauges::default()), Ok(Some(expected)));
+        }
     }
 
     #[test]
@@ -449,7 +532,10 @@ mod tests {
             ("sum(", "not valid"),
             (&long, "limit"),
         ] {
-            assert!(value(query).unwrap_err().contains(name), "{query}");
+            assert!(
+                value(query).unwrap_err().to_string().contains(name),
+                "{query}"
+            );
         }
     }
 }

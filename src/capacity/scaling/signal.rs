@@ -7,27 +7,63 @@ use jiff::Timestamp;
 
 use super::calendar::{self, Cron};
 use super::hpa::{Counts, Hpa, PodValues};
-use super::promql::Query;
-use super::view::{PodMetrics, View};
-use crate::manifest::Quantity;
-use crate::manifest::autoscaling::{MetricKind, MetricSpec, TargetKind, Trigger};
+use super::promql::{self, Query};
+use super::view::View;
+use crate::manifest::Document;
+use crate::manifest::autoscaling::{Metric, MetricKind, TargetKind, Trigger};
+use crate::manifest::workload::NoRequest;
 use crate::scenario::Gauges;
+
+/// Why a metric or a trigger cannot be played.
+#[derive(Debug, thiserror::Error)]
+pub enum Unmodelled {
+    #[error("drainproof does not model the {0:?} metric `{1}`")]
+    Metric(MetricKind, String),
+    #[error("drainproof models the prometheus, cron and cpu triggers, not `{0}`")]
+    Trigger(String),
+    #[error("drainproof models the CPU of the game's container, not that of `{0}`")]
+    Container(String),
+    #[error(
+        "utilization is a share of `resources.requests.cpu`; give the workload's manifest, with that above 0"
+    )]
+    Utilization,
+    #[error(transparent)]
+    Request(#[from] NoRequest),
+    #[error(transparent)]
+    Query(#[from] promql::Error),
+    #[error(transparent)]
+    Calendar(#[from] calendar::Error),
+}
+
+/// Why a signal asks for no count.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unread {
+    #[error(transparent)]
+    Query(#[from] promql::Error),
+    #[error("the query gave no value")]
+    Empty,
+    #[error("no pod reports the metric")]
+    NoPod,
+}
 
 #[derive(Clone, Debug)]
 pub enum Source {
     Query {
         query: Query,
-        text: String,
         empty_is_zero: bool,
     },
+    /// The sum of these series.
+    External(Query),
     Cron {
         window: Box<[Cron; 2]>,
         replicas: f64,
     },
     /// A gauge on each pod.
-    Gauge(String),
+    Gauge(Query),
     /// With a request, in thousandths of a core, it is read as a percentage of that.
-    Cpu { request: Option<f64> },
+    Cpu {
+        request: Option<f64>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -35,7 +71,6 @@ pub enum Reading {
     Total(f64),
     /// By pod, in the unit of the target.
     PerPod(BTreeMap<u64, f64>),
-    Failed(String),
 }
 
 #[derive(Clone, Debug)]
@@ -50,11 +85,11 @@ pub struct Signal {
     pub cached: bool,
     /// Reads in a row that failed.
     pub failures: u32,
-    readings: VecDeque<(Duration, Reading)>,
+    readings: VecDeque<(Duration, Result<Reading, Unread>)>,
 }
 
 impl Signal {
-    pub fn new(source: Source, kind: TargetKind, target: f64) -> Self {
+    fn new(source: Source, kind: TargetKind, target: f64) -> Self {
         Self {
             source,
             kind,
@@ -66,74 +101,53 @@ impl Signal {
         }
     }
 
-    pub fn cpu(kind: TargetKind, target: f64, request: Option<Quantity>) -> Result<Self, String> {
-        let request = request
-            .map(|request| request.0)
-            .filter(|&request| request > 0.0);
-        let request = match kind {
-            TargetKind::Utilization => Some(request.ok_or(
-                "utilization is a share of `resources.requests.cpu`; give the workload's manifest, with that set",
-            )?),
-            _ => None,
-        };
-        Ok(Self::new(Source::Cpu { request }, kind, target))
-    }
-
-    pub fn of_metric(metric: &MetricSpec, cpu_request: Option<Quantity>) -> Result<Self, String> {
-        let block = metric.source().ok_or("its block is missing")?;
-        let (name, kind) = (block.name(), block.target.kind);
-        let target = block.target.amount().ok_or("its target is missing")?;
+    pub fn of_metric(metric: &Metric, workload: Option<&Document>) -> Result<Self, Unmodelled> {
+        let query = || Query::of_metric(&metric.name, &metric.selector);
         let source = match metric.kind {
-            _ if metric.is_resource() && name == "cpu" => {
-                return Self::cpu(kind, target, cpu_request);
-            }
-            MetricKind::Pods => Source::Gauge(name.to_owned()),
-            MetricKind::External => Source::query(&format!("sum({name})"), false)?,
-            other => {
-                return Err(format!(
-                    "drainproof does not model the {other:?} metric `{name}`"
-                ));
-            }
+            _ if metric.is_resource() && metric.name == "cpu" => Source::cpu(metric, workload)?,
+            MetricKind::Pods => Source::Gauge(query()?),
+            MetricKind::External => Source::External(query()?),
+            other => return Err(Unmodelled::Metric(other, metric.name.clone())),
         };
-        Ok(Self::new(source, kind, target))
+        Ok(Self::new(source, metric.target_kind, metric.target))
     }
 
     /// The trigger has passed admission.
-    pub fn of_trigger(trigger: &Trigger, cpu_request: Option<Quantity>) -> Result<Self, String> {
+    pub fn of_trigger(trigger: &Trigger, workload: Option<&Document>) -> Result<Self, Unmodelled> {
+        if let Some(metric) = trigger.resource() {
+            return Self::of_metric(&metric, workload);
+        }
         let text = |key| trigger.get(key).unwrap_or("");
         let number = |key| trigger.number(key).unwrap_or(0.0);
-        let mut signal = match trigger.kind.as_str() {
+        let (source, target) = match trigger.kind.as_str() {
             "prometheus" => {
-                let strict = text("ignoreNullValues").eq_ignore_ascii_case("false");
-                let source = Source::query(text("query"), !strict)?;
-                Self::new(source, trigger.metric_type, number("threshold") * 1e3)
+                let query = Query::new(text("query"))?;
+                let empty_is_zero = !text("ignoreNullValues").eq_ignore_ascii_case("false");
+                (
+                    Source::Query {
+                        query,
+                        empty_is_zero,
+                    },
+                    number("threshold"),
+                )
             }
             "cron" => {
                 let cron = |key| Cron::new(text(key), calendar::zone(text("timezone"))?);
                 let window = Box::new([cron("start")?, cron("end")?]);
                 let replicas = number("desiredReplicas");
-                Self::new(Source::Cron { window, replicas }, trigger.metric_type, 1e3)
+                (Source::Cron { window, replicas }, 1.0)
             }
-            "cpu"
-                if trigger.metric_type == TargetKind::Utilization
-                    || text("type") == "Utilization" =>
-            {
-                Self::cpu(TargetKind::Utilization, number("value"), cpu_request)?
-            }
-            "cpu" => Self::cpu(
-                TargetKind::AverageValue,
-                Quantity::try_from(text("value").to_owned())?.0,
-                None,
-            )?,
-            other => {
-                return Err(format!(
-                    "drainproof models the prometheus, cron and cpu triggers, not `{other}`"
-                ));
-            }
+            other => return Err(Unmodelled::Trigger(other.into())),
         };
-        (signal.activation, signal.cached) =
-            (number("activationThreshold"), trigger.use_cached_metrics);
-        Ok(signal)
+        Ok(Self {
+            activation: number("activationThreshold"),
+            cached: trigger.use_cached_metrics,
+            ..Self::new(
+                source,
+                trigger.metric_type.unwrap_or_default(),
+                target * 1e3,
+            )
+        })
     }
 
     /// Measures now. Readings older than the one that `lag` would choose are dropped.
@@ -155,18 +169,18 @@ impl Signal {
         while self.readings.get(1).is_some_and(|(at, _)| *at + lag <= now) {
             self.readings.pop_front();
         }
-        let failed = matches!(self.reading(), Some(Reading::Failed(_)));
+        let failed = self.reading().is_err();
         self.failures = if failed { self.failures + 1 } else { 0 };
     }
 
-    pub fn reading(&self) -> Option<&Reading> {
-        self.readings.front().map(|(_, reading)| reading)
+    pub fn reading(&self) -> Result<&Reading, Unread> {
+        let (_, reading) = self.readings.front().ok_or(Unread::Empty)?;
+        reading.as_ref().map_err(Unread::clone)
     }
 
     /// The count that this signal asks for, and why.
-    pub fn propose(&self, hpa: &Hpa, view: &View, counts: Counts) -> Result<(u32, String), String> {
-        let by_pod = match self.reading().ok_or("not read yet")? {
-            Reading::Failed(why) => return Err(why.clone()),
+    pub fn propose(&self, hpa: &Hpa, view: &View, counts: Counts) -> Result<(u32, String), Unread> {
+        let by_pod = match self.reading()? {
             Reading::PerPod(by_pod) => by_pod,
             Reading::Total(total) => {
                 let replicas =
@@ -177,8 +191,8 @@ impl Signal {
                     " a pod"
                 };
                 let why = match &self.source {
-                    Source::Query { text, .. } => {
-                        format!("{text} is {total:.0} against {}{each}", self.target / 1e3)
+                    Source::Query { query, .. } | Source::External(query) => {
+                        format!("{query} is {total:.0} against {}{each}", self.target / 1e3)
                     }
                     _ if *total > 0.0 => "the cron window is open".into(),
                     _ => "the cron window is closed".into(),
@@ -218,33 +232,48 @@ impl Signal {
             ),
         };
         let replicas = hpa.propose_per_pod(&pods, self.target, assumed, counts.wanted);
-        Ok((replicas.ok_or("no pod reports the metric")?, why))
+        Ok((replicas.ok_or(Unread::NoPod)?, why))
     }
 }
 
 impl Source {
-    fn query(text: &str, empty_is_zero: bool) -> Result<Self, String> {
-        let query = Query::new(text)?;
-        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        Ok(Self::Query {
-            query,
-            text,
-            empty_is_zero,
-        })
+    /// Only the game's container is known to use any.
+    fn cpu(metric: &Metric, workload: Option<&Document>) -> Result<Self, Unmodelled> {
+        let pod = workload.and_then(|it| it.pod().ok()).unwrap_or_default();
+        let game = workload.and_then(|it| pod.containers.get(it.game_container(&pod)));
+        let container = metric.container.as_deref();
+        if let Some((named, _)) = container
+            .zip(game)
+            .filter(|(named, game)| game.name != *named)
+        {
+            return Err(Unmodelled::Container(named.into()));
+        }
+        if metric.target_kind != TargetKind::Utilization {
+            return Ok(Self::Cpu { request: None });
+        }
+        match game.map(|_| pod.request("cpu", container)).transpose()? {
+            request @ Some(1.0..) => Ok(Self::Cpu { request }),
+            _ => Err(Unmodelled::Utilization),
+        }
     }
 
-    fn read(&self, date: Timestamp, view: &View, gauges: &Gauges) -> Reading {
-        match self {
+    fn read(&self, date: Timestamp, view: &View, gauges: &Gauges) -> Result<Reading, Unread> {
+        Ok(match self {
             Self::Query {
                 query,
                 empty_is_zero,
-                ..
-            } => match query.value(view, gauges) {
-                Ok(Some(value)) if value.is_finite() => Reading::Total(value),
-                Ok(_) if *empty_is_zero => Reading::Total(0.0),
-                Ok(_) => Reading::Failed("the query gave no value".into()),
-                Err(why) => Reading::Failed(why),
-            },
+            } => {
+                let value = query.value(view, gauges)?.filter(|value| value.is_finite());
+                Reading::Total(
+                    value
+                        .or(empty_is_zero.then_some(0.0))
+                        .ok_or(Unread::Empty)?,
+                )
+            }
+            Self::External(query) => {
+                let values = query.series(view, gauges)?.into_iter().map(|one| one.1);
+                Reading::Total(values.reduce(|a, b| a + b).ok_or(Unread::Empty)?)
+            }
             Self::Cron { window, replicas } => {
                 let [start, end] = window.each_ref().map(|cron| cron.after(date));
                 Reading::Total(if end.is_some() && end <= start {
@@ -253,9 +282,12 @@ impl Source {
                     0.0
                 })
             }
-            Self::Gauge(name) => {
-                let read = |pod: &PodMetrics| Some((pod.id, pod.gauge(name, gauges)? * 1e3));
-                Reading::PerPod(view.live().filter_map(read).collect())
+            Self::Gauge(query) => {
+                let mut by_pod = BTreeMap::new();
+                for (pod, value) in query.series(view, gauges)? {
+                    *by_pod.entry(pod.ok_or(Unread::NoPod)?).or_default() += value * 1e3;
+                }
+                Reading::PerPod(by_pod)
             }
             Self::Cpu { request } => {
                 let unit = request.map_or(1e3, |request| 1e5 / request);
@@ -265,6 +297,6 @@ impl Source {
                         .collect(),
                 )
             }
-        }
+        })
     }
 }

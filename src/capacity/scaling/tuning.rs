@@ -19,14 +19,16 @@ impl Autoscaler {
         matches!(&self.model, Model::Fleet(fleet) if fleet.policy.all().iter().any(|policy| policy.kind == kind))
     }
 
-    /// The metrics that it reads from the tier's pages.
-    pub fn metrics(&self) -> Vec<&str> {
-        let names = self.sources().flat_map(|source| match source {
-            Source::Query { query, .. } => query.metrics().collect(),
-            Source::Gauge(name) => vec![name.as_str()],
-            _ => Vec::new(),
+    /// The metrics that it reads from the tier's pages, each also with the matchers that pick among
+    /// a pod's series.
+    pub fn metrics(&self) -> impl Iterator<Item = (&str, String)> {
+        let queries = self.sources().filter_map(|source| match source {
+            Source::Query { query, .. } | Source::External(query) | Source::Gauge(query) => {
+                Some(query)
+            }
+            _ => None,
         });
-        names.collect()
+        queries.flat_map(|query| query.metrics())
     }
 
     pub fn reads_cpu(&self) -> bool {
@@ -50,7 +52,7 @@ impl Autoscaler {
         let lift = |max: &mut u32| std::mem::replace(max, pods.max(*max)) < pods;
         match &mut self.model {
             Model::Horizontal(horizontal) => lift(&mut horizontal.hpa.max),
-            Model::Build { max, .. } => lift(max),
+            Model::Build { spec, .. } => lift(&mut spec.max),
             Model::Fleet(autoscaler) => {
                 // In a chain, one entry with room is enough.
                 let (stores, mut had_room) = (&autoscaler.fleet.spec.template.spec, false);
@@ -133,11 +135,10 @@ impl Autoscaler {
                     settings.push(format!("a bufferSize of {size}"));
                 }
             }),
-            Model::Build {
-                standing_by, max, ..
-            } => {
-                *standing_by = ((f64::from(*standing_by) * factor).ceil() as u32).min(*max);
-                settings.push(format!("a standingBy of {standing_by}"));
+            Model::Build { spec, .. } => {
+                spec.standing_by =
+                    ((f64::from(spec.standing_by) * factor).ceil() as u32).min(spec.max);
+                settings.push(format!("a standingBy of {}", spec.standing_by));
             }
         }
         (!settings.is_empty()).then(|| settings.join(" and "))

@@ -6,9 +6,7 @@ use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod, PodCondition, 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use smol_str::{SmolStr, format_smolstr};
 
-use crate::manifest::workload::{
-    DEFAULT_GRACE_SECONDS, SCRIPT_RUNNERS, lingering_shell, plain_sleep,
-};
+use crate::manifest::workload::{self, DEFAULT_GRACE_SECONDS, plain_sleep};
 
 pub fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or_default())
@@ -154,10 +152,7 @@ pub fn image_digest<'a>(pod: &'a Pod, container: &str) -> &'a str {
 pub fn wrapper(container: &Container) -> Option<String> {
     let words = container.command.iter().chain(&container.args).flatten();
     let words = Vec::from_iter(words.map(String::as_str));
-    let runner = SCRIPT_RUNNERS
-        .into_iter()
-        .find(|&it| words.first() == Some(&it));
-    lingering_shell(&words).or(runner).map(str::to_owned)
+    workload::wrapper(&words).map(str::to_owned)
 }
 
 /// A container's preStop hook.

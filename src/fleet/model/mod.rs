@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use self::rollout::{Change, Deployment};
 use crate::history::{PodEvent, StoppedBy, Time};
-use crate::scenario::{Disruption, Local, Rollout};
+use crate::scenario::{Controller, Disruption, Local, Rollout};
 
 pub use pod::{LEAST_NOTICE, PodId, PodState, Revision, Stop};
 
@@ -49,7 +49,7 @@ impl Progress {
 
 impl Tier {
     /// It has no pods until it is first reconciled.
-    pub fn new(spec: &Local, replicas: u32, spares_busy: bool) -> Self {
+    pub fn new(spec: &Local, replicas: u32, controller: Controller) -> Self {
         let command = spec.command.as_ref();
         let first = Rollout {
             image: None,
@@ -57,11 +57,13 @@ impl Tier {
             env: spec.env.clone(),
             fault: spec.fault,
         };
+        let mut deployment = Deployment::new(replicas, spec.into());
+        deployment.controller = controller;
         Self {
-            deployment: Deployment::new(replicas, spec.into()),
+            deployment,
             templates: vec![first],
             grace: spec.grace.0,
-            spares_busy,
+            spares_busy: controller == Controller::GameServers,
             pods: Vec::new(),
             created: 0,
             scale_ins: 0,
@@ -71,6 +73,14 @@ impl Tier {
 
     pub fn replicas(&self) -> u32 {
         self.deployment.replicas()
+    }
+
+    /// How many drains a step may have to see out, one after another.
+    pub fn drains_in_turn(&self) -> u32 {
+        match self.deployment.controller {
+            Controller::StatefulSet { .. } => self.replicas().max(1),
+            _ => 1,
+        }
     }
 
     pub fn template(&self, revision: Revision) -> &Rollout {
@@ -107,19 +117,20 @@ impl Tier {
     pub fn reconcile(&mut self, now: Time) {
         for change in self.deployment.reconcile(&self.pods, now) {
             match change {
-                Change::Create(revision) => self.create(revision, now),
+                Change::Create { revision, ordinal } => self.create(revision, ordinal, now),
                 Change::Delete(id) if self.spares_busy => self.give_up(id),
                 Change::Delete(id) => self.stop(id, StoppedBy::Deletion, now),
             }
         }
     }
 
-    fn create(&mut self, revision: Revision, now: Time) {
+    fn create(&mut self, revision: Revision, ordinal: u32, now: Time) {
         self.created += 1;
         let id = PodId(self.created);
         self.pods.push(PodState {
             id,
             revision,
+            ordinal,
             created: now,
             ..PodState::default()
         });
@@ -224,12 +235,12 @@ mod tests {
     const NOW: Time = Time(1_000_000_000);
 
     /// Three pods, of which the first turned ready last and only the second is busy.
-    fn tier(spares_busy: bool) -> Tier {
-        let mut tier = Tier::new(&Local::default(), 3, spares_busy);
+    fn tier(controller: Controller) -> Tier {
+        let mut tier = Tier::new(&Local::default(), 3, controller);
         tier.reconcile(Time::ZERO);
         for (pod, ready_since) in tier.pods_mut().iter_mut().zip([NOW, Time(1), Time(2)]) {
             (pod.running, pod.ready_since) = (true, Some(ready_since));
-            pod.busy = spares_busy && pod.id == PodId(2);
+            pod.busy = controller == Controller::GameServers && pod.id == PodId(2);
         }
         tier.take_events();
         tier
@@ -237,7 +248,7 @@ mod tests {
 
     #[test]
     fn an_eviction_takes_the_pod_that_has_served_longest_and_ends_when_it_is_gone_and_replaced() {
-        let mut tier = tier(false);
+        let mut tier = tier(Controller::Deployment);
         let mut progress = tier.begin(&Disruption::Evict(1), NOW);
         tier.reconcile(NOW);
         let ids: Vec<_> = tier.take_events().iter().map(|(id, _)| id.0).collect();
@@ -250,9 +261,55 @@ mod tests {
         assert!(tier.is_done(&mut progress, NOW));
     }
 
+    /// The pods that exist after each round, in which stopped pods go and new ones turn ready.
+    fn rounds(controller: Controller, step: Disruption) -> String {
+        let mut tier = tier(controller);
+        let mut progress = tier.begin(&step, NOW);
+        let mut seen = Vec::new();
+        while seen.len() < 8 && (seen.is_empty() || !tier.is_done(&mut progress, NOW)) {
+            tier.reconcile(NOW);
+            let pods = tier.pods().to_vec();
+            let mark =
+                |pod: &PodState| format!("{}{}", pod.id.0, if pod.terminating { "x" } else { "" });
+            seen.push(Vec::from_iter(pods.iter().map(mark)).join(" "));
+            // A busy server needs four rounds to empty.
+            let goes = |pod: &PodState| pod.terminating && (!pod.busy || seen.len() >= 4);
+            tier.remove(|id| pods.iter().any(|pod| pod.id == id && goes(pod)));
+            for pod in tier.pods_mut() {
+                pod.ready_since.get_or_insert(NOW);
+            }
+        }
+        seen.join(", ")
+    }
+
+    #[test]
+    fn a_stateful_set_makes_a_pod_only_once_the_one_in_its_place_is_gone() {
+        let set = |parallel| Controller::StatefulSet { parallel };
+        let rollout = Disruption::Rollout(Rollout::default());
+        assert_eq!(
+            rounds(set(false), rollout),
+            "1 2 3x, 1 2 4, 1 2x 4, 1 4 5, 1x 4 5, 4 5 6"
+        );
+        assert_eq!(rounds(set(false), Disruption::Scale(1)), "1 2 3x, 1 2x");
+        assert_eq!(rounds(set(true), Disruption::Scale(1)), "1 2x 3x");
+        assert_eq!(
+            rounds(set(false), Disruption::Scale(5)),
+            "1 2 3 4, 1 2 3 4 5"
+        );
+    }
+
+    #[test]
+    fn a_fleet_counts_an_old_busy_server_among_its_replicas() {
+        let rollout = Disruption::Rollout(Rollout::default());
+        assert_eq!(
+            rounds(Controller::GameServers, rollout),
+            "1 2x 3 4, 1x 2x 3 4 5, 2x 3x 4 5, 2x 4 5, 4 5 6"
+        );
+    }
+
     #[test]
     fn a_restart_keeps_the_version_and_a_rollback_returns_to_it() {
-        let mut tier = tier(false);
+        let mut tier = tier(Controller::Deployment);
         let versions = [Some("a"), None, Some("b"), Some("a")].map(|value| {
             let mut changes = Rollout::default();
             changes
@@ -273,7 +330,7 @@ mod tests {
 
     #[test]
     fn an_awaited_scale_in_exposes_a_busy_server_and_gives_up_the_idle_ones_untold() {
-        let mut tier = tier(true);
+        let mut tier = tier(Controller::GameServers);
         let mut progress = tier.begin(&Disruption::AwaitScaleIn, NOW);
         assert!(!tier.is_done(&mut progress, NOW));
         tier.autoscale(1);

@@ -27,6 +27,8 @@ impl PodId {
 pub struct PodState {
     pub id: PodId,
     pub revision: Revision,
+    /// Its place in a StatefulSet.
+    pub ordinal: u32,
     pub created: Time,
     /// False while the pod is pending.
     pub running: bool,
@@ -53,7 +55,8 @@ impl From<&PodState> for PodMetrics {
             id: pod.id.0,
             running: pod.running,
             ready: pod.ready_since.is_some(),
-            terminating: pod.terminating,
+            // A platform counts a server that it spares until that is empty.
+            terminating: pod.terminating && !(pod.busy && pod.stop.is_none()),
             ..Self::default()
         }
     }

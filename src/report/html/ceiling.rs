@@ -7,7 +7,6 @@ use super::svg::{Canvas, Path, Scale};
 use super::table::{Cell, Table};
 use super::timeline::{self, Timeline};
 use super::{Frame, Tile};
-use crate::report::ceiling::{FLEET_AUTOSCALER, SCALED_OBJECT};
 use crate::report::digest::Headline;
 use crate::text::{clip, count, millis, number, or_dash, plain, plain_lines, seconds};
 use crate::verdict::{Ceiling, Judgement, Level, Outcome, standing};
@@ -29,12 +28,8 @@ struct Page {
 }
 
 pub fn page(run: &Judgement, ceiling: &Ceiling) -> String {
-    let manifests = ceiling.sizing.iter().flat_map(|sizing| {
-        [
-            (SCALED_OBJECT, plain_lines(&sizing.scaled_object)),
-            (FLEET_AUTOSCALER, plain_lines(&sizing.fleet_autoscaler)),
-        ]
-    });
+    let manifests = ceiling.sizing.iter().flat_map(|sizing| &sizing.manifests);
+    let manifests = manifests.map(|(name, text)| (*name, plain_lines(text)));
     let page = Page {
         frame: Frame::new(run, Headline::of(run), tiles(run, ceiling)),
         curve: curve(run, ceiling),

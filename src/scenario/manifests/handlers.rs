@@ -47,7 +47,7 @@ impl<'a> Handlers<'a> {
             workload,
             pod,
             game: pod.containers.get(position)?,
-            path: format!("{}.containers.{position}", workload.pod_path()),
+            path: format!("{}.containers.{position}", workload.pod_path),
             given,
         })
     }

@@ -5,14 +5,12 @@
 
 mod handlers;
 
-use std::io;
-
 use serde_json::{Value, json};
 
 use self::handlers::Handlers;
 use super::{Autoscaling, LIMITS, Match, overrides};
 use crate::manifest::agones::FleetSpec;
-use crate::manifest::workload::DEFAULT_GRACE_SECONDS;
+use crate::manifest::tiers::Tiers;
 use crate::manifest::{self, Document, Kind};
 use crate::yaml::{self, Error, Node};
 
@@ -28,6 +26,18 @@ pub struct Manifests {
     pub refused: Vec<manifest::Error>,
 }
 
+/// What makes and replaces a workload's pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Controller {
+    #[default]
+    Deployment,
+    StatefulSet {
+        parallel: bool,
+    },
+    /// Agones or Thundernetes, which spare a busy server.
+    GameServers,
+}
+
 impl Manifests {
     pub fn kind(&self) -> Option<Kind> {
         Some(self.workload.as_ref().or(self.autoscaler.as_ref())?.kind)
@@ -35,6 +45,38 @@ impl Manifests {
 
     pub fn spares_busy_servers(&self) -> bool {
         self.kind().is_some_and(Kind::spares_busy_servers)
+    }
+
+    pub fn controller(&self) -> Controller {
+        let target = self.autoscaler.as_ref().and_then(Document::target);
+        let policy = self
+            .workload
+            .as_ref()
+            .and_then(|it| it.text("spec.podManagementPolicy"));
+        if self.spares_busy_servers() {
+            Controller::GameServers
+        } else if self.kind() == Some(Kind::StatefulSet)
+            || matches!(target, Some(("StatefulSet", _)))
+        {
+            Controller::StatefulSet {
+                parallel: policy == Some("Parallel"),
+            }
+        } else {
+            Controller::Deployment
+        }
+    }
+
+    /// A field that makes a rollout go otherwise than the local fleet's would.
+    pub fn unmodelled_rollout(&self) -> Option<&'static str> {
+        let usual = [
+            ("spec.paused", "false"),
+            ("spec.updateStrategy.type", "RollingUpdate"),
+            ("spec.updateStrategy.rollingUpdate.partition", "0"),
+            ("spec.updateStrategy.rollingUpdate.maxUnavailable", "1"),
+        ];
+        let workload = self.workload.as_ref()?;
+        let differs = |&(path, usual): &(_, _)| workload.text(path).is_some_and(|it| it != usual);
+        Some(usual.into_iter().find(differs)?.0)
     }
 
     /// Whether a server ends with its first match, as on Thundernetes.
@@ -59,7 +101,7 @@ impl Manifests {
     /// Reads the manifests that `root` names, and gives the defaults for `fleet.local` with them.
     pub(super) fn read(
         root: &Node,
-        read: &dyn Fn(&str) -> io::Result<String>,
+        read: &dyn Fn(&str) -> Result<Vec<Document>, manifest::Error>,
     ) -> Result<(Self, Option<Node>), Error> {
         let files: Vec<String> = root.decode_at(MANIFESTS)?.unwrap_or_default();
         if files.is_empty() {
@@ -68,13 +110,11 @@ impl Manifests {
         let at_manifests = |error: manifest::Error| root.error(MANIFESTS, error.0);
         let mut documents = Vec::new();
         for file in &files {
-            let text = read(file)
-                .map_err(|why| root.error(MANIFESTS, format!("cannot read {file}: {why}")))?;
-            documents.extend(manifest::documents(file, &text).map_err(at_manifests)?);
+            documents.extend(read(file).map_err(at_manifests)?);
         }
         let name: Option<String> = root.decode_at("fleet.local.workload")?;
         let mut manifests =
-            Self::choose(&documents, name.as_deref()).map_err(|why| root.error(MANIFESTS, why))?;
+            Self::choose(&documents, name.as_slice()).map_err(|why| root.error(MANIFESTS, why))?;
         if manifests.spares_busy_servers() {
             let rules: Match = root.decode_at("match")?.unwrap_or_default();
             let autoscaling = root.decode_at("autoscaler")?.unwrap_or_default();
@@ -96,7 +136,7 @@ impl Manifests {
         ))
     }
 
-    fn choose(documents: &[Document], name: Option<&str>) -> Result<Self, String> {
+    fn choose(documents: &[Document], names: &[String]) -> Result<Self, String> {
         let titles = |found: &[&Document]| {
             found
                 .iter()
@@ -104,24 +144,34 @@ impl Manifests {
                 .collect::<Vec<_>>()
                 .join(", ")
         };
-        let (mut autoscalers, mut workloads): (Vec<_>, Vec<_>) = documents
-            .iter()
-            .partition(|document| document.kind.is_autoscaler());
-        let all = titles(&workloads);
-        let had_workloads = !workloads.is_empty();
-        workloads.retain(|workload| match name {
-            Some(name) => workload.is_named(name),
-            None => workload.holds_matches(),
-        });
-        let workload = match workloads[..] {
-            [only] => Some(only),
-            [] if !had_workloads && autoscalers.is_empty() => {
+        let mut autoscalers = Vec::from_iter(documents.iter().filter(|it| it.kind.is_autoscaler()));
+        let all = Vec::from_iter(documents.iter().filter(|it| it.is_workload()));
+        let tiers = Tiers::of(documents, names);
+        let workload = match Vec::from_iter(all.iter().filter(|it| tiers.contains(it)))[..] {
+            [] if all.is_empty() && autoscalers.is_empty() => {
                 return Err("these files hold no workload and no autoscaler".into());
             }
-            [] if !had_workloads => None,
+            [] if all.is_empty() => None,
+            [only] if only.kind == Kind::Other => {
+                return Err(format!(
+                    "{}: drainproof models a Deployment or a StatefulSet of apps/v1, a Fleet and a GameServerBuild; \
+                     leave this one out, and give its settings in `fleet.local`",
+                    only.title()
+                ));
+            }
+            [only] => Some(*only),
+            [one, other, ..] if one.title() == other.title() => {
+                return Err(format!(
+                    "{} is in both {} and {}; give the one that is applied, or the output of `kustomize build`",
+                    one.title(),
+                    one.file,
+                    other.file
+                ));
+            }
             _ => {
                 return Err(format!(
-                    "set `fleet.local.workload` to the one that holds matches: {all}"
+                    "set `fleet.local.workload` to the one that holds matches: {}",
+                    titles(&all)
                 ));
             }
         };
@@ -187,23 +237,17 @@ impl Manifests {
         if let Some(workload) = &self.workload {
             let text = |path| workload.text(path);
             let pod = workload.pod().map_err(|error| workload.explain(error))?;
-            let grace = pod
-                .termination_grace_period_seconds
-                .unwrap_or(DEFAULT_GRACE_SECONDS);
             settings["replicas"] = json!(
                 text("spec.replicas")
                     .or(text("spec.standingBy"))
                     .or(floor)
                     .unwrap_or("1")
             );
-            settings["grace"] = json!(format!("{grace}s"));
+            settings["grace"] = json!(format!("{}s", pod.grace()));
             settings["min_ready"] = seconds(text("spec.minReadySeconds"));
             settings["max_surge"] = json!(text("spec.strategy.rollingUpdate.maxSurge"));
             settings["max_unavailable"] = json!(text("spec.strategy.rollingUpdate.maxUnavailable"));
             settings["recreate"] = json!(text("spec.strategy.type").map(|kind| kind == "Recreate"));
-            if workload.kind == Kind::StatefulSet {
-                (settings["max_surge"], settings["max_unavailable"]) = (json!(0), json!(1));
-            }
             let handlers = Handlers::new(workload, &pod, given);
             for (key, setting) in handlers.iter().flat_map(Handlers::settings) {
                 match setting {

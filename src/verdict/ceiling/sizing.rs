@@ -28,6 +28,14 @@ struct ScaledObject<'a> {
 }
 
 #[derive(Template)]
+#[template(path = "hpa.yaml", escape = "none")]
+struct Hpa<'a> {
+    search: &'a Search,
+    sizing: &'a Sizing,
+    window_s: u64,
+}
+
+#[derive(Template)]
 #[template(path = "fleetautoscaler.yaml", escape = "none")]
 struct FleetAutoscaler<'a> {
     search: &'a Search,
@@ -68,7 +76,7 @@ pub fn size(
     let buffer_players = ((arrivals_per_s * lead_s).ceil() as u64).clamp(1, peak_players);
     let min_replicas = buffer_players.div_ceil(target_players).max(FEWEST_REPLICAS);
     let peak_replicas = peak_players.div_ceil(target_players);
-    let mut sizing = Sizing {
+    let sizing = Sizing {
         target_players,
         target_percent: search.target_percent,
         peak_players,
@@ -83,21 +91,33 @@ pub fn size(
         ..Sizing::default()
     };
     let window_s = match_length.as_secs().clamp(WINDOW_S.0, WINDOW_S.1);
-    let written = "writing to memory cannot fail";
-    sizing.scaled_object = ScaledObject {
+    let manifests = manifests(search, &sizing, window_s);
+    Sizing {
+        manifests,
+        ..sizing
+    }
+}
+
+fn manifests(search: &Search, sizing: &Sizing, window_s: u64) -> Vec<(&'static str, String)> {
+    let hpa = Hpa {
         search,
-        sizing: &sizing,
+        sizing,
         window_s,
-    }
-    .render()
-    .expect(written);
-    sizing.fleet_autoscaler = FleetAutoscaler {
+    };
+    let keda = ScaledObject {
         search,
-        sizing: &sizing,
-    }
-    .render()
-    .expect(written);
-    sizing
+        sizing,
+        window_s,
+    };
+    let agones = FleetAutoscaler { search, sizing };
+    let files = [
+        ("hpa.yaml", hpa.render()),
+        ("scaledobject.yaml", keda.render()),
+        ("fleetautoscaler.yaml", agones.render()),
+    ];
+    files
+        .map(|(name, text)| (name, text.expect("writing to memory cannot fail")))
+        .into()
 }
 
 #[cfg(test)]
@@ -139,14 +159,21 @@ pub(super) mod tests {
             "maxReplicaCount: 143",
             "WindowSeconds: 600",
         ] {
-            assert!(sizing.scaled_object.contains(line), "{line}");
+            assert!(sizing.manifests[1].1.contains(line), "{line}");
+        }
+        for line in [
+            "averageValue: \"700\"",
+            "minReplicas: 22",
+            "maxReplicas: 143",
+        ] {
+            assert!(sizing.manifests[0].1.contains(line), "{line}");
         }
         for line in [
             "bufferSize: 15000",
             "minCapacity: 15400",
             "maxCapacity: 100100",
         ] {
-            assert!(sizing.fleet_autoscaler.contains(line), "{line}");
+            assert!(sizing.manifests[2].1.contains(line), "{line}");
         }
     }
 
@@ -157,7 +184,7 @@ pub(super) mod tests {
             (search.peak_players, search.arrivals_per_s) = (Some(peak), Some(arrivals));
             let match_length = Duration::from_secs(7200);
             let sizing = size(held, &search, Some(5.0), match_length);
-            for text in [&sizing.scaled_object, &sizing.fleet_autoscaler] {
+            for (_, text) in &sizing.manifests {
                 let documents = manifest::documents("a.yaml", text).unwrap();
                 assert_eq!(documents.len(), 1);
                 let (peak, per_pod, now) = (Some(peak), Some(held), jiff::Timestamp::UNIX_EPOCH);

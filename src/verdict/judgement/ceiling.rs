@@ -88,10 +88,9 @@ pub struct Sizing {
     pub max_replicas: u64,
     /// Inputs that were not given, and what stands in for each.
     pub assumptions: Vec<String>,
+    /// Each with the name of its file.
     #[serde(skip)]
-    pub scaled_object: String,
-    #[serde(skip)]
-    pub fleet_autoscaler: String,
+    pub manifests: Vec<(&'static str, String)>,
 }
 
 impl From<Outcome> for Verdict {

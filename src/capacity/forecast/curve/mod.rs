@@ -2,6 +2,7 @@
 
 mod counts;
 mod times;
+mod window;
 
 use std::time::Duration;
 

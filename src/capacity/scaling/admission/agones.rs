@@ -1,12 +1,9 @@
 //! The rules of Agones for a FleetAutoscaler.
 
-use super::Review;
-use crate::capacity::scaling::agones::go_duration;
-use crate::capacity::scaling::calendar::{self, Cron};
+use super::{Problem, Review};
+use crate::capacity::scaling::calendar::{self, Cron, go_duration};
 use crate::manifest::Document;
-use crate::manifest::agones::{
-    Endpoint, FleetAutoscalerSpec, FleetSpec, Policy, Schedule, Size, Store,
-};
+use crate::manifest::agones::{Endpoint, FleetAutoscalerSpec, FleetSpec, Policy, Schedule, Size};
 use crate::yaml;
 
 const POLICIES: [&str; 7] = [
@@ -14,20 +11,17 @@ const POLICIES: [&str; 7] = [
 ];
 
 /// A Counter or List policy whose key the Fleet's servers do not have.
-pub fn missing_key(autoscaler: &Document, fleet: &FleetSpec) -> Option<yaml::Error> {
+pub fn missing_key(autoscaler: &Document, fleet: &Document) -> Option<Problem> {
     let spec: FleetAutoscalerSpec = autoscaler.spec().ok()?;
-    spec.policy.all().into_iter().find_map(|policy| {
-        let (store, key) = match policy.kind.as_str() {
-            "Counter" => (Store::Counter, &policy.counter.as_ref()?.key),
-            "List" => (Store::List, &policy.list.as_ref()?.key),
-            _ => return None,
-        };
-        let message = format!(
-            "the Fleet's template declares no {} `{key}`",
-            policy.kind.to_lowercase()
-        );
-        (fleet.template.spec.get(store, key).is_none())
-            .then(|| autoscaler.node.error("spec.policy", message))
+    let stores = fleet.spec::<FleetSpec>().ok()?.template.spec;
+    let mut read = spec.policy.all().into_iter().filter_map(Policy::capacity);
+    let (store, policy) = read.find(|(store, policy)| stores.get(*store, &policy.key).is_none())?;
+    let store = format!("{store:?}").to_lowercase();
+    let why = format!("the Fleet's template declares no {store} `{}`", policy.key);
+    Some(Problem {
+        rule: "invalid-policy",
+        error: autoscaler.node.error("spec.policy", why),
+        fix: "declare it under the Fleet's spec.template.spec".into(),
     })
 }
 
@@ -62,13 +56,7 @@ impl Review<'_> {
                     ["minReplicas", "maxReplicas"],
                 );
             }),
-            "Counter" | "List" => if kind == "List" {
-                &policy.list
-            } else {
-                &policy.counter
-            }
-            .as_ref()
-            .map(|policy| {
+            "Counter" | "List" => policy.capacity().map(|(_, policy)| {
                 let range = (policy.min_capacity, policy.max_capacity);
                 self.buffer(
                     policy.buffer_size,
@@ -85,13 +73,10 @@ impl Review<'_> {
                 self.endpoint(&wasm.from.url, &format!("{path}.from.url"));
                 let is_digest =
                     |hash: &String| hash.len() == 64 && hash.bytes().all(|b| b.is_ascii_hexdigit());
-                self.require(
-                    wasm.hash.as_ref().is_none_or(is_digest),
-                    path,
-                    "hash",
-                    "is not 64 hex digits",
-                    "give the bare SHA-256, with no `sha256:` before it",
-                );
+                if !wasm.hash.as_ref().is_none_or(is_digest) {
+                    let fix = "give the bare SHA-256, with no `sha256:` before it";
+                    self.refuse(&format!("{path}.hash"), "is not 64 hex digits", fix);
+                }
             }),
             "Schedule" => policy.schedule.as_ref().map(|schedule| {
                 self.schedule(schedule, path);
@@ -101,14 +86,10 @@ impl Review<'_> {
                 let mut ids = std::collections::HashSet::new();
                 for (at, entry) in policy.chain.iter().enumerate() {
                     let path = format!("{path}.{at}");
-                    let unique = entry.id.is_empty() || ids.insert(&entry.id);
-                    self.require(
-                        unique,
-                        &path,
-                        "id",
-                        "is used twice",
-                        "give each entry an id of its own",
-                    );
+                    if !entry.id.is_empty() && !ids.insert(&entry.id) {
+                        let fix = "give each entry an id of its own";
+                        self.refuse(&format!("{path}.id"), "is used twice", fix);
+                    }
                     self.policy(entry, &path, outer);
                 }
             }),
@@ -125,58 +106,42 @@ impl Review<'_> {
     fn buffer(&mut self, size: Size, (min, max): (i64, i64), path: &str, keys: [&str; 2]) {
         self.range((min, max), path, keys);
         let [min_key, max_key] = keys;
-        match size {
-            Size::Count(size) => {
-                self.require(
-                    size > 0,
-                    path,
-                    "bufferSize",
-                    "must be above 0",
-                    "set it to 1 or more",
-                );
-                self.require(
-                    max >= size,
-                    path,
-                    max_key,
-                    "is less than bufferSize",
-                    &format!("set it to {size} or more"),
-                );
-                self.require(
-                    min == 0 || min >= size,
-                    path,
-                    min_key,
-                    "is less than bufferSize",
-                    &format!("set it to 0, or to {size} or more"),
-                );
-            }
-            Size::Percent(share) => {
-                self.require(
-                    (1..=99).contains(&share),
-                    path,
-                    "bufferSize",
-                    "is out of range",
-                    "set it from 1% to 99%",
-                );
-                self.require(
-                    min >= 1,
-                    path,
-                    min_key,
-                    "must be at least 1 with a percentage buffer",
-                    "set it to 1 or more",
-                );
-            }
-        }
+        let (key, why, fix) = match size {
+            Size::Count(..1) => (
+                "bufferSize",
+                "must be above 0",
+                "set it to 1 or more".into(),
+            ),
+            Size::Count(size) if max < size => (
+                max_key,
+                "is less than bufferSize",
+                format!("set it to {size} or more"),
+            ),
+            Size::Count(size) if min != 0 && min < size => (
+                min_key,
+                "is less than bufferSize",
+                format!("set it to 0, or to {size} or more"),
+            ),
+            Size::Percent(..1 | 100..) => (
+                "bufferSize",
+                "is out of range",
+                "set it from 1% to 99%".into(),
+            ),
+            Size::Percent(_) if min < 1 => (
+                min_key,
+                "must be at least 1 with a percentage buffer",
+                "set it to 1 or more".into(),
+            ),
+            _ => return,
+        };
+        self.refuse(&format!("{path}.{key}"), why, &fix);
     }
 
     fn endpoint(&mut self, endpoint: &Endpoint, path: &str) {
-        let one = endpoint.url.is_some() != endpoint.service.is_some();
-        self.require(
-            one,
-            path,
-            "url",
-            "exactly one of `url` and `service` must be given",
-            "keep one",
-        );
+        if endpoint.url.is_some() == endpoint.service.is_some() {
+            let why = "exactly one of `url` and `service` must be given";
+            self.refuse(&format!("{path}.url"), why, "keep one");
+        }
         if let Some(url) = &endpoint.url {
             self.accept(
                 url::Url::parse(url).map_err(|why| format!("is not a URL: {why}")),
@@ -189,20 +154,12 @@ impl Review<'_> {
     fn schedule(&mut self, schedule: &Schedule, path: &str) {
         let (between, period) = (&schedule.between, &schedule.active_period);
         if let Some(end) = between.end {
-            self.require(
-                end >= self.now,
-                path,
-                "between.end",
-                "is in the past",
-                "move it, or remove the schedule",
-            );
-            self.require(
-                between.start <= Some(end),
-                path,
-                "between.end",
-                "is before `start`",
-                "move it",
-            );
+            let path = format!("{path}.between.end");
+            if end < self.now {
+                self.refuse(&path, "is in the past", "move it, or remove the schedule");
+            } else if between.start > Some(end) {
+                self.refuse(&path, "is before `start`", "move it");
+            }
         }
         self.accept(
             calendar::zone(&period.timezone),

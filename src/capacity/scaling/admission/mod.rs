@@ -6,10 +6,19 @@ mod horizontal;
 use jiff::Timestamp;
 
 use crate::manifest::agones::FleetAutoscalerSpec;
+use crate::manifest::workload::BuildSpec;
 use crate::manifest::{Document, Kind};
 use crate::yaml::{self, Node};
 
-pub use agones::missing_key;
+/// Versions of our kinds that no supported cluster serves, each with the one that took its place.
+const REMOVED: [(&str, &str); 6] = [
+    ("extensions/v1beta1", "apps/v1"),
+    ("apps/v1beta1", "apps/v1"),
+    ("apps/v1beta2", "apps/v1"),
+    ("autoscaling/v2beta1", "autoscaling/v2"),
+    ("autoscaling/v2beta2", "autoscaling/v2"),
+    ("stable.agones.dev/v1alpha1", "agones.dev/v1"),
+];
 
 #[derive(Clone, Debug)]
 pub struct Problem {
@@ -19,13 +28,33 @@ pub struct Problem {
     pub fix: String,
 }
 
-/// Everything that is wrong with an autoscaler, or with the bounds of a GameServerBuild.
+/// What an autoscaler reads, and its workload lacks.
+pub fn mismatch(autoscaler: &Document, workload: &Document) -> Option<Problem> {
+    match autoscaler.kind {
+        _ if workload.is_patch() => None,
+        Kind::FleetAutoscaler => agones::missing_key(autoscaler, workload),
+        _ => horizontal::missing_request(autoscaler, workload),
+    }
+}
+
+/// Everything that is wrong with an autoscaler, or with a workload's version or bounds.
 pub fn problems(document: &Document, now: Timestamp) -> Vec<Problem> {
     let mut review = Review {
         node: &document.node,
         now,
         problems: Vec::new(),
     };
+    let version = document.text("apiVersion").unwrap_or("");
+    if let Some((_, current)) = REMOVED.iter().find(|(removed, _)| *removed == version) {
+        let why = format!("clusters no longer serve {version}");
+        review.report(
+            "removed-api",
+            "apiVersion",
+            &why,
+            &format!("rewrite it for {current}"),
+        );
+        return review.problems;
+    }
     if document.kind.is_autoscaler() && document.target().is_none() {
         let path = if document.kind == Kind::FleetAutoscaler {
             "spec.fleetName"
@@ -35,11 +64,11 @@ pub fn problems(document: &Document, now: Timestamp) -> Vec<Problem> {
         review.refuse(path, "is missing", "name the workload to scale");
     }
     let read = match document.kind {
-        Kind::HorizontalPodAutoscaler => document.spec().map(|spec| review.hpa(&spec)),
+        Kind::HorizontalPodAutoscaler => document.spec().map(|spec| review.hpa(&spec, version)),
         Kind::ScaledObject => document.spec().map(|spec| review.scaled_object(&spec)),
         Kind::FleetAutoscaler => (document.spec())
             .map(|spec: FleetAutoscalerSpec| review.policy(&spec.policy, "spec.policy", &[])),
-        Kind::GameServerBuild => review.build(),
+        Kind::GameServerBuild => document.spec().map(|spec| review.build(spec)),
         _ => Ok(()),
     };
     if let Err(error) = read {
@@ -68,47 +97,35 @@ impl Review<'_> {
         self.report("invalid-policy", path, why, fix);
     }
 
-    fn require(&mut self, holds: bool, path: &str, key: &str, why: &str, fix: &str) {
-        if !holds {
-            self.refuse(&format!("{path}.{key}"), why, fix);
-        }
-    }
-
-    fn accept<T>(&mut self, result: Result<T, String>, path: &str, key: &str) {
+    fn accept<T>(&mut self, result: Result<T, impl ToString>, path: &str, key: &str) {
         if let Err(why) = result {
-            self.refuse(&format!("{path}.{key}"), &why, "correct the value");
+            self.refuse(
+                &format!("{path}.{key}"),
+                &why.to_string(),
+                "correct the value",
+            );
         }
     }
 
     fn range(&mut self, (min, max): (i64, i64), path: &str, keys: [&str; 2]) {
         let [min_key, max_key] = keys;
-        self.require(
-            max >= 1,
-            path,
-            max_key,
-            "must be given, and at least 1",
-            &format!("set {max_key}"),
-        );
-        let why = format!("{min} is more than {max_key}, which is {max}");
-        self.require(
-            min <= max || max < 1,
-            path,
-            min_key,
-            &why,
-            &format!("raise {max_key}"),
-        );
+        if max < 1 {
+            let (path, fix) = (format!("{path}.{max_key}"), format!("set {max_key}"));
+            self.refuse(&path, "must be given, and at least 1", &fix);
+        } else if min > max {
+            let why = format!("{min} is more than {max_key}, which is {max}");
+            self.refuse(
+                &format!("{path}.{min_key}"),
+                &why,
+                &format!("raise {max_key}"),
+            );
+        }
     }
 
-    fn build(&mut self) -> Result<(), yaml::Error> {
-        let number = |path| Ok::<u32, yaml::Error>(self.node.decode_at(path)?.unwrap_or(0));
-        let (standing_by, max) = (number("spec.standingBy")?, number("spec.max")?);
-        self.require(
-            standing_by <= max,
-            "spec",
-            "standingBy",
-            &format!("{standing_by} is more than max, which is {max}"),
-            "raise max",
-        );
-        Ok(())
+    fn build(&mut self, BuildSpec { standing_by, max }: BuildSpec) {
+        if standing_by > max {
+            let why = format!("{standing_by} is more than max, which is {max}");
+            self.refuse("spec.standingBy", &why, "raise max");
+        }
     }
 }

@@ -111,7 +111,7 @@ pub fn evaluate(
         )?,
         "Schedule" => {
             let schedule = block(&policy.schedule, kind)?;
-            if !is_active(schedule, now).map_err(Failure::InvalidValue)? {
+            if !is_active(schedule, now).map_err(|why| Failure::InvalidValue(why.to_string()))? {
                 return Err(Failure::ScheduleInactive);
             }
             evaluate(&schedule.policy, fleet, now, remote)?
@@ -162,15 +162,7 @@ fn buffer(policy: &Buffer, allocated: i64) -> Result<Decision, Failure> {
     })
 }
 
-/// A duration as Go reads it, such as `1h30m`.
-pub fn go_duration(text: &str) -> Result<SignedDuration, String> {
-    let mut units = text.split(|c: char| c.is_ascii_digit() || c == '.');
-    let is_go = units.all(|unit| ["", "ns", "us", "µs", "ms", "s", "m", "h"].contains(&unit));
-    (text.parse().ok().filter(|_| is_go))
-        .ok_or_else(|| format!("`{text}` is not a duration such as 90m or 48h"))
-}
-
-fn is_active(schedule: &Schedule, now: Timestamp) -> Result<bool, String> {
+fn is_active(schedule: &Schedule, now: Timestamp) -> Result<bool, calendar::Error> {
     let (between, period) = (&schedule.between, &schedule.active_period);
     if between.start.is_some_and(|start| now < start) || between.end.is_some_and(|end| now > end) {
         return Ok(false);
@@ -180,8 +172,8 @@ fn is_active(schedule: &Schedule, now: Timestamp) -> Result<bool, String> {
         return Ok(true);
     }
     let cron = Cron::new(&period.start_cron, calendar::zone(&period.timezone)?)?;
-    let since = now.checked_sub(go_duration(&period.duration)?);
-    let start = cron.after(since.map_err(|error| error.to_string())?);
+    let since = now.checked_sub(calendar::go_duration(&period.duration)?);
+    let start = cron.after(since.map_err(|_| calendar::Error::Duration(period.duration.clone()))?);
     Ok(start.is_some_and(|start| now.duration_until(start) < EARLY))
 }
 

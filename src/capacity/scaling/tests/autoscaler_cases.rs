@@ -143,9 +143,8 @@ fn horizontal(kind: &str, case: &Value) -> Value {
         }
         _ => {
             let (metric, ready) = (&spec.metrics[0], count(&state["readyPods"]));
-            let target = &metric.source().unwrap().target;
             let values: Vec<f64> = read(&state["milliValues"]).unwrap();
-            let amount = target.amount().unwrap();
+            let amount = metric.target;
             let replicas = if metric.kind == MetricKind::Pods {
                 let missing = ready.saturating_sub(values.len() as u32);
                 hpa.propose_per_pod(
@@ -164,7 +163,7 @@ fn horizontal(kind: &str, case: &Value) -> Value {
                     existing: wanted,
                     ready,
                 };
-                Some(hpa.propose_total(values.iter().sum(), target.kind, amount, counts))
+                Some(hpa.propose_total(values.iter().sum(), metric.target_kind, amount, counts))
             };
             json!({"replicas": replicas})
         }

@@ -110,7 +110,11 @@ fn fuzz_queries_and_metrics_pages() {
         )
     };
     fuzz(&queries, 1500, |query| {
-        assert!(value(query, page).err().is_none_or(|why| !why.is_empty()))
+        assert!(
+            value(query, page)
+                .err()
+                .is_none_or(|why| !why.to_string().is_empty())
+        )
     });
     fuzz(&owned(&[page]), 1500, |page| {
         assert!(parse_page(page).len() <= page.lines().count());

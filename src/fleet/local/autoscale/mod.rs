@@ -113,8 +113,9 @@ impl ScalingController {
                 )
                 .into());
             }
-            for metric in self.autoscaler.iter().flat_map(Autoscaler::metrics) {
+            for (metric, selection) in self.autoscaler.iter().flat_map(Autoscaler::metrics) {
                 if pod.gauge(metric, &self.settings.gauges).is_none()
+                    && self.settings.gauges.get(&selection).is_none()
                     && self.settings.gauges.get(metric) != Some(Gauge::Queued)
                 {
                     // A gauge with labels may appear only with the first player.

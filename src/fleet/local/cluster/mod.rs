@@ -99,11 +99,7 @@ impl Cluster {
         let capacity = spec.capacity.map(|it| ("CAPACITY".into(), it.to_string()));
         let services = spec.services.iter().zip(service_ports);
         let services = services.map(|(it, port)| (it.variable(), port.address.port().to_string()));
-        let tier = Tier::new(
-            spec,
-            spec.replicas,
-            scenario.manifests.spares_busy_servers(),
-        );
+        let tier = Tier::new(spec, spec.replicas, scenario.manifests.controller());
         let state = State {
             tier,
             runtimes: BTreeMap::new(),

@@ -4,13 +4,15 @@
 //! carries out the changes that come back before it asks again. A terminating pod is in none of the
 //! controllers' counts, so every old pod may be draining beside a full set of new ones.
 
+mod in_place;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::pod::{PodId, PodState, Revision};
 use crate::history::Time;
-use crate::scenario::{Local, Pods};
+use crate::scenario::{Controller, Local, Pods};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Strategy {
@@ -58,7 +60,10 @@ impl Strategy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    Create(Revision),
+    Create {
+        revision: Revision,
+        ordinal: u32,
+    },
     /// Tell the pod with this id to stop.
     Delete(PodId),
 }
@@ -95,6 +100,9 @@ struct ReplicaSet {
 
 #[derive(Clone, Debug)]
 pub struct Deployment {
+    /// Another workload may stand in its place.
+    pub controller: Controller,
+    has_begun: bool,
     strategy: Strategy,
     replicas: u32,
     new: ReplicaSet,
@@ -105,6 +113,8 @@ pub struct Deployment {
 impl Deployment {
     pub fn new(replicas: u32, strategy: Strategy) -> Self {
         Self {
+            controller: Controller::Deployment,
+            has_begun: false,
             strategy,
             replicas,
             new: ReplicaSet {
@@ -168,6 +178,18 @@ impl Deployment {
 
     /// What to do about `pods`, which must include those that are terminating.
     pub fn reconcile(&mut self, pods: &[PodState], now: Time) -> Vec<Change> {
+        let changes = match self.controller {
+            Controller::Deployment => return self.replica_sets(pods, now),
+            Controller::StatefulSet { parallel } => self.stateful_set(pods, parallel, now),
+            Controller::GameServers => self.game_servers(pods, now),
+        };
+        self.old.clear();
+        self.new.wanted = self.replicas.into();
+        self.has_begun = true;
+        changes
+    }
+
+    fn replica_sets(&mut self, pods: &[PodState], now: Time) -> Vec<Change> {
         if self.strategy.recreate {
             self.old.clear();
             let clear = pods.iter().all(|pod| pod.revision == self.new.revision);
@@ -182,7 +204,11 @@ impl Deployment {
         for set in sets() {
             let own: Vec<_> = live().filter(|pod| pod.revision == set.revision).collect();
             let missing = set.wanted - own.len() as i64;
-            changes.extend((0..missing).map(|_| Change::Create(set.revision)));
+            let revision = set.revision;
+            changes.extend((0..missing).map(|_| Change::Create {
+                revision,
+                ordinal: 0,
+            }));
             let surplus = victims(own, (-missing).max(0) as usize, now);
             changes.extend(surplus.into_iter().map(Change::Delete));
         }
@@ -210,13 +236,14 @@ impl Deployment {
 
     /// Pods beyond what the set wants are about to be deleted, the unready first, and do not count.
     fn available(&self, set: ReplicaSet, pods: &[PodState], now: Time) -> i64 {
-        let available = pods.iter().filter(|pod| {
-            let ready_for = pod.ready_since.map(|since| now.since(since));
-            pod.revision == set.revision
-                && !pod.terminating
-                && ready_for >= Some(self.strategy.min_ready)
-        });
+        let own = pods.iter().filter(|pod| pod.revision == set.revision);
+        let available = own.filter(|pod| self.is_available(pod, now));
         set.wanted.min(available.count() as i64)
+    }
+
+    fn is_available(&self, pod: &PodState, now: Time) -> bool {
+        let ready_for = pod.ready_since.map(|since| now.since(since));
+        !pod.terminating && ready_for >= Some(self.strategy.min_ready)
     }
 
     fn grow_new(&mut self) -> bool {
@@ -289,7 +316,7 @@ mod tests {
             for change in self.deployment.reconcile(&self.pods, NOW) {
                 match change {
                     Change::Delete(id) => self.pods[id.0 as usize].terminating = true,
-                    Change::Create(revision) => self.pods.push(PodState {
+                    Change::Create { revision, .. } => self.pods.push(PodState {
                         id: PodId(self.pods.len() as u64),
                         revision,
                         running: true,
