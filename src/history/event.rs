@@ -197,7 +197,8 @@ pub enum Event {
         outage_us: u64,
     },
     /// The figures and the advice of a forecast.
-    Outlook(Box<super::Outlook>),
+    #[serde(rename = "outlook")]
+    ForecastSummary(Box<super::ForecastSummary>),
     Sample(Box<Sample>),
     /// This shard, or the coordinator, did not run from `from_us` until now.
     Stalled {

@@ -217,7 +217,11 @@ pub fn figures(run: &Judgement, most_measures: usize) -> Vec<(&'static str, Stri
     .into_iter()
     .filter_map(|(label, figure)| Some((label, figure?)))
     .chain(run.not_tested.iter().map(|gap| ("Not tested", plain(gap))))
-    .chain(run.forecast.iter().flat_map(super::outlook::figures))
+    .chain(
+        run.forecast
+            .iter()
+            .flat_map(super::forecast_summary::figures),
+    )
     .collect()
 }
 

@@ -6,6 +6,7 @@
 mod ceiling;
 pub mod compare;
 mod digest;
+mod forecast_summary;
 #[cfg(test)]
 mod fixture;
 pub mod frames;
@@ -14,7 +15,6 @@ mod html;
 mod junit;
 mod markdown;
 pub mod metrics;
-mod outlook;
 pub mod probe;
 pub mod progress;
 pub mod terminal;

@@ -107,7 +107,7 @@ pub fn describe(evidence: &Evidence) -> Judgement {
         pods: pods(evidence, &losses),
         decisions: evidence.timeline.timed_decisions(),
         ceiling: None,
-        forecast: evidence.timeline.outlook.clone(),
+        forecast: evidence.timeline.forecast.clone(),
         scenario: plan.scenario.clone(),
         timeline: measures.timeline(),
         rtt: sample.rtt.clone(),

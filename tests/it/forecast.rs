@@ -258,19 +258,19 @@ fn each_remedy_meets_the_curve_and_a_little_less_does_not() {
             .replace("Count: 6", "Count: 99")
     };
     let base = with(CONNECTIONS);
-    let outlook = forecast(&base);
+    let summary = forecast(&base);
     assert!(
-        outlook["peak_waiting"].as_u64() > Some(0) && outlook["pods_needed"] == 10,
-        "{outlook}"
+        summary["peak_waiting"].as_u64() > Some(0) && summary["pods_needed"] == 10,
+        "{summary}"
     );
 
     let floor =
         |pods: u64| met(base.replace("minReplicaCount: 1", &format!("minReplicaCount: {pods}")));
-    let pods = outlook["floor"]["pods"].as_u64().unwrap();
-    assert!(floor(pods) && !floor(pods - 1), "{outlook}");
+    let pods = summary["floor"]["pods"].as_u64().unwrap();
+    assert!(floor(pods) && !floor(pods - 1), "{summary}");
 
     let target = |players: f64| met(base.replace("'250'", &format!("'{players}'")));
-    let players: f64 = outlook["headroom"]["setting"]
+    let players: f64 = summary["headroom"]["setting"]
         .as_str()
         .unwrap()
         .rsplit(' ')
@@ -278,21 +278,21 @@ fn each_remedy_meets_the_curve_and_a_little_less_does_not() {
         .unwrap()
         .parse()
         .unwrap();
-    assert!(target(players) && !target(players * 1.3), "{outlook}");
+    assert!(target(players) && !target(players * 1.3), "{summary}");
 
-    let from: jiff::Timestamp = outlook["pre_warm"]["from"]
+    let from: jiff::Timestamp = summary["pre_warm"]["from"]
         .as_str()
         .unwrap()
         .parse()
         .unwrap();
     let pre_warm = |from: jiff::Timestamp| {
-        let (start, pods) = (from.strftime("%-M %-H"), &outlook["pre_warm"]["pods"]);
+        let (start, pods) = (from.strftime("%-M %-H"), &summary["pre_warm"]["pods"]);
         met(with(&format!(
             "{CONNECTIONS}, {{type: cron, metadata: {{timezone: UTC, start: '{start} * * *', end: '0 20 * * *', desiredReplicas: '{pods}'}}}}"
         )))
     };
     assert!(
         pre_warm(from) && !pre_warm(from + jiff::SignedDuration::from_mins(2)),
-        "{outlook}"
+        "{summary}"
     );
 }

@@ -6,18 +6,18 @@ use std::time::Duration;
 use super::play::{Mode, Results, play, settled};
 use super::setup::InitialFleet;
 use super::{Log, Setup};
-use crate::history::{Floor, Headroom, Outlook, PreWarm, Time};
+use crate::history::{Floor, ForecastSummary, Headroom, PreWarm, Time};
 
 /// In percent. A target of a twentieth keeps so many pods idle that a floor is the better advice.
 const MOST_HEADROOM: u32 = 1900;
 
-pub fn outlook(setup: &Setup, results: &Results) -> Outlook {
+pub fn summary(setup: &Setup, results: &Results) -> ForecastSummary {
     let mut base = setup.start.clone();
     let places = (setup.rooms * u64::from(setup.scenario.rules.seats)) as f64;
     let maximum_too_low = (base.autoscaler.as_mut())
         .is_some_and(|autoscaler| autoscaler.lift_maximum(setup.pods_needed));
     let first_wait = results
-        .outlook
+        .summary
         .first_wait_s
         .map(|at| Time::ZERO + Duration::from_secs_f64(at));
     let (floor, headroom, pre_warm) = std::thread::scope(|scope| {
@@ -30,7 +30,7 @@ pub fn outlook(setup: &Setup, results: &Results) -> Outlook {
             pre_warm.join().expect("a trial does not panic"),
         )
     });
-    Outlook {
+    ForecastSummary {
         ceiling: places as u64,
         ceiling_is_at_least: setup.at_least,
         window: setup.window.clone(),
@@ -40,16 +40,16 @@ pub fn outlook(setup: &Setup, results: &Results) -> Outlook {
         floor,
         headroom,
         pre_warm,
-        ..results.outlook.clone()
+        ..results.summary.clone()
     }
 }
 
 /// The pod-hours of a trial in which nobody waits.
 fn pod_hours_without_waits(setup: &Setup, initial: InitialFleet) -> Option<f64> {
-    let outlook = play(setup, initial, Mode::Trial, &mut Log(None))
+    let summary = play(setup, initial, Mode::Trial, &mut Log(None))
         .ok()?
-        .outlook;
-    outlook.first_wait_s.is_none().then_some(outlook.pod_hours)
+        .summary;
+    summary.first_wait_s.is_none().then_some(summary.pod_hours)
 }
 
 /// The least value of `range` for which `trial` gives something, given that more never hurts.

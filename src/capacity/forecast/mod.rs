@@ -74,8 +74,8 @@ pub fn forecast(setup: &Setup, sink: &mut dyn FnMut(Record)) -> Result<(), Error
             return Err(error);
         }
     };
-    let outlook = advice::outlook(setup, &results);
-    log.record(results.end, || Event::Outlook(Box::new(outlook)));
+    let summary = advice::summary(setup, &results);
+    log.record(results.end, || Event::ForecastSummary(Box::new(summary)));
     log.record(results.end, || Event::RunEnded(RunEnd::Finished));
     Ok(())
 }

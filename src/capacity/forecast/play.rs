@@ -13,7 +13,7 @@ use crate::capacity::scaling::autoscaler::{Autoscaler, Unable};
 use crate::capacity::scaling::signal::Unread;
 use crate::capacity::scaling::view::View;
 use crate::fleet::model::Progress;
-use crate::history::{Event, Outlook, Sample, StepId, Time};
+use crate::history::{Event, ForecastSummary, Sample, StepId, Time};
 use crate::run::sequencer::{Condition, Driver, Next, Sequencer, Timing};
 use crate::scenario::Disruption;
 use crate::swarm::Ramp;
@@ -36,7 +36,7 @@ pub enum Mode {
 
 pub struct Results {
     /// With the figures filled in, and no advice.
-    pub outlook: Outlook,
+    pub summary: ForecastSummary,
     pub end: Time,
     pub replicas: u32,
 }
@@ -66,7 +66,7 @@ struct World<'a, 'log> {
     recent: (VecDeque<u64>, u64),
     /// The fraction of an arrival that is carried over.
     arriving: f64,
-    outlook: Outlook,
+    summary: ForecastSummary,
     /// None unless a history is kept.
     unrecorded: Option<Unrecorded>,
 }
@@ -106,7 +106,7 @@ pub fn play(
         lost: 0,
         recent: Default::default(),
         arriving: 0.0,
-        outlook: Outlook::default(),
+        summary: ForecastSummary::default(),
         unrecorded: log.0.is_some().then(Default::default),
         log,
     };
@@ -129,7 +129,7 @@ pub fn play(
         }
         let over = match mode {
             Mode::Settle(span) => now >= Time::ZERO + span,
-            Mode::Trial if world.outlook.first_wait_s.is_some() => true,
+            Mode::Trial if world.summary.first_wait_s.is_some() => true,
             _ => winding_down && world.fleet.live == 0,
         };
         if now >= next_sample || over {
@@ -143,7 +143,7 @@ pub fn play(
         if over {
             return Ok(Results {
                 replicas: world.replicas(),
-                outlook: world.outlook,
+                summary: world.summary,
                 end: now,
             });
         }
@@ -238,14 +238,14 @@ impl<'a> World<'a, '_> {
         self.queue.seat(placed * self.seats, now, waits);
         // Too few for a match wait for players, not for pods.
         if self.queue.queued >= self.seats {
-            self.outlook.first_wait_s.get_or_insert(now.seconds());
+            self.summary.first_wait_s.get_or_insert(now.seconds());
             let refused = self
                 .queue
                 .expire(now, self.setup.scenario.rules.queue_timeout.0);
             if load.is_none() {
                 self.queue.dismiss(refused);
             }
-            self.outlook.turned_away += refused;
+            self.summary.turned_away += refused;
             if let Some(since) = &mut self.unrecorded {
                 since.turned_away += refused;
             }
@@ -269,16 +269,16 @@ impl<'a> World<'a, '_> {
 
     /// Adds up the tick that is about to pass.
     fn account(&mut self) {
-        let (outlook, tick) = (&mut self.outlook, self.setup.tick);
+        let (summary, tick) = (&mut self.summary, self.setup.tick);
         let waiting = if self.queue.queued >= self.seats {
             self.queue.queued
         } else {
             0
         };
-        outlook.peak_pods = outlook.peak_pods.max(self.fleet.tier.pods().len() as u64);
-        outlook.pod_hours += self.fleet.tier.pods().len() as f64 * tick.as_secs_f64() / 3600.0;
-        outlook.peak_waiting = outlook.peak_waiting.max(waiting);
-        outlook.waiting_player_s += waiting as f64 * tick.as_secs_f64();
+        summary.peak_pods = summary.peak_pods.max(self.fleet.tier.pods().len() as u64);
+        summary.pod_hours += self.fleet.tier.pods().len() as f64 * tick.as_secs_f64() / 3600.0;
+        summary.peak_waiting = summary.peak_waiting.max(waiting);
+        summary.waiting_player_s += waiting as f64 * tick.as_secs_f64();
         if let Some(Unrecorded {
             sample, outage_us, ..
         }) = &mut self.unrecorded

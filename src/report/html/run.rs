@@ -60,7 +60,7 @@ pub fn page(run: &Judgement) -> String {
             ["Figure", "Result"],
             run.forecast
                 .iter()
-                .flat_map(crate::report::outlook::figures),
+                .flat_map(crate::report::forecast_summary::figures),
             |(label, figure)| [Cell::name(label), Cell::text(figure)],
         ),
         proof: checks("Claim", digest::claims(run)),

@@ -2,7 +2,7 @@
 
 use super::pods::{BLUR, ContainerId, ContainerRun, Pods};
 use crate::history::{
-    Event, Latencies, Outlook, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time,
+    Event, ForecastSummary, Latencies, Plan, Record, RunEnd, ShardId, StepId, StepKind, Time,
 };
 use crate::verdict::Decision;
 
@@ -39,7 +39,7 @@ pub struct Timeline {
     pub pods: Pods,
     pub steps: Vec<Step>,
     pub decisions: Vec<Decision>,
-    pub outlook: Option<Outlook>,
+    pub forecast: Option<ForecastSummary>,
     pub end: Option<RunEnd>,
     pub steps_given_up: bool,
     /// Whether the run is a search for a ceiling.
@@ -59,7 +59,7 @@ impl Timeline {
         match &record.event {
             Event::RunStarted(plan) => self.plan = Some(plan.clone()),
             Event::RunEnded(end) => self.end = Some(end.clone()),
-            Event::Outlook(outlook) => self.outlook = Some((**outlook).clone()),
+            Event::ForecastSummary(summary) => self.forecast = Some((**summary).clone()),
             Event::SearchStarted(_) => self.is_search = true,
             Event::StepsGivenUp => self.steps_given_up = true,
             Event::WorkerStarted { shards, .. } => {

@@ -10,7 +10,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::history::{CheckCount, Claim, Latencies, Outlook, Stat, StepKind};
+use crate::history::{CheckCount, Claim, ForecastSummary, Latencies, Stat, StepKind};
 use crate::text;
 pub(crate) use ceiling::standing;
 pub use ceiling::{Ceiling, Level, Outcome, Sizing};
@@ -88,7 +88,7 @@ pub struct Judgement {
     pub ceiling: Option<Ceiling>,
     /// The figures and the advice of a forecast.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub forecast: Option<Outlook>,
+    pub forecast: Option<ForecastSummary>,
     /// The scenario as run, in YAML, with no secrets.
     pub scenario: String,
     /// The run second by second, for charts.

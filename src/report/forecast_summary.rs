@@ -1,13 +1,13 @@
 //! What a forecast adds to the figures of a report.
 
-use crate::history::Outlook;
+use crate::history::ForecastSummary;
 use crate::text::{count, counted, number, plain, seconds};
 
-pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
+pub fn figures(summary: &ForecastSummary) -> Vec<(&'static str, String)> {
     let pods = |pods: u32| counted(pods.into(), "pod");
     let hours = |hours: f64| format!("{} pod-hours", number(hours));
-    let (ceiling, startup) = (count(outlook.ceiling), seconds(outlook.startup_s));
-    let bound = if outlook.ceiling_is_at_least {
+    let (ceiling, startup) = (count(summary.ceiling), seconds(summary.startup_s));
+    let bound = if summary.ceiling_is_at_least {
         "at least "
     } else {
         ""
@@ -21,12 +21,12 @@ pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
             "Pods",
             format!(
                 "{} at the peak; {}",
-                count(outlook.peak_pods),
-                hours(outlook.pod_hours)
+                count(summary.peak_pods),
+                hours(summary.pod_hours)
             ),
         ),
     ];
-    if let Some(window) = &outlook.window {
+    if let Some(window) = &summary.window {
         let (length, rows) = (seconds(window.length_s), counted(window.rows, "row"));
         let mut played = format!(
             "{length} of the curve from {}, with {rows}",
@@ -37,9 +37,9 @@ pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
         }
         figures.push(("Played", played));
     }
-    let floor = (outlook.floor.as_ref())
+    let floor = (summary.floor.as_ref())
         .map(|floor| format!("{} ({})", pods(floor.pods), hours(floor.pod_hours)));
-    let Some(first) = outlook.first_wait_s else {
+    let Some(first) = summary.first_wait_s else {
         figures.push(("Waiting", "nobody waited for a pod".into()));
         figures.extend(floor.map(|floor| {
             (
@@ -51,22 +51,22 @@ pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
     };
     let waiting = format!(
         "up to {} players at once, from {} in; {} player-minutes in all; turned away {}",
-        count(outlook.peak_waiting),
+        count(summary.peak_waiting),
         seconds(first),
-        number(outlook.waiting_player_s / 60.0),
-        counted(outlook.turned_away, "time"),
+        number(summary.waiting_player_s / 60.0),
+        counted(summary.turned_away, "time"),
     );
     figures.push(("Waiting", waiting));
-    if outlook.maximum_too_low {
+    if summary.maximum_too_low {
         figures.push((
             "Maximum",
             format!(
                 "too low: the peak fills {}. Raise it first",
-                pods(outlook.pods_needed)
+                pods(summary.pods_needed)
             ),
         ));
     }
-    let headroom = outlook.headroom.as_ref().map(|more| {
+    let headroom = summary.headroom.as_ref().map(|more| {
         format!(
             "{}% more, which is {} ({})",
             more.percent,
@@ -74,7 +74,7 @@ pub fn figures(outlook: &Outlook) -> Vec<(&'static str, String)> {
             hours(more.pod_hours)
         )
     });
-    let pre_warm = outlook.pre_warm.as_ref().map(|warm| {
+    let pre_warm = summary.pre_warm.as_ref().map(|warm| {
         let from = warm
             .from
             .as_ref()

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Outlook {
+pub struct ForecastSummary {
     /// The players that one pod was taken to hold.
     pub ceiling: u64,
     /// Whether that is a load that held, from a search that ended before the pod broke.
