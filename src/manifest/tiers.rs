@@ -8,7 +8,7 @@ pub const HOLDS_MATCHES: &str = "drainproof/holds-matches";
 
 /// How the name of a game server ends, how that of a service beside one does, and what says nothing.
 const GAMES: &str = "game games gameserver session sessions match matches room rooms tier";
-const HELPERS: &str = "account accounts admin api auth backoffice client controller dashboard \
+const HELPERS: &str = "account accounts admin allocator api auth backoffice client controller dashboard \
     director discovery docs evaluator frontend gateway leaderboard login manager matchfunction mmf \
     operator portal profile shop site ui web website www";
 const FILLERS: &str = "app deploy deployment prod server service staging svc";
@@ -31,6 +31,8 @@ fn odds(workload: &Document) -> Odds {
     let containers = workload.pod().map_or(Vec::new(), |pod| pod.containers);
     let mut images = containers.iter().map(|it| it.image.as_deref());
     let kind = workload.kind_name();
+    let is_job = kind == "Job" || workload.pod_path.contains(".job");
+    let is_helper = |word: &str| is_in(HELPERS, word) || word.ends_with("scaler");
     match workload.annotation("metadata", HOLDS_MATCHES) {
         Some("false") => Odds::Never,
         Some(_) => Odds::Certain,
@@ -39,7 +41,7 @@ fn odds(workload: &Document) -> Odds {
         None if !containers.is_empty() && images.all(is_infrastructure) => Odds::Never,
         None if workload.name().contains("matchmak") || kind == "CronJob" => Odds::Never,
         None if last.is_some_and(|word| is_in(GAMES, word)) => Odds::Game,
-        None if last.is_some_and(|word| is_in(HELPERS, word)) || kind == "Job" => Odds::Helper,
+        None if is_job || last.is_some_and(is_helper) => Odds::Helper,
         None => Odds::Unknown,
     }
 }

@@ -6,9 +6,9 @@
 mod ceiling;
 pub mod compare;
 mod digest;
-mod forecast_summary;
 #[cfg(test)]
 mod fixture;
+mod forecast_summary;
 pub mod frames;
 mod hlog;
 mod html;

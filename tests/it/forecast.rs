@@ -49,9 +49,58 @@ fn totals(run: &Run) -> [f64; 3] {
     ]
 }
 
+/// Asserts the same exit code of a run and a forecast, and totals within 10%. Gives the run's.
+fn agreed(name: &str, trial: impl Fn(&str) -> Trial) -> [f64; 3] {
+    let [real, forecast] = ["run", "forecast"].map(|how| trial(how).run());
+    let (measured, simulated) = (totals(&real), totals(&forecast));
+    println!("{name}: measured {measured:.0?}, simulated {simulated:.0?}");
+    assert_eq!(real.code, forecast.code, "{real}\n{forecast}");
+    // Where nobody waits for room, a real match still takes a moment to form.
+    let forming = real.report()["time_to_match_ms"]["count"].as_f64().unwrap() * 0.1;
+    for ((measured, simulated), slack) in
+        measured.into_iter().zip(simulated).zip([0.0, 0.0, forming])
+    {
+        let slack = if simulated < slack {
+            slack
+        } else {
+            measured * 0.1
+        };
+        assert!(
+            (measured - simulated).abs() <= slack,
+            "{name}: {measured} and {simulated}"
+        );
+    }
+    measured
+}
+
+#[test]
+#[ignore = "needs three minutes of a quiet machine"]
+fn a_forecast_agrees_with_the_real_rollout_of_each_kind() {
+    let pod = "template: {spec: {containers: [{name: game, image: game}]}}";
+    let no_surge = "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}";
+    let server = format!("template: {{spec: {{counters: {{rooms: {{capacity: 10}}}}, {pod}}}}}");
+    // Both pods are full, so that players wait for as long as either is out of service.
+    let scenario = "load: {players: 60, ramp: 6s}\nmatch: {length: 6s}\nbot: {input_hz: 1}\n\
+        fleet: {local: {manifests: [tier.yaml], capacity: 30, startup_delay: 12s, readiness: {period: 100ms}}}\n\
+        steps: [hold: 6s, rollout, hold: 6s]";
+    for (group, kind, spec) in [
+        ("apps", "Deployment", format!("{no_surge}, {pod}")),
+        ("apps", "StatefulSet", pod.into()),
+        ("agones.dev", "Fleet", server),
+    ] {
+        let manifest = format!(
+            "apiVersion: {group}/v1\nkind: {kind}\nmetadata: {{name: game}}\nspec: {{replicas: 2, {spec}}}"
+        );
+        let [.., waited] = agreed(kind, |how| {
+            Trial::subcommand(how, scenario).write("tier.yaml", &manifest)
+        });
+        assert!(waited > 100.0, "{kind}: {waited}");
+    }
+}
+
 #[test]
 #[ignore = "needs five minutes of a quiet machine"]
-fn a_forecast_agrees_with_the_real_run() {
+fn a_forecast_agrees_with_the_real_run_of_each_autoscaler() {
     for name in [
         "spike-on-connections",
         "spike-on-cpu",
@@ -59,26 +108,7 @@ fn a_forecast_agrees_with_the_real_run() {
         "no-pre-warm",
     ] {
         let name = format!("scaling/{name}");
-        let [real, forecast] =
-            ["run", "forecast"].map(|how| Trial::command(&[how, &name, "--out", "out"]).run());
-        let (measured, simulated) = (totals(&real), totals(&forecast));
-        println!("{name}: measured {measured:.0?}, simulated {simulated:.0?}");
-        assert_eq!(real.code, forecast.code, "{real}\n{forecast}");
-        // Where nobody waits for room, a real match still takes a moment to form.
-        let forming = real.report()["time_to_match_ms"]["count"].as_f64().unwrap() * 0.1;
-        for ((measured, simulated), slack) in
-            measured.into_iter().zip(simulated).zip([0.0, 0.0, forming])
-        {
-            let slack = if simulated < slack {
-                slack
-            } else {
-                measured * 0.1
-            };
-            assert!(
-                (measured - simulated).abs() <= slack,
-                "{name}: {measured} and {simulated}"
-            );
-        }
+        agreed(&name, |how| Trial::command(&[how, &name, "--out", "out"]));
     }
 }
 
