@@ -286,6 +286,9 @@ pub struct Sample {
     /// From one message of a match to the next, as each seat got them.
     #[serde(default)]
     pub message_gap: Latencies,
+    /// From losing a match's socket until being back. The judge adds it up from `Reconnected`.
+    #[serde(skip)]
+    pub reconnect_gap: Latencies,
     /// The bots' own timings, and each HTTP step's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub measures: BTreeMap<FigureName, Latencies>,

@@ -135,6 +135,7 @@ pub enum Measure {
     Lag,
     Http,
     MessageGap,
+    ReconnectGap,
     /// A bot's own, or one of its HTTP steps.
     Named(FigureName),
 }
@@ -147,6 +148,7 @@ impl Measure {
         (Self::Lag, "lag"),
         (Self::Http, "http"),
         (Self::MessageGap, "message_gap"),
+        (Self::ReconnectGap, "reconnect_gap"),
     ];
 }
 

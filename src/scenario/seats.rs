@@ -28,7 +28,11 @@ impl Seats {
         const PATH: &str = "match.seats";
         Ok(
             if root.get(PATH).is_none_or(|node| node.entries().is_empty()) {
-                root.decode_at(PATH)?.map(Self::Exactly)
+                let expected = "expected a whole number, or a range such as {min: 2, max: 4}";
+                let seats = root
+                    .decode_at(PATH)
+                    .map_err(|_| root.error(PATH, expected))?;
+                seats.map(Self::Exactly)
             } else {
                 root.decode_at(PATH)?.map(Self::Range)
             },
@@ -40,6 +44,37 @@ impl Seats {
         match self {
             Self::Exactly(seats) => (seats, seats),
             Self::Range(SeatRange { min, max }) => (min, max),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::scenario::parse;
+
+    fn read(seats: &str) -> Result<(u32, u32), String> {
+        let text = format!("load: {{players: 3}}\nmatch:\n  seats: {seats}");
+        let scenario = parse(&text, "s.yaml", ".".as_ref(), &[]).map_err(|it| it.to_string())?;
+        Ok((scenario.rules.min_seats, scenario.rules.seats))
+    }
+
+    #[test]
+    fn seats_are_a_number_or_a_range() {
+        assert_eq!(read("2"), Ok((2, 2)));
+        assert_eq!(read("{min: 2, max: 8}"), Ok((2, 8)));
+        for (seats, expected) in [
+            ("{min: 3, max: 2}", "`min` cannot be more than `max`"),
+            ("{min: 0, max: 2}", "from 1 to"),
+            ("{min: 2}", "max"),
+            ("{min: 1, most: 2}", "most"),
+            ("2-4", "{min: 2, max: 4}"),
+            ("[2, 4]", "{min: 2, max: 4}"),
+        ] {
+            let error = read(seats).unwrap_err();
+            assert!(
+                error.starts_with("s.yaml:3") && error.contains(expected),
+                "{error}"
+            );
         }
     }
 }

@@ -101,7 +101,7 @@ pub fn describe(evidence: &Evidence) -> Judgement {
         disconnects: totals.disconnects.tallies(),
         refusals: totals.refusals.tallies(),
         reconnects: Reconnects {
-            gap_ms: (&measures.reconnect_gaps).into(),
+            gap_ms: (&sample.reconnect_gap).into(),
             moves: moves(evidence),
         },
         pods: pods(evidence, &losses),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::timeline::Timeline;
 use super::totals::Totals;
-use crate::history::{Disconnect, Event, Latencies, Record, Sample, SeatEnd, Stat, Time};
+use crate::history::{Disconnect, Event, Record, Sample, SeatEnd, Stat, Time};
 use crate::verdict::{Second, Summary};
 
 /// A sample covers the second before it, and counts as of the middle of that.
@@ -57,7 +57,6 @@ pub struct Measures {
     pub misrouted: u64,
     /// The longest after a stop that one of them came.
     pub routing_lag: Duration,
-    pub reconnect_gaps: Latencies,
     /// One for each step.
     pub during: Vec<Stretch>,
     /// The stretches in which no step was changing the fleet.
@@ -118,10 +117,7 @@ impl Measures {
                 end: SeatEnd::Disconnected(_),
                 ..
             } => self.second(at).disconnects += 1,
-            Event::Reconnected { from, .. } => {
-                self.second(*from).disconnects += 1;
-                self.reconnect_gaps.record(at.since(*from));
-            }
+            Event::Reconnected { from, .. } => self.second(*from).disconnects += 1,
             Event::Refused { why, .. } => self.refused(at, why),
             // It belongs to the sample that it comes with.
             Event::TurnedAway { players, .. } => {

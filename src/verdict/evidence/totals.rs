@@ -39,8 +39,11 @@ impl Totals {
             Event::SeatEnded {
                 end: SeatEnd::Disconnected(why),
                 ..
+            } => self.disconnects.add(why, 1),
+            Event::Reconnected { why, from, .. } => {
+                self.disconnects.add(why, 1);
+                self.sample.reconnect_gap.record(record.at.since(*from));
             }
-            | Event::Reconnected { why, .. } => self.disconnects.add(why, 1),
             Event::Refused { why, .. } => self.refusals.add(why, 1),
             &Event::TurnedAway { players, outage_us } => {
                 self.outage_us = self.outage_us.saturating_add(outage_us);
@@ -133,6 +136,7 @@ impl Sample {
             Measure::Lag => &self.lag,
             Measure::Http => &self.http,
             Measure::MessageGap => &self.message_gap,
+            Measure::ReconnectGap => &self.reconnect_gap,
             Measure::Named(name) => self.measures.get(&name).unwrap_or(&NONE),
         }
     }

@@ -108,6 +108,29 @@ fn a_rematch_that_was_under_way_at_the_signal_is_not_late() {
 }
 
 #[test]
+fn a_rematch_behind_a_long_sleep_is_laid_to_the_hook() {
+    let mut story = Story::rollout(30.0);
+    story.pod("old", 20.0, PodEvent::HookStarted);
+    story.pod("old", 20.0, PodEvent::HookSleeps { span: span(10.0) });
+    story.rounds(&on("old"), &[(19.0, 26.0), (27.0, 34.0)]);
+    let judgement = story.exits("old", 34.0, 0).is(Verdict::Fail, "who stayed");
+    assert!(judgement.findings[0].fix.contains("preStop hook sleeps"));
+}
+
+#[test]
+fn the_gap_of_a_resume_can_be_limited() {
+    for (limit, verdict) in [(2000.0, Verdict::Pass), (1000.0, Verdict::Fail)] {
+        let mut story = Story::new();
+        story
+            .begins(&on("old"), 10.0)
+            .resumes(12.0, 13.5, &on("old"));
+        story.ends(18.0, SeatEnd::Result);
+        story.expects(Metric::Latency(Measure::ReconnectGap, Stat::Max), limit);
+        assert_eq!(story.judged().verdict, verdict);
+    }
+}
+
+#[test]
 fn a_lost_rematch_was_placed_while_draining() {
     let mut story = Story::rollout(30.0);
     story.rounds(&on("old"), &ROUNDS).begins(&on("old"), 28.0);

@@ -17,7 +17,18 @@ pub fn check(evidence: &Evidence, drains: &[Drain]) -> Option<Finding> {
             counted(rematches, "new match"),
             secs(lateness(&worst)),
         );
-        return Some(finding(FindingKind::LatePlacement, what, NO_REMATCH));
+        let (pod, _, load) = worst;
+        let unaware = pod
+            .hook_sleeps
+            .and(pod.sigterm())
+            .is_some_and(|at| load.last_placed < at);
+        let fix = if unaware {
+            "the server hears nothing while its preStop hook sleeps: tell it from the hook to start no \
+             more rounds, or raise match.routing_allowance to the length of the sleep"
+        } else {
+            NO_REMATCH
+        };
+        return Some(finding(FindingKind::LatePlacement, what, fix));
     }
     let what = format!(
         "{} got {} up to {} after being told to stop; match.routing_allowance is {}",
