@@ -10,21 +10,16 @@ permissions:
 
 jobs:
   drain:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04
     timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v4
-      - uses: helm/kind-action@v1
-        with:
-          install_only: true
+      - uses: actions/checkout@v6
+      - run: rustup update --no-self-update stable
+      - uses: Swatinem/rust-cache@v2
+      - run: .ci/static-binary dist
       - name: Play through a rollout and a scale-in
-        run: .ci/chaos-stage --out reports/chaos
-      - name: Show the verdict
-        if: ${{ !cancelled() && hashFiles('reports/chaos/summary.md') != '' }}
-        run: cat reports/chaos/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - name: Keep the report
-        if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: ./
         with:
-          name: drainproof-report
-          path: reports/chaos
+          scenario: scenarios/kubernetes.yaml
+          manifests: deploy
+          binary: dist/drainproof
