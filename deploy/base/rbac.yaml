@@ -48,6 +48,21 @@ rules:
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
+  # To try the workers' pod against quotas before a run
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  # Several workloads
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  # CPU and memory in a ceiling
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

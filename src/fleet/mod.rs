@@ -46,6 +46,11 @@ pub trait Fleet: Send + Sync {
     /// matchmaker's, or those of the pods that a Service would route to at this moment.
     fn endpoints(&self) -> watch::Receiver<Vec<String>>;
 
+    /// The same fleet, with its steps and its replica count those of one of its workloads.
+    fn aimed_at(&self, _workload: &str) -> Option<Box<dyn Fleet>> {
+        None
+    }
+
     /// The replica count that the workload is asked to have.
     fn replicas(&self) -> u32;
 

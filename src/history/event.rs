@@ -94,6 +94,11 @@ pub enum Event {
         pod: Option<PodName>,
         players: Vec<smol_str::SmolStr>,
     },
+    /// A node was drained but for these pods, which belong to no workload of the run.
+    PodsSpared {
+        node: String,
+        pods: Vec<String>,
+    },
     /// The fleet could not see its pods from `from_us` until now.
     FleetUnseen {
         #[serde(rename = "from_us")]

@@ -20,6 +20,14 @@ pub enum PodEvent {
         revision: String,
         node: Option<String>,
     },
+    /// On a cluster: what the pod belongs to, and which of its containers these events are about.
+    PartOf {
+        workload: String,
+        container: String,
+    },
+    /// Where several workloads are watched: the Services that lead to this pod and to no other
+    /// workload, each as a `host`, or as `*:port` for a port that is open to the outside.
+    Services(Vec<SmolStr>),
     /// What the pod runs: equal for pods that differ by no more than a restart of the workload.
     Version(String),
     /// The game container started. Players reach it at these `host:port` or bare `host` addresses.
@@ -98,6 +106,8 @@ pub enum StoppedBy {
     /// A rollout, a scale-in or any other delete.
     Deletion,
     Eviction,
+    /// An update that replaces the container and keeps the pod. `Created` follows its exit.
+    Replacement,
     /// A failed liveness probe: the container restarts in place.
     Liveness,
     /// A `kill` step, which stands for a crash: the server gets no notice.

@@ -169,6 +169,19 @@ pub fn findings(run: &Judgement) -> Vec<(&Finding, String)> {
     .collect()
 }
 
+/// As in "deployment/arena (container game), deployment/proxy (container nginx)".
+fn watched(run: &Judgement) -> Option<String> {
+    let named = run
+        .pods
+        .iter()
+        .filter_map(|pod| pod.workload.as_ref().zip(pod.container.as_ref()));
+    let named = std::collections::BTreeSet::from_iter(named);
+    let names = named
+        .iter()
+        .map(|(workload, container)| format!("{workload} (container {container})"));
+    (!named.is_empty()).then(|| plain(&Vec::from_iter(names).join(", ")))
+}
+
 /// The run's main figures, each with its label. What was not measured is left out, and so are the
 /// named measures past `most_measures`.
 pub fn figures(run: &Judgement, most_measures: usize) -> Vec<(&'static str, String)> {
@@ -197,6 +210,7 @@ pub fn figures(run: &Judgement, most_measures: usize) -> Vec<(&'static str, Stri
     [
         ("Matches", Some(played)),
         ("Players", Some(players)),
+        ("Watched", watched(run)),
         ("RTT", spread(&run.rtt_ms)),
         ("Inputs", unanswered(run)),
         ("Message gap", spread(&run.message_gap_ms)),

@@ -59,11 +59,11 @@ pub trait Driver<'a> {
     /// Begins to move the load in a straight line.
     fn set_load(&mut self, to: f64, over: Duration);
 
-    /// The replica count that the workload is asked to have.
-    fn replicas(&self) -> u32;
+    /// The replica count that a step's workload is asked to have.
+    fn replicas(&self, step: StepId) -> u32;
 
     /// How long a disruption may take, unless its step says.
-    fn timeout(&self, disruption: &Disruption) -> Duration;
+    fn timeout(&self, step: StepId, disruption: &Disruption) -> Duration;
 
     /// Begins a disruption, and does not wait for it.
     fn begin(&mut self, step: StepId, disruption: &'a Disruption);
@@ -244,7 +244,7 @@ impl<'a> Sequencer<'a> {
         let holds = |condition| driver.holds(condition);
         let wait_is_over = match phase {
             Phase::Preparing { since } => {
-                !needs_young_matches(&self.step(id).action, driver.replicas())
+                !needs_young_matches(&self.step(id).action, driver.replicas(id))
                     || holds(Condition::YoungMatches)
                     || now >= since + self.timing.length
             }
@@ -282,8 +282,8 @@ impl<'a> Sequencer<'a> {
         let step = self.step(id);
         driver.record(Event::StepStarted {
             step: id,
-            kind: step.action.kind(driver.replicas()),
-            label: self.scenario.secrets.scrub(&step.action.to_string()),
+            kind: step.action.kind(driver.replicas(id)),
+            label: self.scenario.secrets.scrub(&step.to_string()),
         });
         match &step.action {
             Action::Hold(span) => Phase::Holding {
@@ -303,7 +303,7 @@ impl<'a> Sequencer<'a> {
             },
             Action::Disrupt(disruption) => {
                 let timeout = step.timeout.map(|span| span.0);
-                let timeout = timeout.unwrap_or_else(|| driver.timeout(disruption));
+                let timeout = timeout.unwrap_or_else(|| driver.timeout(id, disruption));
                 driver.begin(id, disruption);
                 Phase::Disrupting {
                     since: now,
@@ -321,9 +321,12 @@ impl Phase {
 }
 
 fn needs_young_matches(action: &Action, replicas: u32) -> bool {
-    // The autoscaler chooses its own moment, which a wait here could miss.
+    // Someone else chooses the moment, which a wait here could miss.
     action.kind(replicas).removes_pods()
-        && !matches!(action, Action::Disrupt(Disruption::AwaitScaleIn))
+        && !matches!(
+            action,
+            Action::Disrupt(Disruption::AwaitScaleIn | Disruption::AwaitRollout)
+        )
 }
 
 #[cfg(test)]
@@ -359,11 +362,11 @@ mod tests {
 
         fn set_load(&mut self, _: f64, _: Duration) {}
 
-        fn replicas(&self) -> u32 {
+        fn replicas(&self, _: StepId) -> u32 {
             2
         }
 
-        fn timeout(&self, _: &Disruption) -> Duration {
+        fn timeout(&self, _: StepId, _: &Disruption) -> Duration {
             SECOND * 60
         }
 

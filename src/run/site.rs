@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Error;
 use crate::fleet::Fleet;
 #[cfg(feature = "kubernetes")]
-use crate::fleet::kubernetes::{KubernetesFleet, Target, Unreachable, WorkerPod};
+use crate::fleet::kubernetes::{Cluster, KubernetesFleet, Unreachable, WorkerPod};
 use crate::fleet::local::{LocalFleet, preflight};
 use crate::history::Recorder;
 use crate::scenario::{self, Scenario};
@@ -16,7 +16,7 @@ use crate::swarm::{Demand, Remote, Swarm};
 pub enum Site {
     Here,
     #[cfg(feature = "kubernetes")]
-    Cluster(Box<Target>),
+    Cluster(Box<Cluster>),
 }
 
 impl Site {
@@ -33,7 +33,7 @@ impl Site {
             Swarm::check(demand)?;
         }
         #[cfg(feature = "kubernetes")]
-        return match Target::inspect(scenario, section).await {
+        return match Cluster::inspect(scenario, section).await {
             Ok(target) => Ok(Self::Cluster(Box::new(target))),
             Err(error) => Err(scenario.secrets.scrub(&error.to_string()).into()),
         };

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::Error;
 use super::sequencer::{Condition, Driver, Next, Sequencer};
 use super::session::{POLL, Session};
-use crate::fleet::exec;
+use crate::fleet::{Fleet, exec};
 use crate::history::{Event, StepId};
 use crate::scenario::{Action, Disruption};
 use crate::verdict::completed_matches;
@@ -72,17 +72,21 @@ impl<'a> Driver<'a> for RealTime<'a> {
         self.session.swarm.set_load(to, over);
     }
 
-    fn replicas(&self) -> u32 {
-        self.session.fleet.map_or(0, |fleet| fleet.replicas())
+    fn replicas(&self, step: StepId) -> u32 {
+        let aimed = aimed(self.session, step);
+        let fleet = aimed.as_deref().or(self.session.fleet);
+        fleet.map_or(0, |fleet| fleet.replicas())
     }
 
-    fn timeout(&self, disruption: &Disruption) -> Duration {
-        let fleet = self.session.fleet;
+    fn timeout(&self, step: StepId, disruption: &Disruption) -> Duration {
+        let aimed = aimed(self.session, step);
+        let fleet = aimed.as_deref().or(self.session.fleet);
         fleet.map_or(exec::PATIENCE, |fleet| fleet.timeout(disruption))
     }
 
     fn begin(&mut self, step: StepId, disruption: &'a Disruption) {
-        let done = disrupt(self.session, disruption).map(move |done| done.map(|()| (step, None)));
+        let done =
+            disrupt(self.session, step, disruption).map(move |done| done.map(|()| (step, None)));
         self.disruptions.push(done.boxed_local());
     }
 
@@ -126,8 +130,19 @@ async fn run(
     Ok(exec::failure(command, env, &context, "run.log").await)
 }
 
-async fn disrupt(session: &Session<'_>, disruption: &Disruption) -> Result<(), Error> {
-    match (session.fleet, disruption) {
+/// The fleet as a step that names its workload sees it.
+fn aimed(session: &Session<'_>, step: StepId) -> Option<Box<dyn Fleet>> {
+    let workload = session.scenario.steps[step.0].workload.as_ref()?;
+    session.fleet?.aimed_at(workload)
+}
+
+async fn disrupt(
+    session: &Session<'_>,
+    step: StepId,
+    disruption: &Disruption,
+) -> Result<(), Error> {
+    let aimed = aimed(session, step);
+    match (aimed.as_deref().or(session.fleet), disruption) {
         (Some(fleet), _) => fleet.disrupt(disruption).await,
         (None, Disruption::Exec(command)) => {
             let context = exec::Context::new(session.scenario, session.folder)?;

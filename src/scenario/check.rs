@@ -48,6 +48,9 @@ impl Scenario {
             let path = format!("steps.{at}");
             let timeout = step.timeout.is_none_or(|span| !span.0.is_zero());
             require(timeout, &format!("{path}.timeout"), "must be above 0")?;
+            if let Some(name) = &step.workload {
+                self.check_workload(name, &step.action, &format!("{path}.workload"))?;
+            }
             match &step.action {
                 Action::Hold(_) => {}
                 Action::Load { to, .. } => require_load(*to, &format!("{path}.load"))?,
@@ -59,6 +62,19 @@ impl Scenario {
             }
         }
         Ok(())
+    }
+
+    fn check_workload(&self, name: &str, action: &Action, path: &str) -> Result<(), Invalid> {
+        let (Some(Fleet::Kubernetes(section)), Action::Disrupt(_)) = (&self.fleet, action) else {
+            return require(
+                false,
+                path,
+                "this is for a step that acts on a cluster's pods",
+            );
+        };
+        let known = section.workloads().join(", ");
+        let message = format!("give one of `fleet.kubernetes.workloads`: {known}");
+        require(section.position(name).is_some(), path, message)
     }
 
     fn check_match(&self) -> Result<(), Invalid> {
@@ -157,6 +173,11 @@ impl Scenario {
                 cluster || self.manifests.is_autoscaled(),
                 path,
                 "this fleet has no autoscaler; add its manifest to `fleet.local.manifests`",
+            ),
+            Disruption::AwaitRollout => require(
+                cluster,
+                path,
+                "only a cluster is deployed to by others; use `rollout` or `exec`",
             ),
             Disruption::Exec(command) => {
                 let blank = command.first().is_none_or(String::is_empty);

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Text;
 use super::check::{Invalid, require};
 
-/// A workload on a cluster.
+/// The pods under test on a cluster.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
@@ -18,8 +18,12 @@ pub struct Kubernetes {
     pub in_cluster: bool,
     /// The namespace of the workload.
     pub namespace: String,
-    /// `deployment/NAME`, `statefulset/NAME`, `fleet/NAME` (Agones) or `gameserverbuild/NAME` (Thundernetes).
+    /// `KIND/NAME` of any resource with a `scale` subresource, such as `deployment/arena`.
     pub workload: String,
+    /// In place of `workload`: several to watch, with the game first.
+    pub workloads: Vec<String>,
+    /// The game's pods by label, whatever owns them, such as `app=arena`.
+    pub selector: Option<String>,
     /// The container that runs the game. By default, the one that `lint` takes for it.
     pub container: Option<String>,
     /// Whether to put the image back after a `rollout` step changed it, which is another rollout.
@@ -79,10 +83,26 @@ impl Default for Workers {
 const MOST_WORKERS: u32 = 200;
 
 impl Kubernetes {
-    /// The workload's kind, in lower case, and its name.
+    /// Each `KIND/NAME`. There is none if the pods are named by `selector` alone.
+    pub fn workloads(&self) -> Vec<&str> {
+        if self.workloads.is_empty() && !self.workload.is_empty() {
+            return vec![&self.workload];
+        }
+        self.workloads.iter().map(String::as_str).collect()
+    }
+
+    /// The position of the workload that a step names: in full, or by its name if that is unique.
+    pub fn position(&self, wanted: &str) -> Option<usize> {
+        let is_it = |(_, it): &(usize, &str)| {
+            it.eq_ignore_ascii_case(wanted) || kind_and_name(it).is_some_and(|it| it.1 == wanted)
+        };
+        let mut found = self.workloads().into_iter().enumerate().filter(is_it);
+        Some(found.next().filter(|_| found.next().is_none())?.0)
+    }
+
+    /// The first workload's kind and name.
     pub fn kind_and_name(&self) -> Option<(String, &str)> {
-        let (kind, name) = self.workload.split_once('/')?;
-        is_name(name).then(|| (kind.to_lowercase(), name))
+        kind_and_name(self.workloads().first()?)
     }
 
     pub fn workers_namespace(&self) -> &str {
@@ -105,8 +125,34 @@ impl Kubernetes {
             "namespace",
             "give the name of the workload's namespace",
         )?;
-        let message = "give KIND/NAME, such as deployment/session-tier";
-        require(self.kind_and_name().is_some(), "workload", message)?;
+        let all = self.workloads();
+        let message = "give KIND/NAME, such as deployment/session-tier, or else a `selector`";
+        require(
+            !all.is_empty() || self.selector.is_some(),
+            "workload",
+            message,
+        )?;
+        let one_first = self.workload.is_empty() || all.first() == Some(&&*self.workload);
+        require(
+            one_first,
+            "workloads",
+            "give `workload` or `workloads`, not both",
+        )?;
+        let key = if self.workloads.is_empty() {
+            "workload"
+        } else {
+            "workloads"
+        };
+        for (at, workload) in all.iter().enumerate() {
+            require(kind_and_name(workload).is_some(), key, message)?;
+            let message = format!("{workload} is listed twice");
+            require(!all[..at].contains(workload), key, &message)?;
+        }
+        let selects = self
+            .selector
+            .as_ref()
+            .is_none_or(|it| !it.trim().is_empty());
+        require(selects, "selector", "give labels, such as app=arena")?;
         let Some(workers) = &self.workers else {
             return Ok(());
         };
@@ -135,6 +181,12 @@ impl Kubernetes {
     }
 }
 
+/// The kind, in lower case, and the name in `KIND/NAME`.
+pub fn kind_and_name(workload: &str) -> Option<(String, &str)> {
+    let (kind, name) = workload.split_once('/')?;
+    is_name(name).then(|| (kind.to_lowercase(), name))
+}
+
 /// Whether Kubernetes could have given an object this name.
 fn is_name(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
@@ -151,6 +203,21 @@ mod tests {
     {namespace: games, workload: Deployment/tier, in_cluster: true, workers: {image: 'a:1'}}";
 
     #[test]
+    fn a_step_picks_a_workload_that_is_watched() {
+        let pick = |name: &str| {
+            let sets = [
+                "fleet.kubernetes.workloads=[Deployment/tier, deploy/proxy, sts/tier]".into(),
+                format!("steps=[{{rollout: {{}}, workload: {name}}}]"),
+            ];
+            parse(SOUND, "test", Path::new("."), &sets).is_ok()
+        };
+        assert_eq!(
+            ["proxy", "deployment/tier", "tier", "deploy/other"].map(pick),
+            [true, true, false, false]
+        );
+    }
+
+    #[test]
     fn each_mistake_names_its_key() {
         assert!(parse(SOUND, "test", Path::new("."), &[]).is_ok());
         for (set, words) in [
@@ -159,6 +226,10 @@ mod tests {
             ("workload=tier", "KIND/NAME"),
             ("workload=deployment/a/../b", "KIND/NAME"),
             ("workload=deployment/", "KIND/NAME"),
+            ("workload=null", "or else a `selector`"),
+            ("workloads=[deployment/other]", "not both"),
+            ("workloads=[Deployment/tier, Deployment/tier]", "twice"),
+            ("selector=' '", "give labels"),
             ("workers.image=null", "an image"),
             ("workers.count=0", "from 1 to"),
             ("workers.template.nodeSelector.pool=a", "`spec`"),

@@ -59,7 +59,9 @@ impl Scenario {
 impl Action {
     fn intent(&self) -> Intent {
         match self {
-            Self::Disrupt(Disruption::Rollout(_) | Disruption::Exec(_)) => Intent::Deploy,
+            Self::Disrupt(
+                Disruption::Rollout(_) | Disruption::Exec(_) | Disruption::AwaitRollout,
+            ) => Intent::Deploy,
             Self::Disrupt(Disruption::Scale(to)) => Intent::Scale(*to),
             Self::Disrupt(Disruption::Kill(_)) => Intent::Kill,
             _ => Intent::Other,
@@ -72,7 +74,9 @@ impl Action {
             Self::Hold(_) => StepKind::Hold,
             Self::Load { .. } => StepKind::Load,
             Self::Run(_) => StepKind::Run,
-            Self::Disrupt(Disruption::Rollout(_) | Disruption::Exec(_)) => StepKind::Rollout,
+            Self::Disrupt(
+                Disruption::Rollout(_) | Disruption::Exec(_) | Disruption::AwaitRollout,
+            ) => StepKind::Rollout,
             Self::Disrupt(step) if step.removes_pods(replicas) => StepKind::Removal,
             Self::Disrupt(_) => StepKind::ScaleOut,
         }

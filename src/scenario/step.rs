@@ -18,6 +18,8 @@ pub struct Step {
     pub wait: bool,
     /// In place of the fleet's own estimate of how long the step may take.
     pub timeout: Option<Span>,
+    /// The one of `fleet.kubernetes.workloads` that it acts on.
+    pub workload: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +50,8 @@ pub enum Disruption {
     Exec(Vec<String>),
     /// Waits for the autoscaler's next scale-in, and for those pods to go.
     AwaitScaleIn,
+    /// Waits for a deploy that someone else starts, and for the old pods to go.
+    AwaitRollout,
 }
 
 impl Disruption {
@@ -100,6 +104,7 @@ pub enum Nodes {
 #[serde(rename_all = "kebab-case")]
 enum Awaited {
     ScaleIn,
+    Rollout,
 }
 
 /// The long form of a `load` step.
@@ -125,7 +130,7 @@ const ACTIONS: [&str; 10] = [
     "run",
     "await",
 ];
-const OPTIONS: [&str; 2] = ["wait", "timeout"];
+const OPTIONS: [&str; 3] = ["wait", "timeout", "workload"];
 
 impl Step {
     /// Reads `rollout`, or one action and its options as keys. `rate` is whether the load is an
@@ -154,6 +159,7 @@ impl Step {
                 .map_err(|error| error.within(&action.key))?,
             wait: node.decode_at("wait")?.unwrap_or(true),
             timeout: node.decode_at("timeout")?,
+            workload: node.decode_at("workload")?,
         })
     }
 }
@@ -182,9 +188,10 @@ impl Action {
                 Some(node) if node.parse::<i64>().is_err() => Nodes::Named(node.to_owned()),
                 _ => Nodes::Count(one_unless_given()?),
             }),
-            "await" => value
-                .decode()
-                .map(|Awaited::ScaleIn| Disruption::AwaitScaleIn)?,
+            "await" => match value.decode()? {
+                Awaited::ScaleIn => Disruption::AwaitScaleIn,
+                Awaited::Rollout => Disruption::AwaitRollout,
+            },
             "run" => return command(value).map(Self::Run),
             _ => Disruption::Exec(command(value)?),
         }))
@@ -224,7 +231,8 @@ impl JsonSchema for Step {
                     "drain_node": {"description": "Drains this many nodes, or the one named.", "type": ["integer", "string", "null"]},
                     "exec": {"description": "Runs a deploy command: a shell line, or a program and its arguments.", "type": ["string", "array"]},
                     "run": {"description": "Runs a command that is not a deploy. The run fails unless it exits with 0.", "type": ["string", "array"]},
-                    "await": {"description": "Waits for the autoscaler's next scale-in.", "enum": ["scale-in"]},
+                    "await": {"description": "Waits for the autoscaler's next scale-in, or for a deploy that someone else starts.", "enum": ["scale-in", "rollout"]},
+                    "workload": {"description": "The one of fleet.kubernetes.workloads that the step acts on. By default, the first.", "type": "string"},
                     "wait": {"description": "Whether the next step waits for this one to end.", "type": "boolean", "default": true},
                     "timeout": {"description": "How long the step may take.", "allOf": [span]},
                 },
@@ -233,12 +241,53 @@ impl JsonSchema for Step {
     }
 }
 
+/// Names a command by its programs, as in `kubectl set; helm uninstall`. Any argument may be a
+/// credential, except the verb of a well-known tool.
+fn programs(command: &[String]) -> String {
+    const TOOLS: [&str; 6] = ["argocd", "docker", "flux", "git", "helm", "kubectl"];
+    const MOST: usize = 3;
+    let name = |words: Vec<&str>| {
+        let mut words = words.into_iter().skip_while(|word| word.contains('='));
+        let program = words.next()?;
+        let is_verb = |word: &&str| word.chars().all(|c| c.is_ascii_lowercase());
+        let verb = words.next().filter(is_verb);
+        Some(match verb.filter(|_| TOOLS.contains(&program)) {
+            Some(verb) => format!("{program} {verb}"),
+            None => program.to_owned(),
+        })
+    };
+    let parts: Vec<Vec<&str>> = match command {
+        [shell, flag, line] if shell == "sh" && flag == "-c" => {
+            // Past a quote or a comment, a separator may be part of an argument.
+            let plain = line.split(['"', '\'', '\\', '#', '<', '>']).next();
+            let parts = plain.unwrap_or_default().split([';', '\n']);
+            let parts = parts.flat_map(|part| part.split(" && "));
+            parts.map(|it| it.split_whitespace().collect()).collect()
+        }
+        _ => vec![command.iter().map(String::as_str).collect()],
+    };
+    let names = Vec::from_iter(parts.into_iter().filter_map(name).take(MOST));
+    if names.is_empty() {
+        return command.first().cloned().unwrap_or_default();
+    }
+    names.join("; ")
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.workload {
+            Some(workload) => write!(f, "{} ({workload})", self.action),
+            None => self.action.fmt(f),
+        }
+    }
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let disruption = match self {
             Self::Hold(span) => return write!(f, "hold {span}"),
             Self::Load { to, .. } => return write!(f, "load {to}"),
-            Self::Run(command) => return write!(f, "run {}", command.first().map_or("", |c| c)),
+            Self::Run(command) => return write!(f, "run {}", programs(command)),
             Self::Disrupt(disruption) => disruption,
         };
         match disruption {
@@ -249,7 +298,26 @@ impl fmt::Display for Action {
             Disruption::DrainNode(Nodes::Count(nodes)) => write!(f, "drain {nodes} node(s)"),
             Disruption::DrainNode(Nodes::Named(node)) => write!(f, "drain node {node}"),
             Disruption::AwaitScaleIn => f.write_str("await scale-in"),
-            Disruption::Exec(command) => write!(f, "exec {}", command.first().map_or("", |c| c)),
+            Disruption::AwaitRollout => f.write_str("await rollout"),
+            Disruption::Exec(command) => write!(f, "exec {}", programs(command)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shell_line_is_named_by_its_programs_and_by_no_argument() {
+        for (line, label) in [
+            ("helm upgrade arena chart --set a=b", "helm upgrade"),
+            (
+                "KEY=abcd ./deploy.sh hunter && git push",
+                "./deploy.sh; git push",
+            ),
+            ("login 'pass; word'; sleep 1", "login"),
+            ("'my deploy'", "sh"),
+        ] {
+            assert_eq!(super::programs(&["sh", "-c", line].map(Into::into)), label);
         }
     }
 }

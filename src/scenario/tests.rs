@@ -45,7 +45,7 @@ fn steps_and_expectations_are_read() {
     let scenario = read(&format!("{BASE}{text}"), &[]).unwrap();
     assert_eq!(
         labels(&scenario).join(", "),
-        "hold 5s, rollout, rollout, scale to 2, kill 1, load 6000, load 3000, exec sh"
+        "hold 5s, rollout, rollout, scale to 2, kill 1, load 6000, load 3000, exec make"
     );
     let step = &scenario.steps[2];
     assert_eq!((step.wait, step.timeout), (false, Some(Span::seconds(120))));

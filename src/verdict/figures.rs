@@ -224,6 +224,8 @@ fn pod(container: &ContainerRun, load: &PodLoad) -> PodReport {
     });
     PodReport {
         name: container.name.to_string(),
+        workload: Some(container.workload.clone()).filter(|it| !it.is_empty()),
+        container: Some(container.container.clone()).filter(|it| !it.is_empty()),
         revision: container.revision.clone(),
         version: container.version.clone(),
         node: container.node.clone(),

@@ -3,7 +3,7 @@
 //! It takes records as they arrive, and forgets each match that has ended. Its counts are
 //! provisional: the verdict comes from the stored history alone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use smol_str::SmolStr;
@@ -40,6 +40,7 @@ pub struct Snapshot {
 
 #[derive(Default)]
 struct LivePod {
+    workload: String,
     ready: bool,
     stopping: bool,
     addresses: Vec<SmolStr>,
@@ -157,6 +158,7 @@ impl LiveView {
                 pod.addresses.clone_from(addresses);
                 pod.stopping = false;
             }
+            PodEvent::PartOf { workload, .. } => pod.workload.clone_from(workload),
             PodEvent::Ready(ready) => pod.ready = *ready,
             PodEvent::Stopping { .. } => pod.stopping = true,
             PodEvent::Exited(_) => pod.ready = false,
@@ -218,11 +220,13 @@ impl LiveView {
     pub fn has_young_matches(&self, now: Time) -> bool {
         let since = now - self.mean_length.get().unwrap_or(self.length).mul_f64(0.3);
         let young = |newest: Option<Time>| newest.is_some_and(|began| began >= since);
-        let told_apart = self.pods.values().any(|pod| pod.newest.is_some());
-        let crowded = self.ledger.live >= CROWD * self.serving().count() as u64;
-        match (told_apart, crowded) {
-            (true, true) => self.serving().all(|pod| young(pod.newest)),
-            (true, false) => self.serving().any(|pod| young(pod.newest)),
+        let played_on = self.pods.values().filter(|pod| pod.newest.is_some());
+        let games = HashSet::<_>::from_iter(played_on.map(|pod| &pod.workload));
+        let mut servers = self.serving().filter(|pod| games.contains(&pod.workload));
+        let crowded = self.ledger.live >= CROWD * servers.clone().count() as u64;
+        match (!games.is_empty(), crowded) {
+            (true, true) => servers.all(|pod| young(pod.newest)),
+            (true, false) => servers.any(|pod| young(pod.newest)),
             (false, _) => young(self.newest),
         }
     }

@@ -118,7 +118,7 @@ fn a_run_step_gets_the_completed_matches_and_its_failure_fails_the_run() {
     let listed = run.read("completed-2.txt");
     let first = listed.lines().next().unwrap();
     run.exits(1).says(&format!(
-        "run sh: exited with 4: match {first} was not saved"
+        "run echo; exit: exited with 4: match {first} was not saved"
     ));
     let report = run.report();
     assert_eq!(report["steps"][1]["verdict"], "fail");

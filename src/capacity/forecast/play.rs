@@ -142,7 +142,7 @@ pub fn play(
         }
         if over {
             return Ok(Results {
-                replicas: world.replicas(),
+                replicas: world.fleet.tier.replicas(),
                 summary: world.summary,
                 end: now,
             });
@@ -376,11 +376,11 @@ impl Driver<'_> for World<'_, '_> {
         }
     }
 
-    fn replicas(&self) -> u32 {
+    fn replicas(&self, _: StepId) -> u32 {
         self.fleet.tier.replicas()
     }
 
-    fn timeout(&self, _: &Disruption) -> Duration {
+    fn timeout(&self, _: StepId, _: &Disruption) -> Duration {
         let (setup, local) = (self.setup, self.setup.local);
         // The fall that brings a scale-in may come at any point of a curve or a ramp.
         let load_settles = setup.curve_end().max(self.ramp.start + self.ramp.over);
@@ -388,7 +388,7 @@ impl Driver<'_> for World<'_, '_> {
         let wave = setup.startup + local.min_ready.0 + setup.tick * 2;
         load_settles.since(self.now)
             + reaction.unwrap_or_default()
-            + wave * (self.replicas() + 1)
+            + wave * (self.fleet.tier.replicas() + 1)
             + local.grace.0 * self.fleet.tier.drains_in_turn()
             + setup.scenario.rules.length.0 * 2
             + ALLOWANCE

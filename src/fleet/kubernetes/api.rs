@@ -63,6 +63,10 @@ impl Connection {
         }
     }
 
+    pub fn place(&self, namespace: &str) -> String {
+        format!("namespace {namespace} of {} ({})", self.name(), self.url)
+    }
+
     /// The key and value of `fleet.kubernetes` that name this cluster.
     pub fn setting(&self) -> String {
         match &self.context {

@@ -112,11 +112,11 @@ fn state(object: &DynamicObject) -> Result<WorkloadState, Error> {
         generation,
         unfinished,
         cannot_roll,
-        is_pool: false,
+        ..WorkloadState::default()
     })
 }
 
-fn is_owned(pod: &Pod, kind: &str, name: &str) -> bool {
+pub fn is_owned(pod: &Pod, kind: &str, name: &str) -> bool {
     (pod.owner_references().iter()).any(|owner| owner.kind == kind && owner.name == name)
 }
 

@@ -31,6 +31,8 @@ pub enum Field {
     /// Of the container with this name.
     Image(String),
     RestartedAt,
+    /// An Argo Rollout's.
+    RestartAt,
     Unschedulable,
     MinReplicas,
     MaxReplicas,
@@ -45,11 +47,18 @@ pub enum Field {
 pub type Path<'a> = Vec<&'a str>;
 
 impl Field {
-    pub fn path(&self, kind: &dyn Kind) -> Path<'_> {
+    pub fn path<'a>(&'a self, kind: &'a dyn Kind) -> Path<'a> {
         match self {
-            Self::Replicas => vec!["spec", kind.replicas_key()],
-            Self::Image(name) => [kind.pod_path(), &["containers", name, "image"]].concat(),
-            Self::RestartedAt => vec!["spec", "template", "metadata", "annotations", RESTARTED_AT],
+            Self::Replicas => kind.replicas_path(),
+            Self::Image(name) => [kind.pod_path(), vec!["containers", name, "image"]].concat(),
+            Self::RestartedAt => vec![
+                "spec",
+                kind.template_key(),
+                "metadata",
+                "annotations",
+                RESTARTED_AT,
+            ],
+            Self::RestartAt => vec!["spec", "restartAt"],
             Self::Unschedulable => vec!["spec", "unschedulable"],
             Self::MinReplicas => vec!["spec", "minReplicas"],
             Self::MaxReplicas => vec!["spec", "maxReplicas"],

@@ -1,8 +1,8 @@
-//! A workload on a real cluster.
+//! Workloads on a real cluster.
 //!
-//! A [`Target`] is found and checked without changing anything. The fleet made from it acts on
-//! that workload alone, and stores how to undo each change before making it. It needs to reach
-//! nothing but the API server.
+//! A [`Cluster`] is found and checked without changing anything. The fleet made from it acts on
+//! the named workloads alone, and stores how to undo each change before making it. It needs to
+//! reach nothing but the API server.
 
 mod api;
 mod apps;
@@ -10,6 +10,7 @@ mod autoscaler;
 mod change;
 mod client;
 mod clock;
+mod custom;
 mod kinds;
 mod observer;
 mod patch;
@@ -17,12 +18,15 @@ mod permissions;
 mod pod;
 mod pool;
 mod preflight;
+mod quota;
+mod services;
 mod steps;
 mod target;
 #[cfg(test)]
 mod tests;
 mod tracker;
 mod undo;
+mod usage;
 mod version;
 mod view;
 mod watches;
@@ -30,12 +34,12 @@ mod workers;
 mod workload;
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all, try_join_all};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -47,13 +51,14 @@ use api::Connection;
 use clock::ClusterClock;
 use observer::Observer;
 use pool::{Inventory, Pool};
+use target::Target;
 use tracker::Tracker;
 use undo::Undo;
 use view::View;
 use watches::Watches;
-use workload::Workload;
+use workers::WorkerJob;
 
-pub use target::Target;
+pub use preflight::Cluster;
 pub use workers::{Unreachable, WorkerPod};
 
 /// A kubelet reports an exit a second or two late. If we stopped looking at once, a server that
@@ -64,7 +69,23 @@ const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
 /// A wait that lasts this long is explained.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct KubernetesFleet {
+    /// In the scenario's order. There is at least one.
+    workloads: Arc<[WorkloadFleet]>,
+    /// The position of the one that a step has named.
+    aim: Option<usize>,
+    section: scenario::Kubernetes,
+    workers: Option<Arc<WorkerJob>>,
+    /// The command that puts back what the run changes, if it changes anything.
+    undo_command: Option<String>,
+    /// What aims a command of the user's at the cluster.
+    variables: Vec<(String, String)>,
+    exec: exec::Context,
+}
+
+/// One workload, and what is known of its pods.
+struct WorkloadFleet {
     target: Target,
     observer: Observer,
     view: Arc<watch::Sender<View>>,
@@ -76,18 +97,78 @@ pub struct KubernetesFleet {
     undo: Undo,
     /// Empty, unless players are seated by allocation: otherwise the scenario says where they go.
     endpoints: watch::Sender<Vec<String>>,
-    exec: exec::Context,
-    out: PathBuf,
 }
 
 impl KubernetesFleet {
     /// `out` is the run's folder.
     pub fn new(
-        target: Target,
+        cluster: Cluster,
         scenario: &Scenario,
         recorder: Recorder,
         out: &Path,
     ) -> Result<Self, Error> {
+        let changes = cluster.workers.is_some() || cluster.changes_anything();
+        let namespace = &cluster.section.namespace;
+        let watch = |target| WorkloadFleet::new(target, scenario, recorder.clone());
+        Ok(Self {
+            variables: cluster.connection.kubeconfig_env(namespace, out)?,
+            workloads: cluster.targets.into_iter().map(watch).collect(),
+            aim: None,
+            section: cluster.section,
+            workers: cluster.workers.map(Arc::new),
+            undo_command: changes.then_some(cluster.undo_command),
+            exec: exec::Context::new(scenario, out)?,
+        })
+    }
+
+    /// Starts the worker pods, if the scenario has any, and returns when they all run.
+    pub async fn start_workers(&self) -> Result<Vec<WorkerPod>, Error> {
+        let Some(workers) = &self.workers else {
+            return Ok(Vec::new());
+        };
+        workers.start().await
+    }
+
+    /// The workload that a step acts on.
+    fn aimed(&self) -> &WorkloadFleet {
+        &self.chosen()[0]
+    }
+
+    /// The workload that a step names, or else all of them.
+    fn chosen(&self) -> &[WorkloadFleet] {
+        self.aim
+            .map_or(&self.workloads, |at| &self.workloads[at..=at])
+    }
+
+    async fn settle(&self) -> Result<(), Error> {
+        try_join_all(self.workloads.iter().map(WorkloadFleet::settle)).await?;
+        if let Some(command) = &self.undo_command {
+            tracing::info!("if this run is killed, put the cluster back with: {command}");
+        }
+        Ok(())
+    }
+
+    async fn put_back(&self) -> Result<(), Error> {
+        join_all(self.workloads.iter().map(WorkloadFleet::stop_watching)).await;
+        let remove_workers = async {
+            match &self.workers {
+                Some(workers) => workers.remove().await,
+                None => Ok(()),
+            }
+        };
+        let revert = join_all(self.workloads.iter().map(|it| it.undo.revert_all()));
+        let (removed, reverted) = tokio::join!(remove_workers, revert);
+        let reverted: Result<Vec<_>, _> = reverted.into_iter().collect();
+        reverted.map_err(Error::from).and(removed).map_err(|why| {
+            let command = self.undo_command.as_deref().unwrap_or_default();
+            format!("the cluster could not be put back as it was ({why}). Finish with: {command}")
+                .into()
+        })
+    }
+}
+
+impl WorkloadFleet {
+    fn new(target: Target, scenario: &Scenario, recorder: Recorder) -> Self {
         let clock = ClusterClock::new(recorder.clock().now(), jiff::Timestamp::now());
         let view = View::new(Tracker::new(&target.game, clock), target.found.clone());
         let view = Arc::new(watch::Sender::new(view));
@@ -101,7 +182,7 @@ impl KubernetesFleet {
             recorder: recorder.clone(),
             watches: watches.clone(),
         };
-        Ok(Self {
+        Self {
             undo: Undo::new(target.workload.clone()),
             pool: target.platform.map(pool).map(Arc::new),
             pinned: Arc::default(),
@@ -113,22 +194,24 @@ impl KubernetesFleet {
                 watches,
                 secrets: scenario.secrets.clone(),
                 versions: Arc::default(),
+                services: target.services.clone(),
             },
             target,
             view,
             tasks: CancellationToken::new().drop_guard(),
             endpoints: watch::Sender::default(),
-            exec: exec::Context::new(scenario, out)?,
-            out: out.to_owned(),
-        })
+        }
     }
 
-    /// Starts the worker pods, if the scenario has any, and returns when they all run.
-    pub async fn start_workers(&self) -> Result<Vec<WorkerPod>, Error> {
-        let Some(workers) = &self.target.workers else {
-            return Ok(Vec::new());
-        };
-        workers.start().await
+    fn replicas(&self) -> u32 {
+        let size = |pool: &Arc<Pool>| Some(pool.inventory.borrow().current()?.size);
+        let build = self.pool.as_ref().and_then(size);
+        build.unwrap_or_else(|| self.view.borrow().replicas())
+    }
+
+    fn waiting_for(&self) -> String {
+        let unseen = self.observer.watches.failure();
+        unseen.unwrap_or_else(|| self.view.borrow().waiting_for())
     }
 
     async fn until(&self, condition: impl FnMut(&View) -> bool) {
@@ -167,7 +250,8 @@ impl KubernetesFleet {
 
     async fn settle(&self) -> Result<(), Error> {
         let target = &self.target;
-        tracing::info!("testing {target}");
+        let place = target.connection.place(&target.workload.namespace);
+        tracing::info!("testing {target} in {place}");
         self.spawn(self.observer.clone().run());
         self.spawn(self.record_decisions());
 
@@ -188,45 +272,37 @@ impl KubernetesFleet {
             view.recording = true;
         });
         self.until(View::is_recorded).await;
-        if target.workers.is_some() || !target.steps.is_empty() {
-            let command = &target.undo_command;
-            tracing::info!("if this run is killed, put the cluster back with: {command}");
-        }
         Ok(())
     }
 
-    async fn put_back(&self) -> Result<(), Error> {
+    async fn stop_watching(&self) {
         if self.view.borrow().recording {
             sleep(EXIT_REPORT_DELAY).await;
         }
         let _ = timeout(FLUSH_DEADLINE, self.until(View::is_recorded)).await;
         self.tasks.token().cancel();
         self.observer.watches.finish();
-        let remove_workers = async {
-            match &self.target.workers {
-                Some(workers) => workers.remove().await,
-                None => Ok(()),
-            }
-        };
-        let (removed, reverted) = tokio::join!(remove_workers, self.undo.revert_all());
-        reverted.map_err(Error::from).and(removed).map_err(|why| {
-            let command = &self.target.undo_command;
-            format!("the cluster could not be put back as it was ({why}). Finish with: {command}")
-                .into()
-        })
     }
 }
 
 /// Puts back what an interrupted run changed, removes its workers, and says what it did.
 pub async fn undo(section: &scenario::Kubernetes) -> Result<Vec<String>, Error> {
-    let (kind, _) = kinds::named(section)?;
-    let workload = Workload::new(kind, section, Connection::open(section).await?.client);
-    let removed = workers::remove_strays(&workload, section.workers_namespace()).await;
-    let mut undo = Undo::new(workload.clone());
-    undo.adopt(&workload.read().await?)?;
-    let reverted = undo.revert_all().await;
-    let reverted = reverted.map_err(|why| format!("not all could be put back: {why}"))?;
-    Ok([reverted, removed?].concat())
+    let client = Connection::open(section).await?.client;
+    let workloads = kinds::find_all(section, &client).await?;
+    let removed = workers::remove_strays(&workloads[0].0, section.workers_namespace()).await;
+    let mut done = Vec::new();
+    for (workload, _) in workloads {
+        // One that the run deleted took its record with it.
+        let Some(object) = workload.read_if_there().await? else {
+            done.push(format!("{workload}: not found"));
+            continue;
+        };
+        let mut undo = Undo::new(workload);
+        undo.adopt(&object)?;
+        let reverted = undo.revert_all().await;
+        done.extend(reverted.map_err(|why| format!("not all could be put back: {why}"))?);
+    }
+    Ok([done, removed?].concat())
 }
 
 /// Something that a step waits for, which `waiting_for` shows until it is cleared. It stays when
@@ -255,13 +331,19 @@ impl Fleet for KubernetesFleet {
     }
 
     fn endpoints(&self) -> watch::Receiver<Vec<String>> {
-        self.endpoints.subscribe()
+        self.workloads[0].endpoints.subscribe()
+    }
+
+    fn aimed_at(&self, workload: &str) -> Option<Box<dyn Fleet>> {
+        let aim = Some(self.section.position(workload)?);
+        Some(Box::new(Self {
+            aim,
+            ..self.clone()
+        }))
     }
 
     fn replicas(&self) -> u32 {
-        let size = |pool: &Arc<Pool>| Some(pool.inventory.borrow().current()?.size);
-        let build = self.pool.as_ref().and_then(size);
-        build.unwrap_or_else(|| self.view.borrow().workload.replicas)
+        self.aimed().replicas()
     }
 
     fn disrupt<'a>(&'a self, step: &'a Disruption) -> BoxFuture<'a, Result<(), Error>> {
@@ -269,12 +351,27 @@ impl Fleet for KubernetesFleet {
     }
 
     fn timeout(&self, step: &Disruption) -> Duration {
-        steps::of(step).timeout(&self.target, self.replicas())
+        let step = steps::of(step);
+        let touched = if step.reaches_all() {
+            &self.workloads
+        } else {
+            &self.chosen()[..1]
+        };
+        let of = |it: &WorkloadFleet| step.timeout(&it.target, it.replicas());
+        touched.iter().map(of).max().unwrap_or_default()
     }
 
     fn waiting_for(&self) -> String {
-        let unseen = self.observer.watches.failure();
-        unseen.unwrap_or_else(|| self.view.borrow().waiting_for())
+        let is_busy = |it: &&WorkloadFleet| {
+            let view = it.view.borrow();
+            !view.blockers.is_empty() || !view.is_settled()
+        };
+        let busy = self.workloads.iter().find(is_busy);
+        busy.unwrap_or(self.aimed()).waiting_for()
+    }
+
+    fn variables(&self) -> Vec<(String, String)> {
+        self.variables.clone()
     }
 
     fn stop(&self) -> BoxFuture<'_, Result<(), Error>> {

@@ -13,12 +13,12 @@ use kube::runtime::watcher::{self, Event as Seen};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::pod;
+use super::services::Services;
 use super::tracker::Observation;
-use super::version;
 use super::view::View;
 use super::watches::Watches;
 use super::workload::Workload;
+use super::{pod, usage, version};
 use crate::history::{Event, PodEvent, Recorder, StoppedBy, Time};
 use crate::scenario::Secrets;
 
@@ -47,6 +47,7 @@ pub struct Observer {
     pub secrets: Secrets,
     /// By revision.
     pub versions: Arc<Mutex<BTreeMap<String, String>>>,
+    pub services: Option<Services>,
 }
 
 impl Observer {
@@ -56,6 +57,8 @@ impl Observer {
             self.watch_pods(),
             self.watch_workload(),
             self.watch_events(),
+            self.watch_services(),
+            usage::record(&self.workload, &self.view, &self.recorder),
             self.heartbeat(),
             self.record()
         );
@@ -84,8 +87,8 @@ impl Observer {
                     let is_leftover = !view.listed && pod::is_over(pod);
                     let is_known = view.tracker.get(&uid).is_some();
                     if is_known || (revision.is_some() && !is_leftover) {
-                        view.tracker
-                            .handle_pod(pod, revision.unwrap_or_default(), now);
+                        let revision = view.revision(revision.unwrap_or_default());
+                        view.tracker.handle_pod(pod, revision, now);
                     }
                     if matches!(seen, Seen::Delete(_)) {
                         view.tracker.handle_deleted(&uid, now);
@@ -105,19 +108,34 @@ impl Observer {
         let Workload {
             api, name, kind, ..
         } = &self.workload;
+        if !kind.has_object() {
+            return;
+        }
         let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        let mut is_listed = false;
         let on_change = |seen: Seen<DynamicObject>| {
             let state = match seen {
-                Seen::InitApply(object) | Seen::Apply(object) => kind.state(&object),
-                Seen::Delete(_) => Err("it has been deleted".into()),
-                Seen::Init | Seen::InitDone => return,
+                Seen::InitApply(object) | Seen::Apply(object) => Some(kind.state(&object)),
+                Seen::Init => {
+                    is_listed = false;
+                    return;
+                }
+                Seen::InitDone if is_listed => return,
+                Seen::InitDone | Seen::Delete(_) => None,
             };
-            self.view.send_modify(|view| match state {
-                Ok(state) => view.workload = state,
+            is_listed = true;
+            self.view.send_modify(|view| match state.transpose() {
+                Ok(state) => view.handle_workload(state),
                 Err(error) => view.workload.unfinished = Some(error.to_string()),
             });
         };
         self.watches.follow(api.clone(), config, on_change).await;
+    }
+
+    async fn watch_services(&self) {
+        if let Some(services) = &self.services {
+            services.follow(&self.watches).await;
+        }
     }
 
     async fn watch_events(&self) {
@@ -196,11 +214,15 @@ impl Observer {
                 let drains = matches!(
                     change,
                     PodEvent::Stopping {
-                        by: StoppedBy::Deletion | StoppedBy::Eviction,
+                        by: StoppedBy::Deletion | StoppedBy::Eviction | StoppedBy::Replacement,
                         ..
                     }
                 );
-                self.recorder.event_at(at, Event::Pod { pod, change });
+                let context = self.context(&uid, &change);
+                for change in [change].into_iter().chain(context) {
+                    let pod = pod.clone();
+                    self.recorder.event_at(at, Event::Pod { pod, change });
+                }
                 self.view.send_modify(|view| view.unrecorded -= 1);
                 std::future::ready(drains.then_some(uid))
             });
@@ -208,6 +230,24 @@ impl Observer {
             tokio::join!(self.ask(&uid), self.time_hook(&uid));
         };
         recorded.boxed().for_each_concurrent(None, follow_up).await;
+    }
+
+    /// What is recorded after `change`, of the pod's place among the others.
+    fn context(&self, uid: &str, change: &PodEvent) -> Option<PodEvent> {
+        match change {
+            PodEvent::Created { .. } => Some(PodEvent::PartOf {
+                workload: self.workload.to_string(),
+                container: self.game.clone(),
+            }),
+            PodEvent::Running { .. } | PodEvent::Stopping { .. } => {
+                let view = self.view.borrow();
+                let labels = view.tracker.get(uid)?.object.labels();
+                Some(PodEvent::Services(
+                    self.services.as_ref()?.leading_to(labels),
+                ))
+            }
+            _ => None,
+        }
     }
 
     /// Adds what takes a request to find out, and masks secrets.
@@ -232,7 +272,11 @@ impl Observer {
                     exit.log_tail = log.lines().map(str::to_owned).collect();
                 }
             }
-            PodEvent::Version(text) => *text = self.version(&observation.revision, text).await,
+            PodEvent::Version(text) => {
+                *text = self
+                    .version(&observation.uid, &observation.revision, text)
+                    .await
+            }
             PodEvent::Note(text) | PodEvent::HookEnded { error: Some(text) } => {
                 *text = self.secrets.scrub_output(text);
             }
@@ -242,14 +286,22 @@ impl Observer {
     }
 
     /// What the pods of a revision run, from the image of the first of them to start.
-    async fn version(&self, revision: &str, image: &str) -> String {
+    async fn version(&self, uid: &str, revision: &str, image: &str) -> String {
         let mut versions = self.versions.lock().await;
         if !versions.contains_key(revision) {
             // Its watch may be behind that of the pods, and show the template before this one.
             let read = timeout(VERSION_DEADLINE, self.workload.read()).await;
-            let known = read.ok().and_then(Result::ok);
+            let known = read.ok().and_then(Result::ok).and_then(|workload| {
+                match &workload.data["spec"][self.workload.kind.template_key()] {
+                    serde_json::Value::Null => Some(version::of_pod(
+                        &self.view.borrow().tracker.get(uid)?.object,
+                        image,
+                    )),
+                    template => Some(version::of(template, image)),
+                }
+            });
             // If it is unknown, it must not pass for any other.
-            let version = known.map_or(revision.to_owned(), |it| version::of(&it, image));
+            let version = known.unwrap_or(revision.to_owned());
             versions.insert(revision.to_owned(), version);
         }
         versions[revision].clone()

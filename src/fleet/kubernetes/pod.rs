@@ -51,6 +51,16 @@ pub fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
         .flatten()
 }
 
+/// When the container with this id ended, if it has.
+pub fn last_end(pod: &Pod, id: Option<&str>) -> Option<jiff::Timestamp> {
+    let states = statuses(pod)
+        .flat_map(|it| [&it.last_state, &it.state])
+        .flatten();
+    let mut ends = states.filter_map(|state| state.terminated.as_ref());
+    let end = ends.find(|end| end.container_id.as_deref() == id)?;
+    Some(end.finished_at.as_ref()?.0)
+}
+
 /// What keeps the pod from running, if it is more than time.
 pub fn problem(pod: &Pod) -> Option<String> {
     let words = |reason: &Option<String>, message: &Option<String>| {

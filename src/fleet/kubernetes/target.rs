@@ -1,4 +1,4 @@
-//! The cluster and workload of a run, as they were before anything was changed.
+//! A workload of a run, as it was before anything was changed.
 
 use std::fmt;
 use std::time::Duration;
@@ -8,9 +8,9 @@ use kube::api::DynamicObject;
 use super::api::Connection;
 use super::autoscaler::Autoscaler;
 use super::pool::Platform;
-use super::workers::WorkerJob;
+use super::services::Services;
 use super::workload::{Workload, WorkloadState};
-use crate::scenario::{Allocation, Disruption};
+use crate::scenario::Allocation;
 
 /// For a pod to be scheduled, pull its image and turn ready.
 pub const START_UP: Duration = Duration::from_secs(60);
@@ -31,11 +31,10 @@ pub struct Target {
     pub(super) match_length: Duration,
     /// The name of the game container.
     pub(super) game: String,
-    pub(super) workers: Option<WorkerJob>,
+    pub(super) worker_image: Option<String>,
     pub(super) restore_image: bool,
-    pub(super) steps: Vec<Disruption>,
-    /// The command that puts back what the run changes.
-    pub(super) undo_command: String,
+    /// Set when it is one of several, and the Services may be watched.
+    pub(super) services: Option<Services>,
 }
 
 impl Target {
@@ -58,13 +57,11 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} ({} replicas, grace {:?}) in namespace {} of {} ({})",
+            "{} ({} replicas, container {}, grace {:?})",
             self.workload,
             self.found.replicas,
+            self.game,
             self.found.grace(),
-            self.workload.namespace,
-            self.connection.name(),
-            self.connection.url
         )
     }
 }

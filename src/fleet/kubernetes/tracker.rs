@@ -17,6 +17,9 @@ use crate::history::{PodEvent, PodExit, PodName, StoppedBy, Time};
 /// A pod that fails in a loop would otherwise fill the history.
 const MOST_NOTES: usize = 20;
 
+/// The most by which an event's date and a container's start may be out of order.
+const LATE_EVENT: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Observation {
     pub at: Time,
@@ -44,6 +47,14 @@ pub struct TrackedPod {
     pub hook: Option<Hook>,
     /// Whether a `kill` step is about to end it.
     pub marked_for_kill: bool,
+    /// How many times its game container has been replaced in place.
+    pub replacements: u32,
+    /// Whether its stop is one of those.
+    is_being_replaced: bool,
+    /// The revision that it would have if it were made now.
+    next_revision: String,
+    /// When the game container last started.
+    started: Time,
     created: bool,
     has_run: bool,
     /// The ids of the containers whose end has been recorded.
@@ -155,6 +166,39 @@ impl TrackedPod {
             log_tail: Vec::new(),
         };
         self.emit(at, PodEvent::Exited(exit));
+        if std::mem::take(&mut self.is_being_replaced) {
+            self.begin_again();
+        }
+    }
+
+    /// The kubelet stops a container whose definition has changed as it would at a delete.
+    fn replace(&mut self, at: Time, game: &str) {
+        if self.running.is_some() && self.stopping.is_none() {
+            let grace = pod::grace(self.object.spec.as_ref());
+            self.stop(at, grace, StoppedBy::Replacement, game);
+            self.stopping = Some((self.latest, grace));
+            self.is_being_replaced = true;
+        }
+    }
+
+    /// After its container has been replaced, it is recorded as a new pod of the same name.
+    fn begin_again(&mut self) {
+        self.replacements += 1;
+        if self.next_revision == self.revision {
+            self.next_revision += &format!("-update-{}", self.replacements);
+        }
+        self.revision = self.next_revision.clone();
+        self.first_seen = self.latest;
+        self.stopping = None;
+        self.ready = false;
+        self.has_run = false;
+        self.created = false;
+        self.announce();
+    }
+
+    /// Whether it is between a container that was replaced and the next.
+    fn awaits_container(&self) -> bool {
+        self.replacements > 0 && !self.has_run
     }
 
     fn run(&mut self, at: Time, id: &str, game: &str) {
@@ -168,6 +212,7 @@ impl TrackedPod {
                 self.emit(at, PodEvent::Version(image));
             }
             self.running = Some(id.to_owned());
+            self.started = at;
             let addresses = pod::addresses(&self.object);
             self.emit(at, PodEvent::Running { addresses });
         }
@@ -258,7 +303,7 @@ impl Tracker {
             let pod = TrackedPod {
                 uid: uid.clone(),
                 name,
-                revision,
+                revision: revision.clone(),
                 first_seen: born,
                 ..Default::default()
             };
@@ -267,7 +312,15 @@ impl Tracker {
         let Some(pod) = self.pods.get_mut(&uid) else {
             return;
         };
+        let image = |of| pod::container(of, &self.game).map(|it| &it.image);
+        let has_new_image = image(&pod.object).is_some_and(|old| Some(old) != image(object));
         pod.object = object.clone();
+        pod.next_revision = revision;
+        if has_new_image {
+            // If the watch was late, the container may have gone already.
+            let ended = pod::last_end(object, pod.running.as_deref());
+            pod.replace(self.clock.date_reported(ended, now), &self.game);
+        }
         if pod::node(object).is_some() {
             pod.announce();
         }
@@ -275,6 +328,7 @@ impl Tracker {
             pod.announce();
             match change {
                 Transition::Ran(id) => pod.run(at, id, &self.game),
+                Transition::TurnedReady if pod.awaits_container() => {}
                 Transition::TurnedReady => pod.set_ready(at, true),
                 Transition::TurnedUnready => pod.set_ready(at, false),
                 Transition::Deleted(grace, by) => {
@@ -300,6 +354,10 @@ impl Tracker {
                 }
             }
         }
+        // A pod with no probe may stay ready from one container to the next.
+        if pod.replacements > 0 && pod.running.is_some() && pod::has_condition(object, "Ready") {
+            pod.set_ready(pod.latest, true);
+        }
         pod.shorten_grace(now);
         if let Some(problem) = pod::problem(object) {
             pod.note(now, problem);
@@ -309,6 +367,7 @@ impl Tracker {
     /// Notes that a pod, whose last state has been handled, has been deleted.
     pub fn handle_deleted(&mut self, uid: &str, now: Time) {
         if let Some(pod) = self.pods.get_mut(uid).filter(|pod| pod.running.is_some()) {
+            pod.is_being_replaced = false;
             pod.exit(now, None);
         }
         self.remove(uid, now);
@@ -376,6 +435,10 @@ impl Tracker {
                 let grace = probe.map_or(pod::grace(pod.object.spec.as_ref()), pod::seconds);
                 pod.stop(at, grace, StoppedBy::Liveness, &self.game);
             }
+            // An event that comes late may be about the container before this one.
+            "Killing" if of_game && at > pod.started + LATE_EVENT && is_replacement(message) => {
+                pod.replace(at, &self.game);
+            }
             // A pod that is starting or draining is meant to fail this probe.
             "Unhealthy" if message.starts_with("Readiness") && !(pod.ready && pod.is_active()) => {}
             _ if event.type_.as_deref() == Some("Warning") => {
@@ -403,6 +466,11 @@ impl Tracker {
             pod.emit(now, PodEvent::HookEnded { error: None });
         }
     }
+}
+
+/// Whether the kubelet, or OpenKruise's daemon, says that it stops a container to start it anew.
+fn is_replacement(message: &str) -> bool {
+    message.contains("definition changed") || message.contains("ContainerRecreateRequest")
 }
 
 /// What `object` shows that may not have been recorded yet, in the order in which it happened.

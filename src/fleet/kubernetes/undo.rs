@@ -169,7 +169,10 @@ impl Undo {
         if record.is_empty() {
             return Ok(());
         }
-        self.store(&record).await
+        match self.store(&record).await {
+            Err(why) if why.is_not_found() => Ok(()),
+            stored => stored,
+        }
     }
 
     /// Puts one object back before the end of the run.

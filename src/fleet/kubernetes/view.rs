@@ -19,6 +19,8 @@ pub struct View {
     pub unrecorded: usize,
     /// What steps are waiting for besides pods, by subject.
     pub blockers: BTreeMap<String, String>,
+    /// How many restarts have begun that leave the template alone. Each makes a revision of ours.
+    pub restarts: u32,
 }
 
 impl View {
@@ -30,6 +32,35 @@ impl View {
             recording: false,
             unrecorded: 0,
             blockers: BTreeMap::new(),
+            restarts: 0,
+        }
+    }
+
+    /// Takes a new state of the workload, or none if it has been deleted.
+    pub fn handle_workload(&mut self, state: Option<WorkloadState>) {
+        let state = state.unwrap_or_else(|| WorkloadState {
+            // It wants no pods, and no change to it is still to be seen.
+            generation: i64::MAX,
+            ..WorkloadState::default()
+        });
+        self.restarts +=
+            u32::from(state.restart_at.is_some() && state.restart_at != self.workload.restart_at);
+        self.workload = state;
+    }
+
+    /// The revision of a pod that is made now, whose controller calls it `own`.
+    pub fn revision(&self, own: String) -> String {
+        match self.restarts {
+            0 => own,
+            restarts => format!("{own}-restart-{restarts}"),
+        }
+    }
+
+    pub fn replicas(&self) -> u32 {
+        if self.workload.is_uncounted {
+            self.active().len() as u32
+        } else {
+            self.workload.replicas
         }
     }
 
@@ -82,7 +113,7 @@ impl View {
                 None => format!("{} has stopped but has not been removed", pod.name),
             })
         });
-        let (have, want) = (active.len(), self.workload.replicas as usize);
+        let (have, want) = (active.len(), self.replicas() as usize);
         let count = (self.workload.unfinished.clone()).or_else(|| {
             (have != want).then(|| format!("{have} pods exist where {want} are wanted"))
         });

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::api::core::v1::{Event, Pod, ResourceQuota};
 use kube::api::{Api, DeleteParams, ListParams, PostParams};
 use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
@@ -18,8 +18,8 @@ use super::api::{RETRY_PAUSE, is_quota_race, once, retry_briefly, unless_gone};
 use super::change::MANAGER;
 use super::patch::merge;
 use super::permissions::{Permission, need};
-use super::pod;
 use super::workload::Workload;
+use super::{pod, quota};
 use crate::fleet::Error;
 use crate::scenario;
 
@@ -79,10 +79,6 @@ impl WorkerJob {
             need(&["get", "create"], "pods/portforward", "reach the workers"),
         ]
         .map(|need| need.in_namespace(&self.namespace))
-    }
-
-    pub fn image(&self) -> &str {
-        &self.section.image
     }
 
     pub async fn remove(&self) -> Result<(), Error> {
@@ -197,6 +193,39 @@ impl WorkerJob {
         self.create(true).await
     }
 
+    /// The permission that [`Self::dry_run_pods`] takes. A run can do without it.
+    pub fn permission_to_try_pods(&self) -> Permission {
+        need(&["create"], "pods", "validate the workers' pod").in_namespace(&self.namespace)
+    }
+
+    /// The same for its pods, as quotas and Pod Security refuse pods and never a Job.
+    pub async fn dry_run_pods(&self) -> Result<(), Error> {
+        let template = self.job()?.spec.unwrap_or_default().template;
+        let mut pod = Pod {
+            metadata: template.metadata.unwrap_or_default(),
+            spec: template.spec,
+            status: None,
+        };
+        pod.metadata.name = Some(self.name.clone());
+        let how = PostParams {
+            dry_run: true,
+            ..Default::default()
+        };
+        let refused = |why: String| {
+            format!(
+                "the cluster refuses the workers' pods: {why}. Fit them with fleet.kubernetes.workers, or give them another namespace"
+            )
+        };
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &self.namespace);
+        let admitted = retry_briefly(|| pods.create(&how, &pod)).await;
+        let admitted = admitted.map_err(|why| refused(why.to_string()))?;
+        let quotas = Api::<ResourceQuota>::namespaced(self.client.clone(), &self.namespace);
+        let quotas = once(quotas.list(&ListParams::default())).await;
+        let mut quotas = quotas.into_iter().flatten();
+        let full = quotas.find_map(|it| quota::exceeded(&it, &admitted, self.section.count));
+        full.map_or(Ok(()), |why| Err(refused(why).into()))
+    }
+
     /// Creates the Job, and returns when all of its pods run.
     pub async fn start(&self) -> Result<Vec<WorkerPod>, Error> {
         self.create(false).await?;
@@ -280,6 +309,10 @@ impl WorkerJob {
         }
         Ok(reason)
     }
+}
+
+pub fn is_worker(pod: &Pod) -> bool {
+    pod.annotations().contains_key(PLAYS_ON)
 }
 
 fn plays_on(workload: &Workload) -> String {

@@ -10,7 +10,6 @@ use super::api::once;
 use super::permissions::{Permission, need};
 use crate::fleet::Error;
 use crate::manifest::workload::{DEFAULT_CONTAINER, game_container};
-use crate::scenario;
 
 /// One kind of workload. Everything here is a pure reading of objects.
 pub trait Kind: Send + Sync {
@@ -26,20 +25,45 @@ pub trait Kind: Send + Sync {
         false
     }
 
-    /// The key of its `spec` that a `scale` step sets.
-    fn replicas_key(&self) -> &'static str {
-        "replicas"
+    /// False for pods that are named by their labels alone.
+    fn has_object(&self) -> bool {
+        true
+    }
+
+    /// The keys that lead to the count that a `scale` step sets.
+    fn replicas_path(&self) -> Vec<&str> {
+        vec!["spec", "replicas"]
+    }
+
+    /// The key of its `spec` that holds its template.
+    fn template_key(&self) -> &'static str {
+        "template"
     }
 
     /// The keys that lead to its pods' spec.
-    fn pod_path(&self) -> &'static [&'static str] {
-        &["spec", "template", "spec"]
+    fn pod_path(&self) -> Vec<&'static str> {
+        vec!["spec", self.template_key(), "spec"]
+    }
+
+    fn restart(&self) -> Restart {
+        Restart::Annotation
     }
 
     /// Whether a new version is a new workload, whose replica count leaves out the servers in use.
     fn has_builds(&self) -> bool {
         false
     }
+}
+
+/// How every pod is replaced when nothing has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    /// By a stamp in the template, as `kubectl rollout restart` does.
+    Annotation,
+    /// By `spec.restartAt`, as `kubectl argo rollouts restart` does.
+    RestartAt,
+    /// By evicting one pod after another, where a stamp might restart nothing.
+    Eviction,
 }
 
 /// A build that a rollout makes is named after the workload, with this and a number.
@@ -71,6 +95,12 @@ pub struct WorkloadState {
     pub cannot_roll: Option<&'static str>,
     /// Whether its pods come and go in the ordinary course of play.
     pub is_pool: bool,
+    /// Whether nothing says how many pods there should be. `replicas` is then the count at the start.
+    pub is_uncounted: bool,
+    /// Whether its controller is one that may seem done between one pod and the next.
+    pub hides_progress: bool,
+    /// A request to restart its pods that makes no new revision.
+    pub restart_at: Option<String>,
 }
 
 impl WorkloadState {
@@ -103,7 +133,7 @@ impl WorkloadState {
     }
 }
 
-/// The one workload that a run may act on.
+/// A workload that a run may act on. For pods that are named by their labels, `name` is the selector.
 #[derive(Clone)]
 pub struct Workload {
     pub kind: &'static dyn Kind,
@@ -114,13 +144,12 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(kind: &'static dyn Kind, section: &scenario::Kubernetes, client: Client) -> Self {
-        let (_, name) = section.kind_and_name().unwrap_or_default();
+    pub fn new(kind: &'static dyn Kind, name: &str, namespace: &str, client: Client) -> Self {
         Self {
             kind,
             name: name.to_owned(),
-            namespace: section.namespace.clone(),
-            api: Api::namespaced_with(client.clone(), &section.namespace, &kind.resource()),
+            namespace: namespace.to_owned(),
+            api: Api::namespaced_with(client.clone(), namespace, &kind.resource()),
             client,
         }
     }
@@ -150,13 +179,30 @@ impl Workload {
     }
 
     pub async fn read(&self) -> Result<DynamicObject, Error> {
-        Ok((once(self.api.get(&self.name)).await)
-            .map_err(|why| format!("cannot read {self} in namespace {}: {why}", self.namespace))?)
+        let (name, namespace) = (&self.name, &self.namespace);
+        let missing = || format!("cannot read {self} in namespace {namespace}: {name:?} not found");
+        Ok(self.read_if_there().await?.ok_or_else(missing)?)
+    }
+
+    pub async fn read_if_there(&self) -> Result<Option<DynamicObject>, Error> {
+        let why = |why| format!("cannot read {self} in namespace {}: {why}", self.namespace);
+        Ok(once(self.get()).await.map_err(why)?)
+    }
+
+    /// None if it has been deleted. Pods that are named by their labels have an empty object.
+    pub async fn get(&self) -> kube::Result<Option<DynamicObject>> {
+        if !self.kind.has_object() {
+            return Ok(Some(DynamicObject::new("", &self.kind.resource())));
+        }
+        self.api.get_opt(&self.name).await
     }
 }
 
 impl std::fmt::Display for Workload {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if !self.kind.has_object() {
+            return write!(f, "selector {}", self.name);
+        }
         let kind = self.kind.resource().kind.to_lowercase();
         write!(f, "{kind}/{}", self.name)
     }

@@ -208,7 +208,7 @@ impl Tier {
                 let after = self.scale_ins;
                 return Progress::ScaleIn { after };
             }
-            Disruption::Exec(_) | Disruption::DrainNode(_) => {}
+            Disruption::Exec(_) | Disruption::DrainNode(_) | Disruption::AwaitRollout => {}
         }
         Progress::Controller { removes }
     }

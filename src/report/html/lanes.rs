@@ -53,7 +53,18 @@ pub fn draw(chart: &mut Chart, run: &Judgement) {
         heading(chart, "Pods", &scale);
     }
     let height = (420.0 / full.len() as f64).clamp(24.0, 40.0);
+    full.sort_by_key(|(_, lane)| &lane.pod.workload);
+    let mut named = None;
     for (_, lane) in &full {
+        let workload = lane.pod.workload.as_ref();
+        if let Some(name) = workload.filter(|_| workload != named) {
+            chart.y += 6.0;
+            chart
+                .canvas
+                .text("tick", (0.0, chart.y + 4.0), &plain(name));
+            chart.y += 10.0;
+        }
+        named = workload;
         lane.full(chart, run.duration_s, height, most);
     }
     if !homeless.is_empty() {

@@ -1,9 +1,11 @@
 //! What a run says nothing about, though a reader might think that it does.
 
+use std::collections::BTreeSet;
+
 use super::removal::Removal;
 use crate::history::StepKind;
 use crate::verdict::evidence::Evidence;
-use crate::verdict::secs;
+use crate::verdict::{counted, secs};
 
 /// A drain of this share of the longest match is as good as a whole one.
 const NEARLY_ALL: f64 = 0.9;
@@ -38,6 +40,7 @@ pub fn all(evidence: &Evidence, removals: &[Removal]) -> Vec<String> {
                 .into(),
         );
     }
+    gaps.extend(other_pods(evidence, removals));
     let drained = removals
         .iter()
         .filter(|removal| removal.drains.resumed == 0);
@@ -64,6 +67,45 @@ pub fn all(evidence: &Evidence, removals: &[Removal]) -> Vec<String> {
         gaps.push(
             "the version that was left running, since this history does not record versions".into(),
         );
+    }
+    gaps
+}
+
+/// The pods that steps left alone, or stopped with no match known to be on them.
+fn other_pods(evidence: &Evidence, removals: &[Removal]) -> BTreeSet<String> {
+    const NAMED: usize = 8;
+    let (timeline, mut gaps) = (&evidence.timeline, BTreeSet::new());
+    for (node, pods) in &timeline.spared {
+        let more = if pods.len() > NAMED { ", ..." } else { "" };
+        let names = pods[..pods.len().min(NAMED)].join(", ");
+        let pods = counted(pods.len() as u64, "other pod");
+        gaps.insert(format!(
+            "the eviction of {pods} on {node}, which the drain spared: {names}{more}"
+        ));
+    }
+    for removal in removals {
+        let Some(step) = removal.step else { continue };
+        for id in timeline.stopped_in(step) {
+            let workload = &timeline.pods.containers[id].workload;
+            if !removals
+                .iter()
+                .any(|it| it.step == Some(step) && it.workload == *workload)
+            {
+                gaps.insert(format!("the drain of {workload} in step {}, as no match is known to have used its pods", step + 1));
+            }
+        }
+        let is_deploy = timeline.steps[step].kind == StepKind::Rollout;
+        let is_last = !removals.iter().any(|later| later.step > removal.step);
+        if is_deploy
+            && is_last
+            && removal.successor(evidence).is_none()
+            && removal.retired_a_revision(evidence)
+        {
+            gaps.insert(format!(
+                "the drain of the pods that took over from {}",
+                removal.workload
+            ));
+        }
     }
     gaps
 }

@@ -41,6 +41,9 @@ impl Collector {
                 troubled: Vec::new(),
                 completed: Vec::new(),
                 disturbed: Vec::new(),
+                has_several: pods.are_of_several(),
+                beside_stops: Vec::new(),
+                game_workloads: Default::default(),
                 mean_length: MeanLength::default(),
                 short_handed: 0,
                 stays: Default::default(),
@@ -81,6 +84,7 @@ impl Collector {
         let mut evidence = self.evidence;
         evidence.measures.finish();
         evidence.infer_exposure();
+        evidence.find_switches();
         evidence.infer_late_rematches();
         let mut longest: BTreeMap<_, Duration> = BTreeMap::new();
         for game in &evidence.completed {

@@ -42,7 +42,7 @@ impl Drains {
             all.young |= load.resumed > 0 || load.youngest.is_some_and(|age| age <= half);
             if let Some(emptied) = load.emptied.filter(|_| !pod.killed) {
                 let margin = stop.deadline().since(emptied);
-                all.young |= exposed > 0.0 && emptied.since(stop.at) >= half;
+                all.young |= exposed > 0.0 && emptied.since(stop.at) + load.switched_away >= half;
                 all.longest = all.longest.max(Some(emptied.since(stop.at)));
                 all.margin = Some(all.margin.map_or(margin, |least| least.min(margin)));
             }

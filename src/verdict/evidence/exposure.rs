@@ -9,7 +9,7 @@ use super::platform::SETTLE;
 use super::pods::{BLUR, ContainerId, ContainerRun, ROUTING_LAG};
 use super::timeline::Timeline;
 use super::{Evidence, TracedMatch};
-use crate::history::Time;
+use crate::history::{SeatEnd, Time};
 use crate::verdict::Attribution;
 
 /// What the matches on one pod came to.
@@ -29,6 +29,8 @@ pub struct PodLoad {
     pub finished: Option<Time>,
     /// When players were last sent to it.
     pub last_placed: Time,
+    /// For how long new matches had been going to other pods when it was told to stop.
+    pub switched_away: Duration,
     /// Matches sent to it past the routing allowance.
     pub late: u64,
     /// Those of them that were rematches.
@@ -100,6 +102,8 @@ impl Evidence {
         } else {
             self.parts(&game)
         };
+        let first = stops.partition_point(|at| *at + ROUTING_LAG < game.formed);
+        let met_a_stop = stops.get(first).is_some_and(|at| *at <= game.ended);
         let disturbed = match container {
             _ if !parts.is_empty() => {
                 let carried = parts.iter().filter(|(id, part)| self.carry(*id, part));
@@ -108,8 +112,7 @@ impl Evidence {
             Some(id) => self.carry(id, &game),
             None => {
                 self.weigh_unnamed_rematch(&game);
-                let first = stops.partition_point(|at| *at + ROUTING_LAG < game.formed);
-                stops.get(first).is_some_and(|at| *at <= game.ended)
+                met_a_stop
             }
         };
         let attribution = found.map_or(Attribution::Unknown, |(_, how)| how);
@@ -121,6 +124,14 @@ impl Evidence {
             });
         }
         self.short_handed += u64::from(self.is_short(&game));
+        if self.has_several && met_a_stop && container.is_some() {
+            let game = game.clone();
+            self.beside_stops.push(TracedMatch {
+                game,
+                container,
+                attribution,
+            });
+        }
         self.completed.push(Completed {
             formed: game.formed,
             length: game.length(),
@@ -139,7 +150,7 @@ impl Evidence {
     }
 
     /// Finds a match's pod: by what its players knew, or else by what happened as a socket failed.
-    fn trace(&self, game: &mut Match) -> Option<(ContainerId, Attribution)> {
+    fn trace(&mut self, game: &mut Match) -> Option<(ContainerId, Attribution)> {
         let pods = &self.timeline.pods;
         let failed = game.failure.as_ref().map(|failure| {
             if failure.is_timeout() {
@@ -155,6 +166,19 @@ impl Evidence {
             None => pods.find(game),
         };
         let (id, how) = known.or_else(|| Some((inferred()?, Attribution::Inferred)))?;
+        let workload = &pods.containers[id].workload;
+        if how != Attribution::Inferred && !self.holds_matches(workload) {
+            self.game_workloads.insert(workload.clone());
+        }
+        // A dial that is sent to a proxy which has just gone may get no answer at all.
+        let is_cut = game.failure.as_ref().is_some_and(|failure| {
+            let never_joined = failure.is_timeout() && game.started.is_none();
+            never_joined || matches!(failure.end, SeatEnd::Disconnected(_))
+        });
+        let cut = failed.filter(|_| is_cut && how != Attribution::Inferred);
+        if let Some(proxy) = cut.and_then(|at| self.cut_by(id, game, at)) {
+            return Some((proxy, Attribution::Inferred));
+        }
         // A pod that dies behind a gateway shows only as a wait, which is dated from its death. One
         // that was killed long after its last word had stalled before.
         let pod = &pods.containers[id];

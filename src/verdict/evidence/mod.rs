@@ -15,12 +15,14 @@ mod moves;
 mod occupancy;
 mod platform;
 mod pods;
+mod proxies;
 mod stays;
+mod switches;
 mod timeline;
 mod totals;
 mod unnamed;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::history::{Plan, StepKind, Time};
@@ -61,6 +63,12 @@ pub struct Evidence {
     pub completed: Vec<Completed>,
     /// Those of them whose pod was, or may have been, on its way out.
     pub disturbed: Vec<TracedMatch>,
+    /// Whether the pods belong to several workloads.
+    pub has_several: bool,
+    /// With several: the completed matches whose pod is known, and that were live as any pod stopped.
+    beside_stops: Vec<TracedMatch>,
+    /// The workloads on whose pods players said that they played.
+    game_workloads: BTreeSet<String>,
     /// Of the rest.
     mean_length: MeanLength,
     pub short_handed: u64,
@@ -99,6 +107,12 @@ impl Evidence {
     /// The longest match that completed, leaving out those known to be of another version.
     pub fn longest_seen(&self, version: &str) -> Duration {
         let own = self.longest_by_version.get(&Some(version.to_owned()));
+        // A proxy has no matches of its own, and carries them all.
+        let own = own.or(self
+            .longest_by_version
+            .values()
+            .max()
+            .filter(|_| self.has_several));
         own.max(self.longest_by_version.get(&None))
             .copied()
             .unwrap_or_default()
@@ -113,10 +127,13 @@ impl Evidence {
     pub fn completed_after(&self, index: usize) -> bool {
         let (timeline, step) = (&self.timeline, &self.timeline.steps[index]);
         let span = step.end()..timeline.replaced_after(index);
-        let made_pods =
-            step.kind == StepKind::Rollout && timeline.created_in(index).next().is_some();
+        let made = timeline
+            .created_in(index)
+            .filter(|_| step.kind == StepKind::Rollout);
+        let rolled = BTreeSet::from_iter(made.map(|pod| &pod.workload));
         let is_new = |id: ContainerId| {
-            !made_pods || timeline.pods.containers[id].pod_created >= step.started
+            let pod = &timeline.pods.containers[id];
+            !rolled.contains(&pod.workload) || pod.pod_created >= step.started
         };
         let shows =
             |game: &Completed| span.contains(&game.formed) && game.container.is_none_or(is_new);

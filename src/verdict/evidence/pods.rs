@@ -36,7 +36,10 @@ impl Stop {
 
     /// Whether the platform takes the pod out of service and waits for it.
     pub fn is_drain(self) -> bool {
-        matches!(self.by, StoppedBy::Deletion | StoppedBy::Eviction)
+        matches!(
+            self.by,
+            StoppedBy::Deletion | StoppedBy::Eviction | StoppedBy::Replacement
+        )
     }
 }
 
@@ -44,6 +47,11 @@ impl Stop {
 #[derive(Clone, Debug, Default)]
 pub struct ContainerRun {
     pub name: PodName,
+    /// Empty, as is `container`, unless the pod is on a cluster.
+    pub workload: String,
+    pub container: String,
+    /// The Services that led to its workload alone.
+    pub services: Vec<SmolStr>,
     pub revision: String,
     pub version: Option<String>,
     pub node: Option<String>,
@@ -159,6 +167,20 @@ impl ContainerRun {
         (self.addresses.iter()).any(|own| own == dialled || Some(own.as_str()) == host_of(dialled))
     }
 
+    /// Whether a player dialled a Service that led to its workload alone.
+    pub fn is_behind(&self, place: &Place) -> bool {
+        let Some((host, port)) = place.address.as_deref().and_then(|it| it.rsplit_once(':')) else {
+            return false;
+        };
+        let host = host.trim_matches(['[', ']']).trim_end_matches('.');
+        (self.services.iter()).any(|own| own == host || own.strip_prefix("*:") == Some(port))
+    }
+
+    /// Whether a match that ran on `server` passed through its workload, as through a proxy.
+    pub fn fronts(&self, server: &Self, place: &Place) -> bool {
+        self.workload != server.workload && self.is_behind(place) && !server.was_dialled(place)
+    }
+
     /// Whether a server whose set was on its way out left of its own accord, as this match was lost.
     pub fn left_early(&self, lost: Time) -> bool {
         (self.platform.outgoing.iter()).any(|(at, _)| *at <= lost + BLUR)
@@ -170,6 +192,14 @@ impl ContainerRun {
 
     fn observe(&mut self, at: Time, change: &PodEvent) {
         match change {
+            PodEvent::PartOf {
+                workload,
+                container,
+            } => {
+                self.workload.clone_from(workload);
+                self.container.clone_from(container);
+            }
+            PodEvent::Services(services) => self.services.clone_from(services),
             PodEvent::Version(version) => self.version = Some(version.clone()),
             PodEvent::Running { addresses } => {
                 self.running = Some(at);
@@ -232,6 +262,8 @@ impl Pods {
                 ..fresh
             }),
             (PodEvent::Running { .. }, Some(last)) if last.ended.is_some() => Some(ContainerRun {
+                workload: last.workload.clone(),
+                container: last.container.clone(),
                 revision: last.revision.clone(),
                 version: last.version.clone(),
                 node: last.node.clone(),
@@ -305,6 +337,19 @@ impl Pods {
         nearest.map(|(_, id)| id)
     }
 
+    /// Whether they belong to more than one workload.
+    pub fn are_of_several(&self) -> bool {
+        self.containers
+            .windows(2)
+            .any(|pair| pair[0].workload != pair[1].workload)
+    }
+
+    pub fn of<'a>(&'a self, workload: &'a str) -> impl Iterator<Item = &'a ContainerRun> + Clone {
+        self.containers
+            .iter()
+            .filter(move |it| it.workload == workload)
+    }
+
     /// From when to when each version could be given matches, and one of its containers.
     pub fn versions(&self) -> Vec<(Time, Time, ContainerId)> {
         let mut spans = BTreeMap::new();
@@ -328,12 +373,12 @@ impl Pods {
             .count()
     }
 
-    /// How many containers could have held matches at `at`.
-    pub fn serving(&self, at: Time) -> usize {
+    /// How many containers of a workload could have held matches at `at`.
+    pub fn serving(&self, workload: &str, at: Time) -> usize {
         let serves = |container: &&ContainerRun| {
             container.ready.is_some_and(|ready| ready < at) && at <= container.end()
         };
-        self.containers.iter().filter(serves).count()
+        self.of(workload).filter(serves).count()
     }
 }
 

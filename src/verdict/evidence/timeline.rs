@@ -49,6 +49,8 @@ pub struct Timeline {
     /// From when, how many players, and how many arrivals a second.
     pub loads: Vec<(Time, u64, f64)>,
     pub unseen: Vec<(Time, Time)>,
+    /// Each drained node, and the pods that were left on it.
+    pub spared: Vec<(String, Vec<String>)>,
     /// How long a platform took to answer a request for a server.
     pub allocations: Latencies,
 }
@@ -103,6 +105,7 @@ impl Timeline {
                     container.platform.grant(*from, players);
                 }
             }
+            Event::PodsSpared { node, pods } => self.spared.push((node.clone(), pods.clone())),
             Event::FleetUnseen { from } => self.unseen.push((*from, at)),
             _ => {}
         }
@@ -181,6 +184,19 @@ impl Timeline {
             .containers
             .iter()
             .filter(|it| step.holds(it.pod_created))
+    }
+
+    /// Whether a step left nothing of a pod's revision in service. Only on a cluster can pods that
+    /// were there already take over.
+    pub fn retired_in(&self, index: usize, pod: &ContainerRun) -> bool {
+        let Some(end) = self.steps[index].ended.filter(|_| !pod.workload.is_empty()) else {
+            return false;
+        };
+        let mut same = self
+            .pods
+            .of(&pod.workload)
+            .filter(|it| it.revision == pod.revision);
+        same.all(|it| it.stop.is_some_and(|stop| stop.at <= end) || it.end() <= end)
     }
 
     /// When a later rollout began to replace what a step left running.

@@ -2,11 +2,12 @@
 //!
 //! A pod's share of the fleet is no evidence: affinity may have sent every bot to another.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Evidence;
 use super::ledger::Match;
-use super::pods::{ContainerId, ContainerRun, INSTANT, ROUTING_LAG};
+use super::pods::{BLUR, ContainerId, ContainerRun, INSTANT, ROUTING_LAG};
 use crate::history::Time;
 
 /// A match's connections are seen to be gone within this long of its end.
@@ -18,67 +19,123 @@ const IN_FLIGHT: Duration = Duration::from_millis(200);
 struct Inferred {
     matches: f64,
     finished: Time,
+    /// How many of them it cut as it ended, and went on through another proxy.
+    resumed: u64,
 }
 
 impl Evidence {
     pub(super) fn infer_exposure(&mut self) {
+        let containers = &self.timeline.pods.containers;
+        let workloads = BTreeSet::from_iter(containers.iter().map(|pod| &pod.workload));
+        let inferred = Vec::from_iter(workloads.into_iter().flat_map(|it| self.infer_on(it)));
+        for (
+            id,
+            Inferred {
+                matches,
+                finished,
+                resumed,
+            },
+        ) in inferred
+        {
+            let load = &mut self.loads[id];
+            load.exposed_inferred = matches;
+            load.resumed += resumed;
+            if resumed == 0 {
+                load.finished = load.finished.max(Some(finished));
+            }
+            load.emptied = load.emptied.max(Some(finished.min(containers[id].end())));
+        }
+    }
+
+    /// The matches that may have been on a workload's pods, in the order of ending: those whose pod
+    /// is not known, and those that passed through it.
+    fn candidates(&self, workload: &str) -> Vec<&Match> {
+        let pods = &self.timeline.pods;
         let unplaced = self.disturbed.iter().filter(|it| it.container.is_none());
-        let mut matches: Vec<_> = unplaced.map(|it| &it.game).collect();
+        let is_game = self.holds_matches(workload);
+        let stopped = Vec::from_iter(
+            pods.of(workload)
+                .filter(|pod| !is_game && pod.stop.is_some()),
+        );
+        let passed_through = self.beside_stops.iter().filter(|it| {
+            let server = it.container.map(|id| &pods.containers[id]);
+            server
+                .is_some_and(|server| stopped.iter().any(|pod| pod.fronts(server, &it.game.place)))
+        });
+        let mut matches = Vec::from_iter(unplaced.chain(passed_through).map(|it| &it.game));
         matches.sort_by_key(|game| game.ended);
+        matches
+    }
+
+    fn infer_on(&self, workload: &str) -> Vec<(ContainerId, Inferred)> {
+        let (pods, matches) = (&self.timeline.pods, self.candidates(workload));
         let mut replaced = vec![false; self.loads.len()];
         for step in 0..self.timeline.steps.len() {
-            let stopped = self.timeline.stopped_in(step);
+            let mut stopped = self.timeline.stopped_in(step);
+            stopped.retain(|id| pods.containers[*id].workload == workload);
             if self.replaced_every_pod(step, &stopped, &matches) {
                 stopped.into_iter().for_each(|id| replaced[id] = true);
             }
         }
-        let pods = &self.timeline.pods;
-        for (id, pod) in pods.containers.iter().enumerate() {
-            let Some(stop) = pod.stop.filter(|_| pod.ready.is_some()) else {
-                continue;
-            };
+        let infer = |id: ContainerId, pod: &ContainerRun| {
+            let stop = pod.stop.filter(|_| pod.ready.is_some())?;
             let ended_by = |at| matches.partition_point(|game| game.ended <= at);
             let while_draining =
                 &matches[ended_by(stop.at)..ended_by(pod.end().max(stop.at) + pod.blur() / 2)];
+            let was_cut_by_it = |game: &&&Match| {
+                let at_its_end = game
+                    .resumed
+                    .is_some_and(|at| at.distance(pod.end()) <= BLUR);
+                at_its_end && game.place.pod.is_some() && pod.is_behind(&game.place)
+            };
+            let resumed = matches.iter().filter(was_cut_by_it).count();
+            let serving = pods.serving(workload, stop.at).max(1) as f64;
+            if resumed > 0 {
+                return Some(Inferred {
+                    matches: resumed as f64 / serving,
+                    finished: pod.end(),
+                    resumed: (resumed as f64 / serving).ceil() as u64,
+                });
+            }
             let had_none = pod
                 .connections
                 .first()
                 .is_some_and(|(_, count)| *count == 0);
-            let inferred =
-                by_connections(pod, stop.at, while_draining, self.plan.seats).or_else(|| {
-                    let exposed = while_draining
-                        .iter()
-                        .filter(|game| game.formed <= stop.at && game.place.pod.is_none());
-                    let finished = exposed
-                        .clone()
-                        .next_back()
-                        .filter(|_| replaced[id] && !had_none)?
-                        .ended;
-                    let matches = exposed.count() as f64 / pods.serving(stop.at).max(1) as f64;
-                    Some(Inferred { matches, finished })
+            by_connections(pod, stop.at, while_draining, self.plan.seats).or_else(|| {
+                let exposed = while_draining.iter().filter(|game| {
+                    game.formed <= stop.at
+                        && (game.place.pod.is_none() || pod.is_behind(&game.place))
                 });
-            if let Some(Inferred { matches, finished }) = inferred {
-                let load = &mut self.loads[id];
-                load.exposed_inferred = matches;
-                load.finished = load.finished.max(Some(finished));
-                load.emptied = load.emptied.max(Some(finished.min(pod.end())));
-            }
-        }
+                let last = exposed.clone().next_back();
+                Some(Inferred {
+                    finished: last.filter(|_| replaced[id] && !had_none)?.ended,
+                    matches: exposed.count() as f64 / serving,
+                    resumed: 0,
+                })
+            })
+        };
+        let own = pods.containers.iter().enumerate();
+        let own = own.filter(|(_, pod)| pod.workload == workload);
+        own.filter_map(|(id, pod)| Some((id, infer(id, pod)?)))
+            .collect()
     }
 
-    /// Whether a step stopped every pod, and no match from before it outlived them all.
+    /// Whether a step stopped every pod of one workload, and no match from before it outlived them all.
     fn replaced_every_pod(&self, step: usize, stopped: &[ContainerId], matches: &[&Match]) -> bool {
         let (pods, started) = (&self.timeline.pods, self.timeline.steps[step].started);
+        let served = |pod: &&ContainerRun| pod.is_in_service(started - INSTANT);
         let old = stopped
             .iter()
             .map(|id| &pods.containers[*id])
-            .filter(|pod| pod.is_in_service(started - INSTANT));
-        let Some(gone) = old.clone().map(|pod| pod.end() + pod.blur()).max() else {
+            .filter(served);
+        let Some(last) = old.clone().max_by_key(|pod| pod.end() + pod.blur()) else {
             return false;
         };
+        let gone = last.end() + last.blur();
         let outlived =
             |game: &&Match| game.formed < started && game.ended > gone && game.resumed.is_none();
-        old.count() >= pods.in_service(started - INSTANT) && !matches.iter().any(outlived)
+        old.count() >= pods.of(&last.workload).filter(served).count()
+            && !matches.iter().any(outlived)
     }
 }
 
@@ -110,5 +167,6 @@ fn by_connections(
     (matches > 0).then_some(Inferred {
         matches: matches as f64,
         finished: finished.ended,
+        resumed: 0,
     })
 }

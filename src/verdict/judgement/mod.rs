@@ -397,6 +397,9 @@ pub struct SeatMoves {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct PodReport {
     pub name: String,
+    /// On a cluster: what it belongs to, and the container that was judged.
+    pub workload: Option<String>,
+    pub container: Option<String>,
     pub revision: String,
     /// Equal for pods that run the same thing. None in a history that does not record it.
     pub version: Option<String>,

@@ -8,6 +8,7 @@ mod platforms;
 mod properties;
 mod sessions;
 mod verdicts;
+mod workloads;
 
 use std::time::Duration;
 

@@ -2,11 +2,13 @@
 //!
 //! They act only on the context in `CLUSTER_CONTEXT`, each in a namespace of its own.
 
+mod any_pods;
 mod as_shipped;
 mod contract;
 mod outages;
 mod platforms;
 mod safety;
+mod stage;
 mod steps;
 mod undo;
 

@@ -57,6 +57,12 @@ fn a_dry_run_and_a_run_that_lacks_permissions_change_nothing() {
     run.exits(2).says("\"other\" not found");
     let run = trial().set("fleet.kubernetes.workers.memory=lots").run();
     run.exits(2).says("cannot create the workers' Job");
+    tier.kubectl("create quota team --hard limits.memory=3600Mi");
+    tier.kubectl("wait quota/team --for=jsonpath={.status.used}");
+    let run = trial().with(|command| command.arg("--dry-run")).run();
+    run.exits(2)
+        .says("the cluster refuses the workers' pods")
+        .says("team");
 
     assert_eq!(
         tier.get("deployment/session-tier")["metadata"]["generation"],

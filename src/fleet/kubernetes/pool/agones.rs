@@ -106,8 +106,8 @@ impl Kind for Fleets {
         (set.len() == 5 && server.len() == 5).then(|| set.to_owned())
     }
 
-    fn pod_path(&self) -> &'static [&'static str] {
-        &["spec", "template", "spec", "template", "spec"]
+    fn pod_path(&self) -> Vec<&'static str> {
+        vec!["spec", "template", "spec", "template", "spec"]
     }
 }
 

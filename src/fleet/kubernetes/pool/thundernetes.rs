@@ -90,8 +90,8 @@ impl Kind for Builds {
         true
     }
 
-    fn replicas_key(&self) -> &'static str {
-        "standingBy"
+    fn replicas_path(&self) -> Vec<&str> {
+        vec!["spec", "standingBy"]
     }
 }
 

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use k8s_openapi::api::core::v1::Node;
-use kube::api::{Api, EvictParams};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use kube::api::{Api, EvictParams, ListParams};
 
 use super::victims::{Victim, choose, victims};
 use super::{Step, Work};
@@ -18,7 +19,8 @@ use crate::fleet::kubernetes::target::Target;
 use crate::fleet::kubernetes::tracker::TrackedPod;
 use crate::fleet::kubernetes::undo::Edit;
 use crate::fleet::kubernetes::workload::Workload;
-use crate::fleet::kubernetes::{KubernetesFleet, pod};
+use crate::fleet::kubernetes::{KubernetesFleet, WorkloadFleet, pod, workers};
+use crate::history::Event;
 use crate::scenario::Nodes;
 
 /// This many pods.
@@ -40,6 +42,7 @@ impl Step for Evict {
     }
 
     fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a> {
+        let fleet = fleet.aimed();
         Box::pin(async { evict(fleet, choose(fleet, self.0)?).await })
     }
 }
@@ -57,6 +60,13 @@ impl Step for DrainNode<'_> {
 
     fn check<'a>(&'a self, target: &'a Target) -> Work<'a> {
         Box::pin(async {
+            if !target.workload.kind.has_object() {
+                return Err(
+                    "`drain_node` stores how to undo its cordon on a workload; name the pods' \
+                            owner in fleet.kubernetes.workload as well"
+                        .into(),
+                );
+            }
             if let Nodes::Named(node) = self.0 {
                 let nodes = Api::<Node>::all(target.workload.client.clone());
                 let found = once(nodes.get(node)).await;
@@ -71,11 +81,15 @@ impl Step for DrainNode<'_> {
             Nodes::Count(count) => format!("the {count} node(s) with most of its pods"),
             Nodes::Named(node) => format!("node {node}"),
         };
-        format!("cordon {nodes} and evict its pods there, and no others")
+        format!("cordon {nodes} and evict the watched pods there, and no others")
     }
 
     fn describe_undo(&self, _: &Target) -> Option<String> {
         Some("uncordon the nodes that it cordoned".to_owned())
+    }
+
+    fn reaches_all(&self) -> bool {
+        true
     }
 
     fn timeout(&self, target: &Target, replicas: u32) -> Duration {
@@ -83,6 +97,7 @@ impl Step for DrainNode<'_> {
     }
 
     fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a> {
+        let (all, fleet) = (&fleet.workloads, fleet.aimed());
         Box::pin(async {
             let nodes = match self.0 {
                 Nodes::Named(node) => vec![node.clone()],
@@ -92,17 +107,19 @@ impl Step for DrainNode<'_> {
                 tracing::info!("cordoning {node}");
                 let cordon = Edit::new(Field::Unschedulable, true);
                 fleet.set(&Object::Node(node.clone()), &[cordon]).await?;
+                record_spared(all, node).await;
             }
             let is_there =
                 |pod: &TrackedPod| nodes.iter().any(|it| pod::node(&pod.object) == Some(it));
-            evict(fleet, victims(fleet, is_there)).await
+            try_join_all(all.iter().map(|each| evict(each, victims(each, is_there)))).await?;
+            Ok(())
         })
     }
 }
 
 /// Asks for all at once, as `kubectl drain` does, and leaves the pace to the budgets.
-async fn evict(fleet: &KubernetesFleet, victims: Vec<Victim>) -> Result<(), Error> {
-    let pods = fleet.target.workload.pods();
+pub async fn evict(fleet: &WorkloadFleet, victims: Vec<Victim>) -> Result<(), Error> {
+    let (pods, before) = (fleet.target.workload.pods(), fleet.replicas());
     let evicted = try_join_all(victims.iter().map(async |victim| {
         let how = EvictParams {
             delete_options: Some(victim.only_this()),
@@ -123,11 +140,49 @@ async fn evict(fleet: &KubernetesFleet, victims: Vec<Victim>) -> Result<(), Erro
             .await?;
         Ok::<_, Error>(victim.uid.clone())
     }));
-    fleet.settled_without(&evicted.await?).await
+    let evicted = evicted.await?;
+    fleet.settled_without(&evicted).await?;
+    let blocker = fleet.blocker(fleet.target.workload.to_string());
+    blocker.set("an evicted pod has not been replaced");
+    fleet
+        .until(|view| !view.workload.is_uncounted || view.replicas() >= before)
+        .await;
+    blocker.clear();
+    fleet.settled_without(&[]).await
+}
+
+/// Records the pods that `kubectl drain` would evict from `node`, and the step does not.
+async fn record_spared(all: &[WorkloadFleet], node: &str) {
+    let workload = &all[0].target.workload;
+    let there = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let mut listed = once(Api::<Pod>::all(workload.client.clone()).list(&there)).await;
+    if listed.is_err() {
+        listed = once(workload.pods().list(&there)).await;
+    }
+    let is_spared = |pod: &Pod| {
+        let uid = pod.uid().unwrap_or_default();
+        let is_watched = all
+            .iter()
+            .any(|it| it.view.borrow().tracker.get(&uid).is_some());
+        let stays = pod
+            .owner_references()
+            .iter()
+            .any(|it| it.kind == "DaemonSet" || it.kind == "Node");
+        !(is_watched || stays || pod::is_over(pod) || workers::is_worker(pod))
+    };
+    let name = |pod: Pod| format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+    let pods = Vec::from_iter(listed.into_iter().flatten().filter(is_spared).map(name));
+    if !pods.is_empty() {
+        let node = node.to_owned();
+        all[0]
+            .observer
+            .recorder
+            .event(Event::PodsSpared { node, pods });
+    }
 }
 
 /// The `count` nodes that run the most of the workload's pods.
-fn busiest_nodes(fleet: &KubernetesFleet, count: usize) -> Result<Vec<String>, Error> {
+fn busiest_nodes(fleet: &WorkloadFleet, count: usize) -> Result<Vec<String>, Error> {
     let view = fleet.view.borrow();
     let mut pods_on = BTreeMap::<&str, usize>::new();
     for node in view

@@ -13,13 +13,13 @@ use tokio::time::timeout;
 
 use super::victims::{Victim, choose};
 use super::{Step, Work};
-use crate::fleet::kubernetes::KubernetesFleet;
 use crate::fleet::kubernetes::api::{once, unless_gone};
 use crate::fleet::kubernetes::permissions::{Permission, need};
 use crate::fleet::kubernetes::target::Target;
 use crate::fleet::kubernetes::view::View;
 use crate::fleet::kubernetes::workers::{FATAL_REASONS, USER};
 use crate::fleet::kubernetes::workload::Workload;
+use crate::fleet::kubernetes::{KubernetesFleet, WorkloadFleet};
 use crate::fleet::{Error, crash};
 
 /// For the node to pull our image and run it, and for the server to use the CPU once more.
@@ -38,7 +38,7 @@ impl Step for Kill {
 
     fn describe(&self, target: &Target) -> String {
         let pods = self.0;
-        match target.workers {
+        match target.worker_image {
             Some(_) => {
                 format!("kill the server in {pods} of its pods, from an ephemeral container")
             }
@@ -51,6 +51,7 @@ impl Step for Kill {
     }
 
     fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a> {
+        let fleet = fleet.aimed();
         Box::pin(async {
             let victims = choose(fleet, self.0)?;
             let deleted = try_join_all(victims.iter().map(|victim| kill(fleet, victim))).await?;
@@ -61,7 +62,7 @@ impl Step for Kill {
 }
 
 /// Gives the pod's UID if it had to be deleted.
-async fn kill(fleet: &KubernetesFleet, victim: &Victim) -> Result<Option<String>, Error> {
+async fn kill(fleet: &WorkloadFleet, victim: &Victim) -> Result<Option<String>, Error> {
     let (name, pods) = (&victim.name, fleet.target.workload.pods());
     fleet
         .view
@@ -80,12 +81,10 @@ async fn kill(fleet: &KubernetesFleet, victim: &Victim) -> Result<Option<String>
 }
 
 /// Returns when the game container has ended.
-async fn crash_in_place(fleet: &KubernetesFleet, victim: &Victim) -> Result<(), Error> {
+async fn crash_in_place(fleet: &WorkloadFleet, victim: &Victim) -> Result<(), Error> {
     let target = &fleet.target;
-    let workers = target.workers.as_ref();
-    let image = workers
-        .ok_or("that takes fleet.kubernetes.workers.image")?
-        .image();
+    let image = target.worker_image.as_ref();
+    let image = image.ok_or("that takes fleet.kubernetes.workers.image")?;
     let running = |view: &View| view.tracker.get(&victim.uid)?.running.clone();
     let Some(id) = running(&fleet.view.borrow()) else {
         return Ok(());

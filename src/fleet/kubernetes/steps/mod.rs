@@ -1,7 +1,7 @@
 //! A scenario's steps on a cluster. Each is one [`Step`], in a file with its near relations.
 
+mod deploy;
 mod evict;
-mod exec;
 mod kill;
 mod pool;
 mod rollout;
@@ -12,13 +12,14 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::KubernetesFleet;
 use super::api::{Failure, retry};
 use super::change::Object;
 use super::permissions::Permission;
 use super::target::Target;
 use super::undo::Edit;
+use super::view::View;
 use super::workload::Workload;
+use super::{KubernetesFleet, WorkloadFleet};
 use crate::fleet::Error;
 use crate::scenario::Disruption;
 
@@ -41,10 +42,15 @@ pub trait Step: Send + Sync {
         None
     }
 
+    /// Whether it may stop the pods of every workload, and not only those of its own.
+    fn reaches_all(&self) -> bool {
+        false
+    }
+
     /// The longest that it should take on `replicas` pods.
     fn timeout(&self, target: &Target, replicas: u32) -> Duration;
 
-    /// Takes the step. A change that it makes through [`KubernetesFleet::set`] is undone.
+    /// Takes the step. A change that it makes through [`WorkloadFleet::set`] is undone.
     fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a>;
 }
 
@@ -56,11 +62,35 @@ pub fn of(disruption: &Disruption) -> Box<dyn Step + '_> {
         Disruption::Kill(pods) => Box::new(kill::Kill(*pods)),
         Disruption::Evict(pods) => Box::new(evict::Evict(*pods)),
         Disruption::DrainNode(nodes) => Box::new(evict::DrainNode(nodes)),
-        Disruption::Exec(command) => Box::new(exec::Exec(command)),
+        Disruption::Exec(command) => Box::new(deploy::Exec(command)),
+        Disruption::AwaitRollout => Box::new(deploy::AwaitRollout),
     }
 }
 
-impl KubernetesFleet {
+/// A pod as it was when a step began.
+struct OldPod {
+    uid: String,
+    replacements: u32,
+    revision: String,
+}
+
+impl OldPod {
+    /// Whether it has gone, or had its container replaced.
+    fn is_gone(&self, view: &View) -> bool {
+        let now = view.tracker.get(&self.uid);
+        now.is_none_or(|pod| pod.replacements > self.replacements)
+    }
+
+    fn was_stopped(&self, view: &View) -> bool {
+        self.is_gone(view)
+            || view
+                .tracker
+                .get(&self.uid)
+                .is_some_and(|pod| !pod.is_active())
+    }
+}
+
+impl WorkloadFleet {
     /// Repeats a request through passing failures, which `waiting_for` shows meanwhile. `purpose`
     /// completes "cannot ...".
     async fn request<T, E: Into<Failure>, F: Future<Output = Result<T, E>>>(
@@ -85,19 +115,25 @@ impl KubernetesFleet {
             .await
     }
 
-    /// The UIDs of the pods that the controller counts.
-    fn active_pods(&self) -> Vec<String> {
+    /// The pods that the controller counts.
+    fn active_pods(&self) -> Vec<OldPod> {
         let view = self.view.borrow();
-        view.active().iter().map(|pod| pod.uid.clone()).collect()
+        let pods = view.active().into_iter().map(|pod| OldPod {
+            uid: pod.uid.clone(),
+            replacements: pod.replacements,
+            revision: pod.revision.clone(),
+        });
+        pods.collect()
     }
 
     /// Returns when the pods with these UIDs are gone, and the workload has settled.
     async fn settled_without(&self, uids: &[String]) -> Result<(), Error> {
         // The watches may lag behind what was just done, and show a settled workload.
         let workload = &self.target.workload;
-        let read = || workload.api.get(&workload.name);
-        let object = self.request(&format!("read {workload}"), read).await?;
-        let generation = object.metadata.generation.unwrap_or_default();
+        let object = self
+            .request(&format!("read {workload}"), || workload.get())
+            .await?;
+        let generation = object.map_or(i64::MAX, |it| it.metadata.generation.unwrap_or_default());
         self.until(|view| {
             view.workload.generation >= generation
                 && uids.iter().all(|uid| view.tracker.get(uid).is_none())

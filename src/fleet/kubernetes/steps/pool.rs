@@ -7,7 +7,8 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::fleet::kubernetes::KubernetesFleet;
+use crate::fleet::Error;
+use crate::fleet::kubernetes::WorkloadFleet;
 use crate::fleet::kubernetes::change::{Field, Object};
 use crate::fleet::kubernetes::pool::{Inventory, Pool, Server, State, open_gateway, successor};
 use crate::fleet::kubernetes::target::START_UP;
@@ -15,12 +16,11 @@ use crate::fleet::kubernetes::tracker::TrackedPod;
 use crate::fleet::kubernetes::undo::Edit;
 use crate::fleet::kubernetes::view::View;
 use crate::fleet::kubernetes::workload::OUR_BUILD;
-use crate::fleet::{Error, Fleet};
 use crate::history::PodName;
 
 const NOT_SHRUNK: &str = "the platform has not acted on the lower count";
 
-impl KubernetesFleet {
+impl WorkloadFleet {
     /// Waits until `reason` gives no more reason to, and shows that reason meanwhile.
     async fn wait_while(&self, pool: &Pool, mut reason: impl FnMut(&Inventory) -> Option<String>) {
         let blocker = self.blocker(self.target.workload.to_string());

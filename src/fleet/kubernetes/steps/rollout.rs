@@ -2,34 +2,75 @@
 
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
+
+use super::evict::{Evict, evict};
+use super::victims::victims;
 use super::{Step, Work};
-use crate::fleet::kubernetes::KubernetesFleet;
-use crate::fleet::kubernetes::change::{Field, Object};
+use crate::fleet::Error;
+use crate::fleet::kubernetes::change::{Field, Object, get};
 use crate::fleet::kubernetes::permissions::{Permission, need};
 use crate::fleet::kubernetes::target::Target;
 use crate::fleet::kubernetes::undo::Edit;
-use crate::fleet::kubernetes::workload::Workload;
+use crate::fleet::kubernetes::workload::{Restart, Workload};
+use crate::fleet::kubernetes::{KubernetesFleet, WorkloadFleet};
 
 /// To this image, or else a restart.
 pub struct Rollout<'a>(pub Option<&'a str>);
 
 impl Rollout<'_> {
-    /// The change to the template that `kubectl rollout restart` makes, and the image.
-    fn edits(&self, target: &Target) -> Vec<Edit> {
-        // Finer than kubectl's whole seconds, so that two rollouts in a row are two.
-        let stamp = jiff::Timestamp::now().to_string();
-        let mut edits = vec![Edit::new(Field::RestartedAt, stamp).stays(true)];
-        if let Some(image) = self.0 {
-            let field = Field::Image(target.game.clone());
-            edits.push(Edit::new(field, image).stays(!target.restore_image));
-        }
-        edits
+    /// How the pods are to be restarted. None where the new image does that.
+    fn restart(&self, fleet: &WorkloadFleet) -> Option<Restart> {
+        let (view, target) = (fleet.view.borrow(), &fleet.target);
+        let now = view
+            .workload
+            .container(&target.game)
+            .and_then(|it| it.image.as_deref());
+        let is_new = self.0.is_some_and(|image| Some(image) != now);
+        Some(target.workload.kind.restart()).filter(|how| *how == Restart::Annotation || !is_new)
     }
+
+    fn edits(&self, fleet: &WorkloadFleet, restart: Option<Restart>) -> Vec<Edit> {
+        let stamp = match restart {
+            // Finer than kubectl's whole seconds, so that two rollouts in a row are two.
+            Some(Restart::Annotation) => Some((Field::RestartedAt, Timestamp::now().to_string())),
+            Some(Restart::RestartAt) => Some((Field::RestartAt, after_every_pod(fleet))),
+            Some(Restart::Eviction) | None => None,
+        };
+        let stamp = stamp.map(|(field, value)| Edit::new(field, value).stays(true));
+        let image = self.0.map(|image| {
+            let field = Field::Image(fleet.target.game.clone());
+            Edit::new(field, image).stays(!fleet.target.restore_image)
+        });
+        stamp.into_iter().chain(image).collect()
+    }
+}
+
+/// Argo restarts the pods that were made in an earlier second, by the cluster's clock.
+fn after_every_pod(fleet: &WorkloadFleet) -> String {
+    let view = fleet.view.borrow();
+    let made = view
+        .tracker
+        .pods()
+        .filter_map(|pod| pod.object.metadata.creation_timestamp.clone());
+    let after = made.map(|time| time.0 + SignedDuration::from_secs(1));
+    format!("{:.0}", after.fold(Timestamp::now(), Ord::max))
+}
+
+async fn evict_in_turn(fleet: &WorkloadFleet) -> Result<(), Error> {
+    fleet.view.send_modify(|view| view.restarts += 1);
+    for victim in victims(fleet, |_| true) {
+        evict(fleet, vec![victim]).await?;
+    }
+    Ok(())
 }
 
 impl Step for Rollout<'_> {
     fn permissions(&self, workload: &Workload) -> Vec<Permission> {
         let verbs = &["get", "create", "patch", "delete"];
+        if workload.kind.restart() == Restart::Eviction && self.0.is_none() {
+            return Evict(0).permissions(workload);
+        }
         vec![if workload.kind.has_builds() {
             need(verbs, &workload.resource(), "upgrade to a new build")
         } else {
@@ -43,6 +84,11 @@ impl Step for Rollout<'_> {
             Some(format!(
                 "{workload}: a rollout moves allocations to a new build, which cannot be done to \
                  the matchmaker at bot.url. Upgrade with an `exec` step"
+            ))
+        } else if self.0.is_some() && get(&target.object.data, &workload.kind.pod_path()).is_null()
+        {
+            Some(format!(
+                "{workload} has no pod template to set an image in. Deploy with an `exec` step"
             ))
         } else {
             let why = target.found.cannot_roll;
@@ -58,7 +104,12 @@ impl Step for Rollout<'_> {
                     .into()
             }
             Some(image) => format!("set the image of container {} to {image}", target.game),
-            None => "restart every pod, as `kubectl rollout restart` does".into(),
+            None => match target.workload.kind.restart() {
+                Restart::Annotation => "restart every pod, as `kubectl rollout restart` does",
+                Restart::RestartAt => "restart every pod, by setting spec.restartAt",
+                Restart::Eviction => "restart every pod, by evicting one after another",
+            }
+            .into(),
         }
     }
 
@@ -85,12 +136,20 @@ impl Step for Rollout<'_> {
     }
 
     fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a> {
+        let fleet = fleet.aimed();
         Box::pin(async {
-            let edits = self.edits(&fleet.target);
+            let restart = self.restart(fleet);
+            if restart == Some(Restart::Eviction) {
+                return evict_in_turn(fleet).await;
+            }
+            let edits = self.edits(fleet, restart);
             let Some(pool) = &fleet.pool else {
                 let old = fleet.active_pods();
                 fleet.set(&Object::Workload, &edits).await?;
-                return fleet.settled_without(&old).await;
+                fleet
+                    .until(|view| old.iter().all(|pod| pod.is_gone(view)))
+                    .await;
+                return fleet.settled_without(&[]).await;
             };
             let before = pool.inventory.borrow().rollouts();
             if fleet.target.workload.kind.has_builds() {

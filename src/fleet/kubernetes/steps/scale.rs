@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::{Step, Work};
 use crate::fleet::Error;
-use crate::fleet::kubernetes::KubernetesFleet;
 use crate::fleet::kubernetes::autoscaler::{Autoscaler, AutoscalerKind};
 use crate::fleet::kubernetes::change::{Field, Object};
 use crate::fleet::kubernetes::permissions::{self, Permission, need};
@@ -15,6 +14,7 @@ use crate::fleet::kubernetes::target::Target;
 use crate::fleet::kubernetes::undo::Edit;
 use crate::fleet::kubernetes::view::View;
 use crate::fleet::kubernetes::workload::{Workload, rbac_name};
+use crate::fleet::kubernetes::{KubernetesFleet, WorkloadFleet};
 
 /// To this many replicas.
 pub struct Scale(pub u32);
@@ -48,7 +48,7 @@ impl Scale {
     }
 
     /// Sets the count, and keeps an autoscaler from setting another.
-    async fn set_count(&self, fleet: &KubernetesFleet) -> Result<(), Error> {
+    async fn set_count(&self, fleet: &WorkloadFleet) -> Result<(), Error> {
         let count = [Edit::new(Field::Replicas, self.0)];
         if let Some(autoscaler) = &fleet.target.autoscaler {
             // Once it is pinned, the autoscaler may set the count before we do.
@@ -80,6 +80,14 @@ impl Step for Scale {
 
     fn check<'a>(&'a self, target: &'a Target) -> Work<'a> {
         Box::pin(async {
+            if target.found.is_uncounted {
+                return Err(format!(
+                    "{} has no count to set. `scale` needs a workload with `spec.replicas`, or `get` \
+                     on the definition of its kind",
+                    target.workload
+                )
+                .into());
+            }
             let Some(found) = Autoscaler::find(&target.workload, true).await? else {
                 return Ok(());
             };
@@ -114,6 +122,7 @@ impl Step for Scale {
     }
 
     fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a> {
+        let fleet = fleet.aimed();
         Box::pin(async {
             let Some(pool) = &fleet.pool else {
                 self.set_count(fleet).await?;
@@ -163,6 +172,7 @@ impl Step for AwaitScaleIn {
     }
 
     fn run<'a>(&'a self, fleet: &'a KubernetesFleet) -> Work<'a> {
+        let fleet = fleet.aimed();
         Box::pin(async {
             let Some(autoscaler) = &fleet.target.autoscaler else {
                 return Err(no_autoscaler(&fleet.target.workload));

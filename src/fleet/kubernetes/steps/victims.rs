@@ -3,7 +3,7 @@
 use kube::api::{DeleteParams, Preconditions};
 
 use crate::fleet::Error;
-use crate::fleet::kubernetes::KubernetesFleet;
+use crate::fleet::kubernetes::WorkloadFleet;
 use crate::fleet::kubernetes::tracker::TrackedPod;
 
 /// A pod that a step removes.
@@ -22,7 +22,7 @@ impl Victim {
     }
 }
 
-pub fn victims(fleet: &KubernetesFleet, wanted: impl Fn(&TrackedPod) -> bool) -> Vec<Victim> {
+pub fn victims(fleet: &WorkloadFleet, wanted: impl Fn(&TrackedPod) -> bool) -> Vec<Victim> {
     let view = fleet.view.borrow();
     let pods = view.active().into_iter().filter(|pod| wanted(pod));
     let victim = |pod: &TrackedPod| Victim {
@@ -33,7 +33,7 @@ pub fn victims(fleet: &KubernetesFleet, wanted: impl Fn(&TrackedPod) -> bool) ->
 }
 
 /// The oldest running pods. In a pool, those in use come first.
-pub fn choose(fleet: &KubernetesFleet, count: u32) -> Result<Vec<Victim>, Error> {
+pub fn choose(fleet: &WorkloadFleet, count: u32) -> Result<Vec<Victim>, Error> {
     let mut victims = victims(fleet, |pod| pod.running.is_some());
     if let Some(pool) = &fleet.pool {
         victims.sort_by_key(|victim| !pool.inventory.borrow().is_busy(&victim.name));

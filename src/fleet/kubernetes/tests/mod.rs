@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::pool::{AllocationRequest, Builds, Fleets, Granted, Platform};
-use super::{KubernetesFleet, Target};
+use super::{Cluster, KubernetesFleet};
 use crate::fleet::{Error, Fleet};
 use crate::history::{Clock, Event, PodEvent, Recorder};
 use crate::protocol::Session;
@@ -34,7 +34,7 @@ impl Run {
             panic!("{name} has no cluster");
         };
         let connecting = async { Ok(replay.connection()) };
-        let target = Target::inspect_through(connecting, &scenario, section).await?;
+        let target = Cluster::inspect_through(connecting, &scenario, section).await?;
         let events = Arc::new(Mutex::new(Vec::new()));
         let sink = events.clone();
         let recorder = Recorder::new(Clock::start(), move |record| {

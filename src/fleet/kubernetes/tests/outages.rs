@@ -23,7 +23,6 @@ use crate::fleet::kubernetes::watches::Watches;
 use crate::fleet::kubernetes::workers::WorkerJob;
 use crate::fleet::kubernetes::workload::Workload;
 use crate::history::{Clock, Event, Recorder};
-use crate::scenario;
 
 async fn serve(answer: impl Fn(Request) -> Response + Clone + Send + Sync + 'static) -> Config {
     crate::cli::install_crypto();
@@ -157,12 +156,7 @@ async fn workers_wait_out_a_race_for_a_quota_but_not_a_refusal() {
                 _ => list(json!([])),
             },
         );
-        let section = scenario::Kubernetes {
-            namespace: "games".to_owned(),
-            workload: "deployment/a".to_owned(),
-            ..Default::default()
-        };
-        let workload = Workload::new(&Deployments, &section, client(config.await));
+        let workload = Workload::new(&Deployments, "a", "games", client(config.await));
         let workers = WorkerJob::new(&Default::default(), &workload);
         workers.start().await.err().unwrap().to_string()
     };

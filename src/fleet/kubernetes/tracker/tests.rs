@@ -268,3 +268,39 @@ fn a_second_delete_that_shortens_the_grace_is_said_once() {
     watch.show(deleted(running(), 10, 2), 13.0);
     assert_eq!(watch.said()[2..], ["12 Deletion 2s"]);
 }
+
+#[test]
+fn a_container_that_is_replaced_in_place_is_a_stop_and_then_a_new_pod() {
+    let mut watch = Watch::new();
+    let mut pod = running();
+    pod["spec"]["containers"][0]["image"] = json!("game:2");
+    watch.show(pod.clone(), 10.0);
+    let status = &mut pod["status"]["containerStatuses"][0];
+    status["lastState"] = end("c1", 14, 0, "Completed");
+    status["state"] = json!({"running": {"startedAt": stamp(15)}});
+    status["containerID"] = json!("c2");
+    watch.show(pod, 16.0);
+    let seen = watch.0.take_observations();
+    let changes = Vec::from_iter(seen.iter().map(|it| &it.change));
+    assert!(
+        matches!(
+            changes[..],
+            [
+                PodEvent::Stopping {
+                    by: StoppedBy::Replacement,
+                    ..
+                },
+                PodEvent::HookStarted,
+                PodEvent::Exited(_),
+                PodEvent::Created { .. },
+                PodEvent::Version(_),
+                PodEvent::Running { .. },
+                PodEvent::Ready(true),
+            ]
+        ),
+        "{changes:?}"
+    );
+    assert_eq!(seen[0].at, at(10.0));
+    assert_ne!(seen[0].revision, seen[3].revision);
+    assert!(watch.0.get("1").unwrap().is_active());
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{LIVED_ON, showed_drain};
+use super::{LIVED_ON, is_proxy, showed_drain};
 use crate::history::{Disconnect, SeatEnd, StoppedBy};
 use crate::manifest::workload::enough_grace;
 use crate::verdict::evidence::{BLUR, ContainerRun, Evidence, Match, TracedMatch};
@@ -338,6 +338,15 @@ impl Group<'_> {
     fn connection_cut(&self) -> (String, &'static str) {
         let Self { pod, matches, .. } = self;
         let (at, seen) = (self.first.over().seconds(), seen(self.first));
+        if is_proxy(self.evidence, self.container, self.first) {
+            return (
+                format!(
+                    "{pod}, of {}, cut the sockets of {matches} from {at:.1} s on ({seen}) as it stopped, while their game pods lived on",
+                    self.container.workload
+                ),
+                "make the proxy finish its connections before it exits, with a preStop hook or a graceful stop signal, and a grace period that covers the longest match",
+            );
+        }
         let mut what = format!(
             "the sockets of {matches} ended from {at:.1} s on ({seen}), while {pod} lived on"
         );

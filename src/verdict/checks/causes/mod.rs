@@ -148,6 +148,7 @@ impl<'a> CauseClassifier<'a> {
             kept_taking_matches: pod
                 .sigterm()
                 .is_some_and(|signal| last_placed > signal + BLUR),
+            is_proxy: is_proxy(self.evidence, pod, game),
             hook_failed: matches!(pod.hook_ended, Some((_, Some(_)))),
             placed_late: lost
                 .container
@@ -159,6 +160,15 @@ impl<'a> CauseClassifier<'a> {
                 .is_some_and(|left| left.distance(at) <= BLUR && left + INSTANT < pod.end()),
         }
     }
+}
+
+/// Whether a match is tied to `pod` though it ran on a pod of another workload.
+fn is_proxy(evidence: &Evidence, pod: &ContainerRun, game: &Match) -> bool {
+    let pods = &evidence.timeline.pods;
+    let server = pods.find(game).map(|(id, _)| &pods.containers[id]);
+    // Before a match starts, nothing says what its players dialled.
+    let is_on_the_way = |server| game.started.is_none() || pod.fronts(server, &game.place);
+    server.is_some_and(|it| it.workload != pod.workload && is_on_the_way(it))
 }
 
 /// Whether other seats got their results as this one failed. One that was knocked out earlier says

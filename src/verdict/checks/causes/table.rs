@@ -43,6 +43,8 @@ pub struct Facts {
     /// It went with a started match live.
     pub left_players: bool,
     pub sidecar_left: bool,
+    /// The match ran on another pod, and this one was its proxy.
+    pub is_proxy: bool,
 }
 
 type Row = (Cause, fn(&Facts) -> bool);
@@ -56,6 +58,8 @@ const TABLE: &[Row] = &[
     (NoResult,            |f| f.at_its_end || f.waited_in_vain),
     (Undetermined,        |f| f.unseen),
     (WentSilent,          |f| f.silence),
+    (GraceTooShort,       |f| f.is_proxy && f.killed),
+    (ConnectionCut,       |f| f.is_proxy),
     (ConnectionCut,       |f| f.stopping && (f.sidecar_left || !f.killed && f.healthy_pods_cut)),
     (DrainNeverBegan,     |f| f.stopping && f.showed_no_drain && f.wrapped && f.exited && !f.cut_before_exit),
     (DrainNeverBegan,     |f| f.killed && f.showed_no_drain && (f.kept_taking_matches || f.needed_no_more_grace)),

@@ -20,6 +20,12 @@ pub fn check(subject: &Subject) -> Option<Answer> {
         ))
     };
     Some(match subject.evidence.plan.intents.get(step.id.0) {
+        Some(Intent::Deploy)
+            if !made_a_revision(subject, index)
+                && subject.removal.retired_a_revision(subject.evidence) =>
+        {
+            shown("it removed every pod of a revision, for pods that were there already")
+        }
         Some(Intent::Deploy) if !made_a_revision(subject, index) => not_shown(
             "no pod of a new revision appeared, so it deployed nothing",
             "have the command change the workload's pod template, or use a `scale` or `evict` step",
@@ -52,7 +58,8 @@ pub fn check(subject: &Subject) -> Option<Answer> {
                 .containers
                 .iter()
                 .any(|pod| pod.platform.was_allocated());
-            let kept = timeline.pods.in_service(step.end());
+            let own = timeline.pods.of(&subject.removal.workload);
+            let kept = own.filter(|pod| pod.is_in_service(step.end())).count();
             if kept > asked as usize && !overlaps && !spares && step.ended.is_some() {
                 let detail = format!(
                     "it asked for {}, and left {kept}",

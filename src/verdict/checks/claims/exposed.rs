@@ -37,6 +37,14 @@ pub fn check(subject: &Subject) -> Option<Answer> {
                 ),
                 "name the workload that has the players, and give bot.started the game pod's name or none",
             )
+        } else if evidence.has_several
+            && unplaced.clone().count() == 0
+            && !evidence.holds_matches(&subject.removal.workload)
+        {
+            not_shown(
+                "it exposed no match: the bots played on another workload, and none is known to have passed through these pods",
+                "if they are a proxy, have the bots dial its Service and use a `rollout`; otherwise aim the step at the workload that has the players",
+            )
         } else if unplaced.count() == 0 {
             not_shown(
                 "it exposed no match: its pods were empty",

@@ -42,6 +42,9 @@ impl Subject<'_> {
             .lost
             .iter()
             .filter(|lost| lost.step == self.removal.step && is_cause(lost.cause));
+        let containers = &self.evidence.timeline.pods.containers;
+        let is_own = |id: usize| containers[id].workload == self.removal.workload;
+        let own = own.filter(|lost| lost.traced.container.is_none_or(is_own));
         own.map(|lost| lost.traced.game.count).sum()
     }
 
@@ -120,7 +123,7 @@ pub fn proof(evidence: &Evidence, all: &[Removal], losses: &Losses) -> Vec<Proof
             let applies = removal.step.is_some() || claim == Claim::Margin;
             let Some(Answer {
                 mut status,
-                detail,
+                mut detail,
                 mut fix,
             }) = applies.then(|| check(&subject)).flatten()
             else {
@@ -128,6 +131,17 @@ pub fn proof(evidence: &Evidence, all: &[Removal], losses: &Losses) -> Vec<Proof
             };
             if status == ClaimStatus::NotShown && evidence.plan.assume.contains(&claim) {
                 (status, fix) = (ClaimStatus::Assumed, None);
+            }
+            if claim == Claim::Recovered {
+                // It is about the whole tier, however many workloads the step touched.
+                if proof
+                    .iter()
+                    .any(|it: &Proof| (it.step, it.claim) == (removal.step, claim))
+                {
+                    continue;
+                }
+            } else if evidence.has_several {
+                detail = format!("{}: {detail}", removal.workload);
             }
             proof.push(Proof {
                 step: removal.step,

@@ -8,12 +8,8 @@ pub fn check(subject: &Subject) -> Option<Answer> {
     let (evidence, index) = (subject.evidence, subject.removal.step?);
     let timeline = &evidence.timeline;
     let is_rollout = timeline.steps[index].kind == StepKind::Rollout;
-    let left = timeline
-        .created_in(index)
-        .last()
-        .filter(|_| is_rollout)?
-        .version
-        .as_deref()?;
+    let successor = subject.removal.successor(evidence).filter(|_| is_rollout)?;
+    let left = successor.version.as_deref()?;
     let is_left = |id: &usize| timeline.pods.containers[*id].version() == left;
     let Some(outgoing) = subject.removal.outgoing_version(evidence) else {
         return Some(shown(format!("a restart leaves the same version, {left}")));
@@ -34,7 +30,14 @@ pub fn check(subject: &Subject) -> Option<Answer> {
             format!(
                 "it drained only the outgoing version, {outgoing}, and never the new one, {left}"
             ),
-            "add `- rollout` after it, which restarts the new version in mid-match",
+            if evidence.has_several {
+                format!(
+                    "add `- {{rollout: {{}}, workload: {}}}` after it, which restarts the new version in mid-match",
+                    successor.workload
+                )
+            } else {
+                "add `- rollout` after it, which restarts the new version in mid-match".into()
+            },
         ),
     })
 }

@@ -19,16 +19,18 @@ pub fn check(subject: &Subject) -> Option<Answer> {
     if subject.is_kill() {
         return None;
     }
+    let is_proxy = evidence.has_several && !evidence.holds_matches(&subject.removal.workload);
     let lost = subject.lost(|cause| {
-        matches!(
-            cause,
-            DrainNeverBegan
-                | PlacedWhileDraining
-                | SeatNeverJoined
-                | HookFailed
-                | ExitedEarly
-                | GraceTooShort
-        )
+        (is_proxy && cause == ConnectionCut)
+            || matches!(
+                cause,
+                DrainNeverBegan
+                    | PlacedWhileDraining
+                    | SeatNeverJoined
+                    | HookFailed
+                    | ExitedEarly
+                    | GraceTooShort
+            )
     });
     if lost > 0 {
         return Some(subject.contradicted(format!(
@@ -73,6 +75,8 @@ struct Drain<'a> {
     notice: Option<Duration>,
     /// Until it ended.
     lived: Duration,
+    /// How long before its stop the traffic had left it.
+    switched_away: Duration,
 }
 
 impl<'a> Drain<'a> {
@@ -83,6 +87,7 @@ impl<'a> Drain<'a> {
             played: load.finished.map_or(Duration::ZERO, |at| at.since(stop)),
             notice: pod.sigterm().map(|at| at.since(stop)),
             lived: pod.end().min(last).since(stop),
+            switched_away: load.switched_away,
         })
     }
 }
@@ -121,7 +126,7 @@ fn of_version(evidence: &Evidence, version: &str) -> Answer {
     }
     let mut long: Vec<_> = drains
         .iter()
-        .filter(|drain| drain.played >= typical.mul_f64(LONG_ENOUGH))
+        .filter(|drain| drain.played + drain.switched_away >= typical.mul_f64(LONG_ENOUGH))
         .collect();
     long.sort_by_key(|drain| std::cmp::Reverse(drain.played));
     let Some(best) = long.first() else {
