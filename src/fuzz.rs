@@ -72,11 +72,6 @@ const PIECES: &[&str] = &[
 
 /// Calls `check` with changed copies of `samples`. `FUZZ_CASES` and `FUZZ_SEED` make it go further.
 pub fn fuzz(samples: &[String], cases: u64, check: impl Fn(&str)) {
-    let setting = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|number| number.parse().unwrap())
-    };
     let mut rng = StdRng::seed_from_u64(setting("FUZZ_SEED").unwrap_or(1));
     for _ in 0..setting("FUZZ_CASES").unwrap_or(cases) {
         let mut text = samples.choose(&mut rng).unwrap().clone();
@@ -126,4 +121,18 @@ pub fn files(folder: &str, extension: &str) -> Vec<String> {
 
 pub fn owned(samples: &[&str]) -> Vec<String> {
     samples.iter().map(|&sample| sample.to_owned()).collect()
+}
+
+/// For a property test of a parser of bytes, which `FUZZ_CASES` and `FUZZ_SEED` steer likewise.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let mut config = crate::seeded(setting("FUZZ_CASES").map_or(cases, |cases| cases as u32));
+    if let Some(seed) = setting("FUZZ_SEED") {
+        config.rng_seed = proptest::test_runner::RngSeed::Fixed(seed);
+    }
+    config
+}
+
+fn setting(name: &str) -> Option<u64> {
+    let number = std::env::var(name).ok()?;
+    Some(number.parse().unwrap())
 }

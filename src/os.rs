@@ -7,6 +7,9 @@ pub use platform::*;
 /// Whether [`receive`] can say when bytes arrived.
 pub const STAMPS_ARRIVALS: bool = cfg!(target_os = "linux");
 
+/// Whether every address of 127.0.0.0/8 can be dialled from.
+pub const HAS_LOOPBACK_RANGE: bool = cfg!(target_os = "linux");
+
 /// Raises the limit on open files as far as it goes, and gives the limit that then holds.
 pub fn most_open_files() -> u64 {
     let mut limit = getrlimit(Resource::Nofile);
@@ -23,7 +26,7 @@ mod platform {
     use std::time::{Duration, SystemTime};
 
     use rustix::process::{self, Signal};
-    use tokio::net::{TcpSocket, TcpStream};
+    use tokio::net::TcpSocket;
 
     /// From Linux 6.3.
     const IP_LOCAL_PORT_RANGE: libc::c_int = 51;
@@ -42,13 +45,13 @@ mod platform {
     }
 
     /// Asks the kernel to timestamp incoming bytes, for [`receive`].
-    pub fn stamp_arrivals(socket: &TcpSocket) {
+    pub fn stamp_arrivals(socket: &impl AsRawFd) {
         set_option(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, 1);
     }
 
     /// Reads without waiting. Gives the count, and when the last of those bytes arrived.
     pub fn receive(
-        stream: &TcpStream,
+        stream: &impl AsRawFd,
         bytes: &mut [u8],
     ) -> io::Result<(usize, Option<SystemTime>)> {
         /// The one control message that a socket of ours can get.
@@ -76,7 +79,7 @@ mod platform {
     }
 
     /// Sets an option that the swarm can do without, so a kernel that lacks it is no error.
-    fn set_option(socket: &TcpSocket, level: libc::c_int, option: libc::c_int, value: u32) {
+    fn set_option(socket: &impl AsRawFd, level: libc::c_int, option: libc::c_int, value: u32) {
         let (pointer, size) = ((&raw const value).cast(), size_of::<u32>() as _);
         // SAFETY: the descriptor is open, and `pointer` is valid for `size` bytes during the call.
         unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, size) };
@@ -106,16 +109,17 @@ mod platform {
 mod platform {
     use std::io;
     use std::net::Ipv4Addr;
+    use std::os::fd::AsFd;
     use std::time::SystemTime;
 
-    use tokio::net::{TcpSocket, TcpStream};
+    use tokio::net::TcpSocket;
 
     pub fn use_every_port(_: &TcpSocket) {}
 
-    pub fn stamp_arrivals(_: &TcpSocket) {}
+    pub fn stamp_arrivals(_: &impl AsFd) {}
 
     pub fn receive(
-        stream: &TcpStream,
+        stream: &impl AsFd,
         bytes: &mut [u8],
     ) -> io::Result<(usize, Option<SystemTime>)> {
         Ok((rustix::io::read(stream, bytes)?, None))

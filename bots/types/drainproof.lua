@@ -24,7 +24,9 @@
 
 ---@class ConnectOptions: RequestOptions
 ---@field protocols? string[] Subprotocols, of which the server must choose one.
----@field records? string The byte that ends each record of a message, or "varint" for a length before each.
+---@field records? string The byte that ends each record of a message, or "varint" for a length before each. Over TCP, up to 8 bytes that end each message.
+---@field length? "u8"|"u16le"|"u16be"|"u32le"|"u32be"|"varint" Over TCP, the length before each message.
+---@field deflate? boolean Offer permessage-deflate, as browsers do.
 
 ---@class HttpOptions: RequestOptions
 ---@field body? Message

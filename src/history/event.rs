@@ -167,6 +167,8 @@ pub enum Event {
     LeftOpen {
         player: PlayerId,
     },
+    /// A server took the compression that a probe offered, and that its bot had not asked for.
+    WouldCompress,
     /// The player was turned away before a match had formed.
     Refused {
         player: PlayerId,
@@ -269,6 +271,12 @@ pub struct Sample {
     /// Inputs that got no answer in a countdown before play, or between play and the result.
     #[serde(default)]
     pub inputs_ignored: u64,
+    /// Inputs over UDP that got no answer during play. They are not among the unanswered.
+    #[serde(default)]
+    pub udp_lost: u64,
+    /// Inputs over UDP that were answered.
+    #[serde(default)]
+    pub udp_answered: u64,
     /// Inputs that were sent with no answer expected.
     #[serde(default)]
     pub inputs_untimed: u64,

@@ -23,6 +23,8 @@ pub enum Metric {
     /// Sockets that ended in a match, before its result.
     Disconnects,
     Refusals,
+    /// The share of inputs over UDP that got no answer.
+    PacketLoss,
     /// What all players received in the busiest second.
     BytesInPerS,
     BytesOutPerS,
@@ -58,6 +60,7 @@ impl Metric {
         (Self::Uptime, "uptime", Unit::Percent),
         (Self::Disconnects, "disconnects", Unit::Count),
         (Self::Refusals, "refusals", Unit::Count),
+        (Self::PacketLoss, "packet_loss", Unit::Percent),
         (Self::BytesInPerS, "bytes_in_per_s", Unit::BytesPerS),
         (Self::BytesOutPerS, "bytes_out_per_s", Unit::BytesPerS),
         (

@@ -25,7 +25,7 @@ pub use histogram::Latencies;
 pub use level::{Search, Trial};
 pub use plan::{Claim, Intent, Plan};
 pub use pod::{PodEvent, PodExit, PodName, StoppedBy};
-pub use seat::{Disconnect, MatchId, Place, PlayerId, SeatEnd};
+pub use seat::{Disconnect, Ending, MatchId, Place, PlayerId, SeatEnd};
 pub use time::Time;
 pub use trace::Trace;
 pub(crate) use {recorder::Recorder, time::Clock};

@@ -32,6 +32,9 @@ pub struct Plan {
     #[serde(rename = "routing_allowance_us", with = "micros")]
     pub routing_allowance: Duration,
     pub input_hz: f64,
+    /// Whether every player is given one UDP address, as that of a Service.
+    #[serde(default)]
+    pub udp_address: bool,
     /// The share of the asked players that must be in matches at once, from 0 to 1.
     pub seated_share: f64,
     pub allowed_losses: u64,

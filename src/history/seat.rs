@@ -40,6 +40,8 @@ pub enum Disconnect {
     /// TCP ended in good order, with no close frame.
     Fin,
     Reset,
+    /// The end of a socket that is no WebSocket, and so has no close frame to miss.
+    Ended(Ending),
     /// No connection came about, for the reason that the system gave.
     DialFailed(String),
     /// The upgrade, or an HTTP step, was answered with this status.
@@ -52,6 +54,22 @@ pub enum Disconnect {
     Protocol(String),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Closed,
+    Reset,
+    /// ICMP said that nothing listens on the UDP port.
+    Unreachable,
+}
+
+impl Disconnect {
+    /// Whether the transport itself ended, with no word from the server.
+    pub fn is_wordless(&self) -> bool {
+        matches!(self, Self::Fin | Self::Reset | Self::Ended(_))
+    }
+}
+
 impl fmt::Display for Disconnect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -59,6 +77,9 @@ impl fmt::Display for Disconnect {
             Self::Close { code, reason } => write!(f, "close {code} \"{reason}\""),
             Self::Fin => f.write_str("1006, TCP closed with no close frame"),
             Self::Reset => f.write_str("1006, TCP reset"),
+            Self::Ended(Ending::Closed) => f.write_str("TCP closed"),
+            Self::Ended(Ending::Reset) => f.write_str("TCP reset"),
+            Self::Ended(Ending::Unreachable) => f.write_str("nothing listens on the UDP port"),
             Self::DialFailed(why) => write!(f, "dial failed: {why}"),
             Self::Rejected(status @ (401 | 403)) => {
                 write!(f, "authentication failed: HTTP {status}")

@@ -13,6 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// The most that one read takes. A player's stream zero-fills this much first.
 const READ_SIZE: usize = 2048;
+/// A peer that leaves more than this unread has stopped reading. It is twice what a script may
+/// send at once.
+pub const MOST_UNSENT: usize = 2 << 20;
 
 pub struct Buffered<S> {
     pub stream: S,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, HOST, USER_AGENT};
+use http::header::{AUTHORIZATION, HOST, SEC_WEBSOCKET_EXTENSIONS, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request, Response, Uri};
 use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
@@ -14,8 +14,9 @@ use smol_str::{SmolStr, format_smolstr};
 use tokio_rustls::TlsConnector;
 
 use super::connection::{Connection, Transport};
+use super::connector::{Connector, Sources};
+use super::framed::{Framed, Framing};
 use super::stream::{Stream, Tcp};
-use super::tcp::{Connector, Sources};
 use super::tls::{self, Tls, TlsError};
 use super::{Failure, LONGEST_MESSAGE, request, websocket, within};
 
@@ -27,6 +28,10 @@ pub struct Dial {
     pub headers: HeaderMap,
     /// The server's name for TLS, where that is not the URL's host.
     pub tls_name: Option<String>,
+    /// How messages are told apart on `tcp://` and `tls://`.
+    pub framing: Option<Framing>,
+    /// Whether to offer permessage-deflate. None if the bot has not said.
+    pub deflate: Option<bool>,
 }
 
 /// What a bot may put among the extensions of an HTTP request.
@@ -39,7 +44,7 @@ pub struct RequestOptions {
 }
 
 pub struct Dialler {
-    tcp: Connector,
+    connector: Connector,
     tls: Tls,
     tls_connector: OnceCell<Result<TlsConnector, TlsError>>,
 }
@@ -47,7 +52,7 @@ pub struct Dialler {
 impl Dialler {
     pub fn new(sources: Sources, tls: Tls) -> Self {
         Self {
-            tcp: Connector::new(sources),
+            connector: Connector::new(sources),
             tls,
             tls_connector: OnceCell::new(),
         }
@@ -60,10 +65,25 @@ impl Dialler {
         mut dial: Dial,
         group: u64,
     ) -> Result<(Connection, HeaderMap), Failure> {
-        let uri = dial.url.parse().map_err(Failure::dial)?;
+        let uri: Uri = dial.url.parse().map_err(Failure::dial)?;
+        let bare = |transport, address| Ok((Connection::new(transport, address), HeaderMap::new()));
+        if uri.scheme_str() == Some("udp") {
+            let address = address(&uri, None)?;
+            let socket = self.connector.connect_udp(&address, group).await?;
+            return bare(Transport::Udp(socket.into()), address);
+        }
         add_default_headers(&mut dial.headers, &dial.url);
         let name = self.server_name(&uri, dial.tls_name.as_deref(), &mut dial.headers)?;
         let (stream, address) = self.open(&uri, name, group).await?;
+        if let Some(framing) = dial.framing {
+            return bare(Transport::Tcp(Framed::new(stream, framing)), address);
+        }
+        if dial.deflate == Some(true) {
+            let offer = HeaderValue::from_static(websocket::DEFLATE_OFFER);
+            dial.headers
+                .entry(SEC_WEBSOCKET_EXTENSIONS)
+                .or_insert(offer);
+        }
         let upgrade = websocket::connect(uri, dial.headers, stream, LONGEST_MESSAGE);
         let (socket, headers) = upgrade.await?;
         Ok((
@@ -100,7 +120,7 @@ impl Dialler {
         given: Option<&'a str>,
         headers: &mut HeaderMap,
     ) -> Result<&'a str, Failure> {
-        let is_secure = matches!(uri.scheme_str(), Some("wss" | "https"));
+        let is_secure = matches!(uri.scheme_str(), Some("wss" | "https" | "tls"));
         let Some(name) = given.or(self.tls.name.as_deref()).filter(|_| is_secure) else {
             return Ok(uri.host().unwrap_or_default());
         };
@@ -116,13 +136,14 @@ impl Dialler {
     /// A stream to the server that `uri` names, and the `host:port` that was dialled.
     async fn open(&self, uri: &Uri, name: &str, group: u64) -> Result<(Stream, SmolStr), Failure> {
         let (secure, port) = match uri.scheme_str() {
-            Some("ws" | "http") => (false, 80),
-            Some("wss" | "https") => (true, 443),
+            Some("ws" | "http") => (false, Some(80)),
+            Some("wss" | "https") => (true, Some(443)),
+            Some("tcp") => (false, None),
+            Some("tls") => (true, None),
             _ => return Err(Failure::dial("the URL must begin with ws:// or wss://")),
         };
-        let host = uri.host().unwrap_or_default();
-        let address = format_smolstr!("{host}:{}", uri.port_u16().unwrap_or(port));
-        let tcp = Tcp::from(self.tcp.connect(&address, group).await?);
+        let address = address(uri, port)?;
+        let tcp = Tcp::from(self.connector.connect(&address, group).await?);
         if !secure {
             return Ok((Stream::Left(tcp), address));
         }
@@ -142,6 +163,13 @@ impl Dialler {
             )),
         }
     }
+}
+
+/// `host:port`.
+fn address(uri: &Uri, default_port: Option<u16>) -> Result<SmolStr, Failure> {
+    let port = uri.port_u16().or(default_port);
+    let port = port.ok_or_else(|| Failure::dial("the URL has no port"))?;
+    Ok(format_smolstr!("{}:{port}", uri.host().unwrap_or_default()))
 }
 
 fn add_default_headers(headers: &mut HeaderMap, url: &str) {

@@ -1,26 +1,30 @@
-//! Connections to a server: dialling, TLS, WebSocket and HTTP requests.
+//! Connections to a server: dialling, TLS, WebSocket, framed TCP, UDP and HTTP requests.
 //!
 //! Bots and the swarm see only a [`Connection`] that carries [`Frame`]s, whatever the transport.
 
 mod buffered;
 mod connection;
+mod connector;
 mod dial;
+mod framed;
 pub mod gzip;
 mod request;
 mod stream;
-mod tcp;
 mod tls;
+mod udp;
 pub mod websocket;
 
 use std::io;
 use std::time::Duration;
 
 pub use connection::Connection;
+pub use connector::Sources;
 pub use dial::{Dial, Dialler, RequestOptions, url_credentials};
-pub use tcp::Sources;
+pub use framed::{Delimiter, Framing, Length};
 pub use tls::{Tls, TlsError, check_tls_name};
+pub use udp::LONGEST_DATAGRAM;
 
-use crate::history::Disconnect;
+use crate::history::{Disconnect, Ending};
 
 /// The longest message or HTTP body that a player accepts, in bytes.
 const LONGEST_MESSAGE: usize = 16 << 20;
@@ -36,6 +40,14 @@ pub enum Frame {
 }
 
 impl Frame {
+    /// For a transport that does not say. Only `probe` tells the two apart, so this is a quick guess.
+    fn of_bytes(bytes: &[u8]) -> Self {
+        match bytes.first().filter(|first| first.is_ascii_graphic()) {
+            Some(_) if let Ok(text) = str::from_utf8(bytes) => Self::Text(text.into()),
+            _ => Self::Binary(bytes.into()),
+        }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Text(text) => text.as_bytes(),
@@ -65,6 +77,10 @@ pub enum Failure {
 impl Failure {
     fn dial(why: impl ToString) -> Self {
         Self::Theirs(Disconnect::DialFailed(why.to_string()))
+    }
+
+    fn ended(how: Ending) -> Self {
+        Self::Theirs(Disconnect::Ended(how))
     }
 
     fn protocol(why: impl ToString) -> Self {

@@ -183,6 +183,7 @@ const OPTIONAL: &[Figure] = &[
         millis,
         Worse::Rise(25.0),
     ),
+    Figure("Packet loss", "/packet_loss_percent", percent, Worse::Never),
     Figure("HTTP p95", "/http_ms/p95", millis, Worse::Rise(25.0)),
     Figure(
         "Bytes in, a player",

@@ -213,6 +213,7 @@ pub fn figures(run: &Judgement, most_measures: usize) -> Vec<(&'static str, Stri
         ("Watched", watched(run)),
         ("RTT", spread(&run.rtt_ms)),
         ("Inputs", unanswered(run)),
+        ("Packet loss", run.packet_loss_percent.map(percent)),
         ("Message gap", spread(&run.message_gap_ms)),
         ("HTTP", spread(&run.http_ms)),
         ("Measures", measures(run, most_measures)),

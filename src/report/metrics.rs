@@ -156,6 +156,16 @@ impl Collector for Metrics {
             ),
             ("inputs_sent", "Inputs that were sent", total.inputs_sent),
             (
+                "udp_inputs_lost",
+                "Inputs over UDP that got no answer",
+                total.udp_lost,
+            ),
+            (
+                "udp_inputs_answered",
+                "Inputs over UDP that were answered",
+                total.udp_answered,
+            ),
+            (
                 "bytes_in",
                 "Payload bytes that players received",
                 total.bytes_in,

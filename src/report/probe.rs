@@ -34,6 +34,7 @@ pub struct Probe {
     advice: Option<&'static str>,
     interrupted: bool,
     left_open: bool,
+    would_compress: bool,
 }
 
 impl Probe {
@@ -48,6 +49,7 @@ impl Probe {
             advice: None,
             interrupted: false,
             left_open: false,
+            would_compress: false,
         }
     }
 
@@ -132,6 +134,10 @@ impl Probe {
                 self.left_open = true;
                 return None;
             }
+            Event::WouldCompress => {
+                self.would_compress = true;
+                return None;
+            }
             Event::Sample(sample) => {
                 self.sample.merge(sample);
                 return None;
@@ -202,7 +208,7 @@ impl Probe {
             seconds(longest)
         )];
         lines.push(match self.sample.rtt.stat(Stat::P50) {
-            Some(_) if self.sample.inputs_unanswered > self.sample.rtt.count() => {
+            Some(_) if self.sample.inputs_unanswered + self.sample.udp_lost > self.sample.rtt.count() => {
                 "Most inputs went unanswered. Check `ack` in ws:pace.".into()
             }
             Some(ms) => {
@@ -217,6 +223,13 @@ impl Probe {
             lines.push(format!(
                 "match.length is {length}: raise it to the longest that a match lasts."
             ));
+        }
+        if self.would_compress {
+            lines.push(
+                "The server takes permessage-deflate, which browsers offer. A run offers it only with \
+                 `deflate = true` in bot.connect, and a ceiling found without it may be too high."
+                    .into(),
+            );
         }
         if self.left_open {
             lines.push(

@@ -1,6 +1,6 @@
 //! What a history keeps of its scenario.
 
-use super::{Action, Disruption, Fleet, Local, Scenario};
+use super::{Action, Disruption, Fleet, Local, Protocol, Scenario};
 use crate::history::{Intent, Plan, StepKind};
 
 impl Scenario {
@@ -19,12 +19,21 @@ impl Scenario {
             min_length: self.rules.min_length.0,
             routing_allowance: self.rules.routing_allowance.0,
             input_hz: self.bot.input_hz,
+            udp_address: self.has_udp_address(),
             seated_share: self.load.seated.0 / 100.0,
             allowed_losses: self.expect.lost_matches,
             expectations: self.expect.bounds.clone(),
             intents: self.steps.iter().map(|step| step.action.intent()).collect(),
             assume: self.assume.clone(),
         }
+    }
+
+    fn has_udp_address(&self) -> bool {
+        let is_udp = |url: &String| url.to_ascii_lowercase().starts_with("udp://");
+        let has_udp_entry = |local: &Local| {
+            local.protocol == Protocol::Udp && local.services.iter().any(|it| it.entry)
+        };
+        self.bot.url.as_ref().is_some_and(is_udp) || self.local().is_some_and(has_udp_entry)
     }
 
     /// The local fleet, if that is what the scenario plays against.

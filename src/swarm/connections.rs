@@ -7,12 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use http::header::SEC_WEBSOCKET_EXTENSIONS;
 use http::{HeaderMap, Request, Response};
 
 use super::dial_limit::Permit;
 use super::shard::Shard;
 use crate::bot::SocketId;
-use crate::history::{PlayerId, Time};
+use crate::history::{Event, PlayerId, Time};
 use crate::net::{Connection, Dial, Failure, RequestOptions, within};
 
 pub struct Open {
@@ -51,26 +52,31 @@ impl Connections {
         }
     }
 
-    pub fn connect(&mut self, shard: &Rc<Shard>, id: SocketId, dial: Dial) {
+    pub fn connect(&mut self, shard: &Rc<Shard>, id: SocketId, mut dial: Dial) {
         let (shard, permit) = (shard.clone(), self.permit.take());
         let group = self.group;
         self.is_request = false;
         self.pending = Some(Box::pin(async move {
             let dialled = shard.clock.now();
+            let is_asking = shard.rules.probe && dial.deflate.is_none();
+            dial.deflate = dial.deflate.or(Some(is_asking));
             let connecting = within(
                 shard.rules.silence,
                 "connecting",
                 shard.dialler.connect(dial, group),
             );
             match shard.dial(permit, connecting).await {
-                Ok((connection, headers)) => Dialled::Opened(
-                    Open {
+                Ok((connection, mut headers)) => {
+                    if is_asking && headers.remove(SEC_WEBSOCKET_EXTENSIONS).is_some() {
+                        shard.meter().record(Event::WouldCompress);
+                    }
+                    let open = Open {
                         id,
                         dialled,
                         connection,
-                    },
-                    headers,
-                ),
+                    };
+                    Dialled::Opened(open, headers)
+                }
                 Err(failure) => Dialled::NotOpened(id, failure),
             }
         }));

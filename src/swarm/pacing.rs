@@ -16,12 +16,18 @@ const LAST_MOMENT: Duration = Duration::from_secs(1);
 const OUT_OF_PLAY: u32 = 3;
 /// A server that says nothing for longer than this may be frozen, and not showing a podium.
 const LONGEST_QUIET: Duration = Duration::from_secs(1);
+/// An input over UDP that later ones have overtaken is taken for lost at this age.
+const LOST_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Pacer {
     interval: Duration,
     due: Time,
     /// Whether the server acknowledges inputs. If not, they are sent and forgotten.
     pub acknowledged: bool,
+    /// Whether they go over UDP, where one with no answer is a lost packet and not a slow one.
+    pub lossy: bool,
+    /// How many from before the first answer have been dropped from `earlier`.
+    countdown: u32,
     /// The number of the latest input.
     count: u64,
     /// When it was written, or `Time::NEVER` once it has been acknowledged.
@@ -42,6 +48,8 @@ impl Default for Pacer {
             interval: Duration::ZERO,
             due: Time::NEVER,
             acknowledged: true,
+            lossy: false,
+            countdown: 0,
             count: 0,
             latest: Time::NEVER,
             earlier: VecDeque::new(),
@@ -121,6 +129,10 @@ impl Pacer {
             let (first, last) = self.answered.unwrap_or((seq, seq));
             self.answered = Some((first.min(seq), last.max(seq)));
             self.quiet = Duration::ZERO;
+            if self.lossy {
+                meter.sample.udp_answered += 1;
+                self.count_lost(meter);
+            }
         }
         while self
             .earlier
@@ -129,15 +141,37 @@ impl Pacer {
         {}
     }
 
+    /// Counts losses as they happen, or one would keep every later input in memory for the match.
+    fn count_lost(&mut self, meter: &mut Meter) {
+        let (first, last) = self.answered.unwrap_or_default();
+        let oldest = self.count - self.earlier.len() as u64;
+        for (seq, sent) in (oldest..last).zip(&mut self.earlier) {
+            if *sent == Time::NEVER {
+                continue;
+            } else if meter.now() < *sent + LOST_AFTER {
+                break;
+            } else if seq < first {
+                self.countdown += 1;
+            } else {
+                meter.sample.udp_lost += 1;
+            }
+            *sent = Time::NEVER;
+        }
+    }
+
     /// Counts the inputs that were never answered. `length` is the longest that a match lasts.
     pub fn end(&mut self, with_result: bool, length: Duration, meter: &mut Meter) {
         let ended = meter.now().min(self.stopped);
         let latest = std::mem::replace(&mut self.latest, Time::NEVER);
         let newest_first = self.earlier.drain(..).chain([latest]).rev();
-        let (mut countdown, mut in_play, mut podium) = (0, 0, 0);
+        let mut countdown = u64::from(std::mem::take(&mut self.countdown));
+        let (mut in_play, mut podium) = (0, 0);
         for (seq, sent) in (1..=self.count).rev().zip(newest_first) {
             match self.answered {
-                _ if sent == Time::NEVER || ended <= sent + LAST_MOMENT => {}
+                _ if sent == Time::NEVER => {}
+                // Its neighbours count as answered, so leaving it out would understate the loss.
+                Some((first, last)) if self.lossy && (first..last).contains(&seq) => in_play += 1,
+                _ if ended <= sent + LAST_MOMENT => {}
                 Some((first, _)) if seq < first => countdown += 1,
                 Some((_, last)) if seq > last => podium += 1,
                 _ => in_play += 1,
@@ -149,7 +183,12 @@ impl Pacer {
             && podium <= self.count / u64::from(OUT_OF_PLAY);
         let ignored = countdown * u64::from(is_countdown) + podium * u64::from(is_podium);
         meter.sample.inputs_ignored += ignored;
-        meter.sample.inputs_unanswered += countdown + in_play + podium - ignored;
+        let missed = countdown + in_play + podium - ignored;
+        if self.lossy {
+            meter.sample.udp_lost += missed;
+        } else {
+            meter.sample.inputs_unanswered += missed;
+        }
     }
 }
 
@@ -200,6 +239,25 @@ mod tests {
         assert_eq!(missed(1..=60, 3000, true), (0, 20));
         assert_eq!(missed(1..=60, 100, false), (0, 20));
         assert_eq!(missed((1..=91).step_by(2), 0, true), (0, 40));
+    }
+
+    #[test]
+    fn over_udp_an_input_with_no_answer_is_lost_and_is_soon_forgotten() {
+        let (mut pace, mut meter) = paced(0);
+        pace.lossy = true;
+        for seq in 2..=1000 {
+            meter.advance(Time((seq - 1) * 100_000));
+            assert_eq!(pace.poll(&mut meter), Some(seq));
+            if seq > 30 && seq % 50 != 25 {
+                pace.acked(seq, Duration::ZERO, &mut meter);
+                assert!(seq < 60 || pace.earlier.len() <= 20);
+            }
+        }
+        assert_eq!(meter.sample.udp_lost, 19);
+        pace.end(true, Duration::from_secs(100), &mut meter);
+        let sample = &meter.sample;
+        assert_eq!((sample.udp_lost, sample.udp_answered), (19, 951));
+        assert_eq!((sample.inputs_ignored, sample.inputs_unanswered), (30, 0));
     }
 
     #[test]

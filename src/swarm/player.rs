@@ -379,6 +379,8 @@ impl<'a> Player<'a> {
             Action::WakeAt(time) => self.wake = time,
             Action::Pace { acknowledged } => {
                 self.seat.pacer.acknowledged = acknowledged;
+                let game = self.attempt.game.and_then(|id| self.connections.get(id));
+                self.seat.pacer.lossy = game.is_some_and(|open| open.connection.is_lossy());
                 self.attempt.paced = true;
                 // A socket may end before its script, still reading what came, asks for inputs.
                 if self.attempt.game.is_none() || self.is_game_open() {

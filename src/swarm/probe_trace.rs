@@ -49,6 +49,9 @@ pub fn action(bot: &dyn Bot, action: &Action) -> Vec<Trace> {
 
 fn input_in_words(bot: &dyn Bot, input: &Input) -> Option<Trace> {
     Some(match input {
+        Input::Opened(socket, headers) if headers.is_empty() => {
+            Trace::Note(on(*socket, "open".into()))
+        }
         Input::Opened(socket, _) => Trace::Received(on(*socket, "101 Switching Protocols".into())),
         Input::Message(socket, message) => Trace::Received(frame(bot, *socket, message)),
         Input::Response(Ok(response)) => Trace::Received(format!(

@@ -329,7 +329,10 @@ impl Seat {
             | Disconnect::Protocol(text) => {
                 *text = short(self.redaction.scrub(text, &rules.secrets))
             }
-            Disconnect::Fin | Disconnect::Reset | Disconnect::Rejected(_) => {}
+            Disconnect::Fin
+            | Disconnect::Reset
+            | Disconnect::Ended(_)
+            | Disconnect::Rejected(_) => {}
         }
         why
     }

@@ -76,6 +76,7 @@ pub fn describe(evidence: &Evidence) -> Judgement {
             in_play: sample.inputs_unanswered,
             outside_play: sample.inputs_ignored,
         },
+        packet_loss_percent: totals.measured(Metric::PacketLoss),
         rtt_ms: (&sample.rtt).into(),
         time_to_match_ms: (&sample.time_to_match).into(),
         connect_ms: (&sample.connect).into(),

@@ -40,5 +40,6 @@ mod sessions;
 mod stub;
 mod tally;
 mod targets;
+mod transports;
 mod unanswered;
 mod unruly_servers;

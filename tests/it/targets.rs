@@ -108,6 +108,34 @@ fn the_lost_matches_are_those_that_each_framework_says_it_lost() {
 
 #[test]
 #[ignore = "needs Node and Python"]
+fn the_lost_matches_are_the_servers_own_over_tcp_udp_and_deflate() {
+    let modes = [
+        ("drain", "20s", None),
+        ("drain", "1s", Some("grace-too-short")),
+        ("default", "20s", Some("exited-early")),
+    ];
+    let cases = ["tcp", "udp", "ws"].map(|protocol| modes.map(|mode| (protocol, mode)));
+    side_by_side(
+        cases.into_iter().flatten(),
+        |(protocol, (shutdown, grace, cause))| {
+            let mut scenario = scenario("", shutdown, grace);
+            scenario["bot"]["script"] = json!(repository("benches/arena/bot.lua"));
+            scenario["bot"]["vars"] = json!({"length": "u32be", "deflate": true});
+            let (local, targets) = (&mut scenario["fleet"]["local"], repository("tests/targets"));
+            local["protocol"] = json!(protocol);
+            local["command"] = match protocol {
+                "ws" => json!(["node", targets.join("ws/server.js")]),
+                _ => json!(["python3", targets.join("twisted/server.py"), protocol]),
+            };
+            local["env"]["PYTHONPATH"] = json!(targets.join("twisted/packages"));
+            local["env"]["LOSS"] = json!(0.02);
+            assert_agrees_with_the_servers(&Trial::yaml(&scenario.to_string()).run(), cause);
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs Node and Python"]
 fn each_starter_passes_at_the_first_try_on_a_server_that_drains() {
     side_by_side(["colyseus", "socketio", "json"], |bot| {
         let init = Trial::command(&["init", "--bot", bot]).run();
@@ -288,6 +316,47 @@ fn the_certificates_of_one_line_of_openssl_work_and_are_still_checked() {
         let probe = connections::trial("probe", &url, SCRIPT).set(&format!("bot.tls={tls}"));
         probe.run().exits(code).says(expected);
     });
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn framed_tcp_goes_over_tls_to_a_server_that_proves_its_name() {
+    drainproof::internal::install_crypto();
+    let provider = rustls::crypto::CryptoProvider::get_default().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    make_certificates(folder.path());
+    let file = |name: &str| folder.path().join(name);
+    let chain = vec![CertificateDer::from_pem_file(file("server.pem")).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(file("server.key")).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
+    let acceptor = tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config.unwrap()));
+    let echo = Mock::tcp(move |stream| {
+        let accept = acceptor.accept(stream);
+        async move {
+            let (mut from, mut to) = tokio::io::split(accept.await?);
+            tokio::io::copy(&mut from, &mut to).await
+        }
+    });
+    for (name, code, words) in [
+        ("localhost", 0, "Completed"),
+        ("game.test", 1, "not valid for name"),
+    ] {
+        let script = format!(
+            "local s = bot.connect(bot.url, {{length = 'varint', tls_name = '{name}'}})
+             bot.started(s, 1); s:send 'result'; s:expect 'result'; bot.result()"
+        );
+        let probe = connections::trial("probe", &echo.url.replace("ws://", "tls://"), &script);
+        let tls = json!({"ca": file("ca.pem")});
+        probe
+            .set(&format!("bot.tls={tls}"))
+            .run()
+            .exits(code)
+            .says(words);
+    }
 }
 
 /// A pod whose port is nginx, which ends TLS and asks for a client certificate. It outlives the

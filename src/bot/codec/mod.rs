@@ -34,6 +34,8 @@ pub enum Error {
     MisplacedAny,
     #[error("this message is not UTF-8 text; write binary(...) to send bytes")]
     NotText,
+    #[error("this message has {0} bytes, and one on this socket holds at most {1}")]
+    TooLong(usize, usize),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
@@ -108,13 +110,18 @@ impl Shape {
     /// The frame to send: text, unless a part is binary.
     pub fn frame(&self, seq: Option<u64>, records: &Records) -> Result<Frame, Error> {
         let bytes = records.wrap(self.encode(seq)?);
+        if let Some(room) = records.room().filter(|room| bytes.len() > *room) {
+            return Err(Error::TooLong(bytes.len(), room));
+        }
         let is_text = |part: &Part| matches!(part, Part::Literal(_) | Part::Seq | Part::Json(_));
         if *records == Records::Varint || !self.0.iter().all(is_text) {
             return Ok(Frame::Binary(bytes));
         }
-        String::from_utf8(bytes)
-            .map(Frame::Text)
-            .map_err(|_| Error::NotText)
+        match String::from_utf8(bytes) {
+            Ok(text) => Ok(Frame::Text(text)),
+            Err(error) if records.room().is_some() => Ok(Frame::Binary(error.into_bytes())),
+            Err(_) => Err(Error::NotText),
+        }
     }
 
     /// Whether `message` begins as this shape says. Its values may hold more than the shape's do.

@@ -2,6 +2,8 @@
 
 use prost_reflect::prost;
 
+use crate::net::{LONGEST_DATAGRAM, Length};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Records {
     /// A message is one record.
@@ -11,12 +13,25 @@ pub enum Records {
     Terminated(u8),
     /// Each record follows its length, as a varint.
     Varint,
+    /// A message is one record of any bytes, which TCP frames with this length or a delimiter.
+    Tcp(Option<Length>),
+    /// The same in a datagram.
+    Udp,
 }
 
 impl Records {
+    /// The longest message, where the transport carries bytes and knows no text.
+    pub fn room(self) -> Option<usize> {
+        match self {
+            Self::Tcp(length) => Some(length.map_or(usize::MAX, Length::most)),
+            Self::Udp => Some(LONGEST_DATAGRAM),
+            Self::Whole | Self::Terminated(_) | Self::Varint => None,
+        }
+    }
+
     pub(super) fn wrap(&self, mut record: Vec<u8>) -> Vec<u8> {
         match self {
-            Self::Whole => {}
+            Self::Whole | Self::Tcp(_) | Self::Udp => {}
             Self::Terminated(end) => record.push(*end),
             Self::Varint => {
                 let mut length = Vec::new();
@@ -40,7 +55,7 @@ impl Records {
 
     fn first(self, mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
         match self {
-            Self::Whole => None,
+            Self::Whole | Self::Tcp(_) | Self::Udp => None,
             Self::Terminated(end) => {
                 let at = bytes.iter().position(|byte| *byte == end)?;
                 Some((&bytes[..at], &bytes[at + 1..]))

@@ -357,7 +357,11 @@ fn sockets(api: &Api) -> Result<()> {
                 "a ping holds at most {LONGEST_CONTROL} bytes"
             )));
         }
-        state.socket(id)?;
+        if state.socket(id)?.records.room().is_some() {
+            return Err(Error::runtime(
+                "only a WebSocket has pings; send a message of your game's",
+            ));
+        }
         state.act(Action::Ping(id, payload))
     })?;
     api.add("pace", pace)?;

@@ -18,6 +18,7 @@ mod socket;
 mod state;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod values;
 mod watchdog;
 

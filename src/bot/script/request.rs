@@ -13,6 +13,7 @@ use url::Url;
 use super::Context;
 use super::exchange::Exchange;
 use super::state::{State, Wait};
+use super::transport;
 use super::values::Options;
 use crate::bot::codec::Records;
 use crate::bot::{Action, SocketId};
@@ -21,9 +22,24 @@ use crate::net::{Dial, RequestOptions, check_tls_name};
 const SHARED_OPTIONS: [&str; 5] = ["query", "headers", "bearer", "basic", "tls_name"];
 
 pub fn connect(state: &mut State, target: &str, options: Option<Table>) -> Result<()> {
+    let (url, (dial, records)) = match transport::resolve(&state.url, target) {
+        Some(url) => (url.clone(), transport::dial(&url, options)?),
+        None => upgrade(state, target, options)?,
+    };
+    state.wait = Wait::Connect {
+        url: url.into(),
+        records,
+    };
+    state.act(Action::Connect(
+        SocketId(state.sockets.len() as u32),
+        dial.into(),
+    ))
+}
+
+fn upgrade(state: &State, target: &str, options: Option<Table>) -> Result<(Url, (Dial, Records))> {
     let options = Options::new(
         options,
-        &[&SHARED_OPTIONS[..], &["protocols", "records"]].concat(),
+        &[&SHARED_OPTIONS[..], &["protocols", "records", "deflate"]].concat(),
     )?;
     let (url, mut headers) = prepare(state, target, &options)?;
     add_cookies(&mut headers, state, &url)?;
@@ -51,15 +67,10 @@ pub fn connect(state: &mut State, target: &str, options: Option<Table>) -> Resul
         url: url.as_str().replacen("http", "ws", 1),
         headers,
         tls_name: tls_name(&options)?,
+        framing: None,
+        deflate: options.get("deflate")?,
     };
-    state.wait = Wait::Connect {
-        url: url.into(),
-        records,
-    };
-    state.act(Action::Connect(
-        SocketId(state.sockets.len() as u32),
-        dial.into(),
-    ))
+    Ok((url, (dial, records)))
 }
 
 pub fn http(
@@ -146,14 +157,19 @@ fn resolve(base: &str, target: &str) -> Result<Url> {
             // A query often holds a token.
             let shown = text.split('?').next().unwrap_or_default();
             Error::runtime(format!(
-                "{shown:?} is neither a ws, wss, http or https URL nor a path that begins with /"
+                "{shown:?} is neither a ws, wss, http or https URL (or tcp, tls or udp, for bot.connect) nor a path that begins with /"
             ))
         })
     };
     if !target.starts_with('/') {
         return parse(target);
     }
-    let mut url = parse(base)?;
+    // A TCP or UDP server may take requests on the port of the same number.
+    let mut url = match base.split_once("://") {
+        Some(("tcp" | "udp", rest)) => parse(&format!("http://{rest}"))?,
+        Some(("tls", rest)) => parse(&format!("https://{rest}"))?,
+        _ => parse(base)?,
+    };
     let (path, query) = target.split_once('?').unzip();
     url.set_path(&[url.path().trim_end_matches('/'), path.unwrap_or(target)].concat());
     let queries: Vec<_> = url.query().into_iter().chain(query).collect();

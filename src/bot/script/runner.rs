@@ -56,7 +56,7 @@ impl Bot for Runner {
 
     fn waiting(&self) -> Option<String> {
         let what = match &self.state().wait {
-            Wait::Connect { .. } => "the WebSocket to open".into(),
+            Wait::Connect { .. } => "the socket to open".into(),
             Wait::Response(_) => "the HTTP response".into(),
             Wait::Message(_, pattern) => pattern.to_string(),
             Wait::Hold(_) | Wait::Sleep => "time to pass".into(),

@@ -6,6 +6,7 @@
 mod autoscaler;
 mod index;
 mod query;
+mod service;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -62,21 +63,29 @@ pub fn is_reviewed(document: &Document) -> bool {
 pub fn review(documents: &[Document], options: &Options) -> Vec<Finding> {
     let (index, mut findings) = (Index::of(documents), Vec::new());
     let tiers = Tiers::of(documents, &options.workloads);
-    let has_tier = documents.iter().any(|document| tiers.contains(document));
+    let tier_documents = Vec::from_iter(documents.iter().filter(|it| tiers.contains(it)));
+    let has_tier = !tier_documents.is_empty();
     // It gives a request to each container that has none.
     let has_limit_range = documents.iter().any(|it| it.kind_name() == "LimitRange");
-    for document in documents.iter().filter(|it| is_reviewed(it)) {
+    let is_service =
+        |it: &Document| it.kind_name() == "Service" && it.text("apiVersion") == Some("v1");
+    for document in documents
+        .iter()
+        .filter(|it| is_reviewed(it) || is_service(it))
+    {
         let mut review = Review {
             document,
             options,
             findings: Vec::new(),
         };
-        if !document.is_patch() {
+        if is_reviewed(document) && !document.is_patch() {
             for problem in admission::problems(document, options.now) {
                 review.rejected(problem);
             }
         }
-        if document.is_workload() {
+        if is_service(document) {
+            review.service(tier_documents.iter().copied());
+        } else if document.is_workload() {
             let is_tier = tiers.contains(document);
             review.workload(is_tier);
             if !is_tier {

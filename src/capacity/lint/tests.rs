@@ -380,6 +380,11 @@ fn a_fleet_needs_no_grace_unless_it_can_be_evicted() {
                 "Error grace-too-short 10",
             ),
             (", protocol: TCP", "", "Warning udp-port 7"),
+            (
+                "ws, containerPort: 7777, protocol: TCP",
+                "game, containerPort: 7777",
+                "",
+            ),
         ],
     );
 }
@@ -436,5 +441,28 @@ fn lists_are_opened_and_templates_and_misspelt_kinds_are_refused() {
     ] {
         let error = documents("chart.yaml", &DEPLOYMENT.replace("360", action)).unwrap_err();
         assert!(error.to_string().contains("render it first"), "{error}");
+    }
+}
+
+#[test]
+fn a_service_that_carries_udp_to_a_session_tier_is_a_warning() {
+    let tier = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: game}\nspec:\n  template:\n    \
+        metadata: {labels: {app: game, a.b/c: d}}\n    spec: {containers: [{name: game, image: studio/game}]}\n";
+    let text = tier.to_owned()
+        + "---\napiVersion: v1\nkind: Service\nspec:\n  selector: {a.b/c: d}\n  ports:\n  - {port: 80}\n  - {port: 7777, protocol: UDP}\n";
+    assert_eq!(
+        found(&text),
+        [found(tier), vec!["Warning udp-through-service 15".into()]].concat()
+    );
+    for (old, new) in [
+        ("UDP", "TCP"),
+        ("selector: {a.b/c: d}", "selector: {a.b/c: d, app: relay}"),
+        ("selector: {a.b/c: d}", "selector: {}"),
+        (
+            "selector: {a.b/c: d}",
+            "selector: {a.b/c: d}\n  clusterIP: None",
+        ),
+    ] {
+        assert_eq!(found(&text.replace(old, new)), found(tier), "{new}");
     }
 }

@@ -255,13 +255,17 @@ impl Review<'_> {
             return;
         };
         let path = format!("{server}.ports");
+        let is_meant_for_tcp = |port: &Port| {
+            let mut words = port.name.iter().flat_map(|name| name.split('-'));
+            words.any(|word| ["ws", "wss", "websocket", "http", "https", "tcp"].contains(&word))
+        };
         if let Ok(Some(ports)) = self.document.node.decode_at::<Vec<Port>>(&path)
-            && !ports.is_empty()
-            && ports.iter().all(|port| port.protocol.is_none())
+            && let Some(at) =
+                (ports.iter()).position(|it| it.protocol.is_none() && is_meant_for_tcp(it))
         {
-            let why = "every port is UDP, which is Agones' default, and a WebSocket needs TCP";
-            let fix = "give the `protocol` of the port that players dial";
-            self.warn("udp-port", &format!("{path}.0"), why, fix);
+            let why = "this port is UDP, which is Agones' default, though its name says TCP";
+            let fix = "set `protocol: TCP`";
+            self.warn("udp-port", &format!("{path}.{at}"), why, fix);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! tungstenite reads and writes the frame headers. Its own socket is not used, because that keeps
 //! its buffers while it is idle and rewrites close codes that browsers accept.
 
+mod deflate;
 pub mod server;
 #[cfg(test)]
 mod tests;
@@ -19,13 +20,13 @@ use tokio_tungstenite::tungstenite::protocol::frame::FrameHeader;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 pub use upgrade::connect;
 
-use super::buffered::Buffered;
+pub use self::deflate::OFFER as DEFLATE_OFFER;
+
+use self::deflate::Inflater;
+use super::buffered::{Buffered, MOST_UNSENT};
 use super::{Failure, Frame, Received, TOO_LONG};
 use crate::history::Disconnect;
 
-/// A peer that leaves more than this unread has stopped reading. It is twice what a script may
-/// send at once.
-const MOST_UNSENT: usize = 2 << 20;
 /// A peer that leaves more than this unread gets no more pongs.
 const MOST_UNSENT_PONGS: usize = 64 << 10;
 const LONGEST_HEADER: usize = 14;
@@ -37,7 +38,9 @@ pub struct WebSocket<S> {
     io: Buffered<S>,
     role: Role,
     /// The longest message that it accepts, in bytes.
-    longest: usize,
+    longest: u32,
+    /// Where permessage-deflate has been agreed.
+    inflater: Option<Box<Inflater>>,
     /// The kind and the bytes so far of a message that comes in fragments.
     partial: Option<Box<(Data, Vec<u8>)>>,
     sent_close: bool,
@@ -49,7 +52,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         Self {
             io: Buffered::new(stream, early),
             role,
-            longest,
+            longest: longest.try_into().unwrap_or(u32::MAX),
+            inflater: None,
             partial: None,
             sent_close: false,
         }
@@ -72,7 +76,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
             Frame::Text(_) => Data::Text,
             Frame::Binary(_) => Data::Binary,
         };
-        self.write(OpCode::Data(kind), frame.bytes());
+        match self.inflater {
+            Some(_) => self.write(OpCode::Data(kind), &deflate::stored(frame.bytes())),
+            None => self.write(OpCode::Data(kind), frame.bytes()),
+        }
         Ok(())
     }
 
@@ -99,6 +106,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         }
         let header = FrameHeader {
             opcode,
+            rsv1: self.inflater.is_some() && matches!(opcode, OpCode::Data(_)),
             mask: (self.role == Role::Client).then(rand::random),
             ..FrameHeader::default()
         };
@@ -132,7 +140,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
             };
             match header.opcode {
                 OpCode::Data(kind) => {
-                    if let Some(frame) = self.assemble(kind, payload, header.is_final)? {
+                    if let Some(frame) = self.assemble(kind, payload, &header)? {
                         return Poll::Ready(Ok(Received::Frame(frame)));
                     }
                 }
@@ -174,8 +182,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
 
     fn check(&self, header: &FrameHeader, length: u64) -> Result<(), Failure> {
         let so_far = self.partial.as_ref().map_or(0, |partial| partial.1.len());
+        let begins_message = matches!(header.opcode, OpCode::Data(Data::Text | Data::Binary));
+        let may_be_compressed = self.inflater.is_some() && begins_message;
         Err(Failure::protocol(match header.opcode {
-            _ if header.rsv1 || header.rsv2 || header.rsv3 => "a frame with reserved bits set",
+            _ if (header.rsv1 && !may_be_compressed) || header.rsv2 || header.rsv3 => {
+                "a frame with reserved bits set"
+            }
             _ if header.mask.is_some() != (self.role == Role::Server) => "a wrongly masked frame",
             _ if length > i64::MAX as u64 => "a frame with a negative length",
             OpCode::Control(_) if !header.is_final || length > LONGEST_CONTROL => {
@@ -184,7 +196,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
             OpCode::Data(kind) if (kind == Data::Continue) != self.partial.is_some() => {
                 "a fragment out of order"
             }
-            OpCode::Data(_) if length > (self.longest - so_far) as u64 => return Err(TOO_LONG),
+            OpCode::Data(_) if length > (self.longest as usize - so_far) as u64 => {
+                return Err(TOO_LONG);
+            }
             _ => return Ok(()),
         }))
     }
@@ -194,18 +208,24 @@ impl<S: AsyncRead + AsyncWrite + Unpin> WebSocket<S> {
         &mut self,
         kind: Data,
         payload: Vec<u8>,
-        is_last: bool,
+        header: &FrameHeader,
     ) -> Result<Option<Frame>, Failure> {
-        let (kind, bytes) = match self.partial.take() {
+        if let Some(inflater) = self.inflater.as_mut().filter(|_| kind != Data::Continue) {
+            inflater.is_compressed = header.rsv1;
+        }
+        let (kind, mut bytes) = match self.partial.take() {
             Some(mut partial) => {
                 partial.1.extend_from_slice(&payload);
                 *partial
             }
             None => (kind, payload),
         };
-        if !is_last {
+        if !header.is_final {
             self.partial = Some(Box::new((kind, bytes)));
             return Ok(None);
+        }
+        if let Some(inflater) = self.inflater.as_mut().filter(|it| it.is_compressed) {
+            bytes = inflater.inflate(bytes, self.longest as usize)?;
         }
         Ok(Some(match kind {
             Data::Text => Frame::Text(text(bytes)?),

@@ -136,3 +136,28 @@ async fn writes_wait_for_a_slow_peer_up_to_a_limit() {
     assert!([first, second] == [(); 2].map(|()| Ok(Received::Frame(frame()))));
     assert_eq!(last.unwrap_err().to_string(), "close 4000 \"bye\"");
 }
+
+#[tokio::test]
+async fn a_compressed_message_may_come_in_fragments_and_beside_plain_ones() {
+    let bytes = b"\x41\x03\xf2\x48\xcd\x89\x00\x80\x04\xc9\xc9\x07\x00\x81\x02hi\xc1\x05\xf2\x00\x11\x00\x00\xc9\x00";
+    let mut socket = WebSocket::new(
+        tokio::io::join(&bytes[..], Vec::new()),
+        Role::Client,
+        9,
+        &[],
+    );
+    socket.inflater = Inflater::agreed(b"permessage-deflate").map(Box::new);
+    assert_eq!(socket.next().await, Ok(Received::KeepAlive));
+    for text in ["Hello", "hi", "Hello"] {
+        assert_eq!(
+            socket.next().await,
+            Ok(Received::Frame(Frame::Text(text.into())))
+        );
+    }
+    let end = socket.next().await.unwrap_err().to_string();
+    assert!(end.contains("reserved bits"), "{end}");
+    socket.send(&Frame::Text("hi".into())).await.unwrap();
+    // The pong is not marked as compressed, and the message is.
+    let sent = socket.stream().writer();
+    assert_eq!([sent[0], sent[6]], [0x8a, 0xc1]);
+}

@@ -10,6 +10,7 @@ use tokio_tungstenite::tungstenite::handshake::client::{Response, generate_reque
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::handshake::machine::TryParse;
 
+use super::deflate::Inflater;
 use super::{Role, WebSocket};
 use crate::history::Disconnect;
 use crate::net::Failure;
@@ -58,7 +59,12 @@ pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         }
     };
     check(&headers, &key, &answer).map_err(Failure::protocol)?;
-    let socket = WebSocket::new(stream, Role::Client, longest, &bytes[parsed..]);
+    let mut socket = WebSocket::new(stream, Role::Client, longest, &bytes[parsed..]);
+    for extension in items(&answer, SEC_WEBSOCKET_EXTENSIONS) {
+        let agreed = Inflater::agreed(extension).filter(|_| socket.inflater.is_none());
+        let unknown = || Failure::protocol("the server chose an extension that we do not speak");
+        socket.inflater = Some(agreed.ok_or_else(unknown)?.into());
+    }
     Ok((socket, answer))
 }
 

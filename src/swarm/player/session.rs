@@ -43,8 +43,11 @@ impl Dropped {
 
 /// Whether this is how a session may end between two matches, with nobody refused.
 pub fn is_parting(end: &End) -> bool {
-    use Disconnect::{Close, Fin, Reset};
-    matches!(end, End::Done | End::Failed(Close { .. } | Fin | Reset))
+    use Disconnect::{Close, Ended, Fin, Reset};
+    matches!(
+        end,
+        End::Done | End::Failed(Close { .. } | Fin | Reset | Ended(_))
+    )
 }
 
 impl Player<'_> {

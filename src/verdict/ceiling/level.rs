@@ -46,6 +46,9 @@ struct Trouble {
     blind: bool,
 }
 
+/// In percent, where the scenario sets no limit. A path that loses 2% each way stays under it.
+const MOST_PACKET_LOSS: f64 = 10.0;
+
 /// Whether a limit can show that a pod is overloaded before its players are cut off.
 pub fn gauges_load(limit: &Expectation) -> bool {
     use Metric::{Disconnects, Latency, Refusals, Uptime};
@@ -264,6 +267,16 @@ impl LevelEvidence {
                 "{} went unanswered",
                 counted(sample.inputs_unanswered, "input")
             );
+            return Some(pod("answered", detail, false));
+        }
+        // A full UDP server drops packets, and may answer the rest as quickly as ever.
+        let is_limited = (plan.expectations.iter()).any(|it| it.metric == Metric::PacketLoss);
+        if let Some(loss) = self.totals.measured(Metric::PacketLoss)
+            && loss > MOST_PACKET_LOSS
+            && !is_limited
+        {
+            let detail =
+                format!("{loss:.1}% of inputs were lost; `expect.packet_loss` sets the limit");
             return Some(pod("answered", detail, false));
         }
         if sample.times_inputs() && level.rtt_ms.count == 0 {

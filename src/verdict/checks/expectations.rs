@@ -80,6 +80,9 @@ fn explanation(metric: Metric, sample: &Sample) -> String {
         Metric::Check(name) if let Some(it) = sample.checks.get(&name) => {
             return format!(": {} of {} failed", count(it.failed), count(it.total()));
         }
+        Metric::PacketLoss if sample.udp_lost == 0 && sample.udp_answered == 0 => {
+            return "; it is of inputs over UDP that have an `ack` in ws:pace".into();
+        }
         Metric::Check(_) => sample.checks.keys().collect(),
         Metric::Latency(Measure::Named(name), _) if !sample.measures.contains_key(&name) => {
             sample.measures.keys().collect()
@@ -109,7 +112,10 @@ fn excuse(
             stat != Stat::Max
         }
         _ if health.has_failed() => return Some(Excuse::OwnFailure),
-        Metric::Uptime | Metric::BytesInPerPlayer | Metric::BytesOutPerPlayer => true,
+        Metric::Uptime
+        | Metric::PacketLoss
+        | Metric::BytesInPerPlayer
+        | Metric::BytesOutPerPlayer => true,
         Metric::Check(_) => limit < 100.0,
         _ => false,
     };

@@ -141,8 +141,8 @@ impl Measures {
         let latest = drains[..drains.partition_point(|told| *told <= at)].last();
         if let Some(&told) = latest.filter(|told| at <= **told + *allowance) {
             // A pod that says no, in its protocol or with a 503, is draining as it should.
-            use Disconnect::{DialFailed, Fin, Rejected, Reset};
-            if matches!(why, DialFailed(_) | Fin | Reset | Rejected(502 | 504)) {
+            use Disconnect::{DialFailed, Rejected};
+            if why.is_wordless() || matches!(why, DialFailed(_) | Rejected(502 | 504)) {
                 self.misrouted += 1;
                 self.routing_lag = self.routing_lag.max(at.since(told));
             }

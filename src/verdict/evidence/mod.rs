@@ -31,7 +31,7 @@ pub use collector::Collector;
 pub use drains::Drains;
 pub use exposure::{PodLoad, Presence};
 pub use generator_health::{GeneratorHealth, SATURATED_MS};
-pub use ledger::{Ledger, Match};
+pub use ledger::{Failure, Ledger, Match};
 pub use lengths::{Completed, Lengths, MeanLength};
 pub use measures::{Measures, Stretch};
 pub use occupancy::Occupancy;

@@ -84,6 +84,11 @@ impl Totals {
             }
             Metric::Disconnects => Some(self.disconnects.total as f64),
             Metric::Refusals => Some(self.refusals.total as f64),
+            Metric::PacketLoss => {
+                let (lost, answered) =
+                    (self.sample.udp_lost as f64, self.sample.udp_answered as f64);
+                (lost + answered > 0.0).then(|| 100.0 * lost / (lost + answered))
+            }
             Metric::BytesInPerS => self.bytes.values().map(|it| it.0 as f64).reduce(f64::max),
             Metric::BytesOutPerS => self.bytes.values().map(|it| it.1 as f64).reduce(f64::max),
             Metric::BytesInPerPlayer => per_player(self.sample.bytes_in),
@@ -103,6 +108,8 @@ impl Sample {
         self.inputs_sent += other.inputs_sent;
         self.inputs_ignored += other.inputs_ignored;
         self.inputs_unanswered += other.inputs_unanswered;
+        self.udp_lost = self.udp_lost.saturating_add(other.udp_lost);
+        self.udp_answered = self.udp_answered.saturating_add(other.udp_answered);
         self.inputs_untimed = self.inputs_untimed.saturating_add(other.inputs_untimed);
         self.bytes_in = self.bytes_in.saturating_add(other.bytes_in);
         self.bytes_out = self.bytes_out.saturating_add(other.bytes_out);

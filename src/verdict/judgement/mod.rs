@@ -56,6 +56,8 @@ pub struct Judgement {
     /// Of the inputs that were answered.
     pub rtt_ms: Summary,
     pub unanswered_inputs: UnansweredInputs,
+    /// The share of inputs over UDP that got no answer. None if there were none to answer.
+    pub packet_loss_percent: Option<f64>,
     pub time_to_match_ms: Summary,
     pub connect_ms: Summary,
     /// Of all HTTP requests. `measures` has each step's own.
@@ -205,6 +207,7 @@ pub enum Cause {
     ExitedEarly,
     GraceTooShort,
     ConnectionCut,
+    FlowMoved,
     Undetermined,
 }
 

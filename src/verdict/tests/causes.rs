@@ -264,3 +264,46 @@ fn a_pod_is_found_by_its_address_or_else_by_timing() {
         assert_eq!((lost.pod.as_deref(), lost.attribution), (Some("old"), how));
     }
 }
+
+#[test]
+fn udp_that_stops_as_its_pod_leaves_the_service_was_moved_unless_the_pod_was_dialled_or_died() {
+    for (address, exit, is_udp, cause) in [
+        ("service:7777", 26.0, true, Cause::FlowMoved),
+        ("service:7777", 45.0, true, Cause::FlowMoved),
+        ("service:7777", 20.6, true, Cause::ExitedEarly),
+        ("old.test:7777", 45.0, true, Cause::WentSilent),
+        ("service:7777", 45.0, false, Cause::WentSilent),
+    ] {
+        let mut story = Story::rollout(30.0);
+        story.plan.udp_address = is_udp;
+        let place = Place {
+            address: Some(address.into()),
+            ..on("old")
+        };
+        story.exits("old", exit, 0);
+        story
+            .plays(&place, 18.0, 20.5, SeatEnd::Silent)
+            .blames(cause);
+    }
+}
+
+#[test]
+fn a_tcp_server_that_hangs_up_at_the_signal_left_early_however_slowly_it_exits() {
+    let closed = crate::history::Disconnect::Ended(crate::history::Ending::Closed);
+    for (address, cause) in [
+        ("old.test:7777", Cause::ExitedEarly),
+        ("proxy:80", Cause::ConnectionCut),
+    ] {
+        let place = Place {
+            address: Some(address.into()),
+            ..on("old")
+        };
+        let mut story = Story::rollout(30.0);
+        story
+            .pod("old", 20.0, PodEvent::Signalled)
+            .exits("old", 24.0, 0);
+        story
+            .plays(&place, 18.0, 20.1, SeatEnd::Disconnected(closed.clone()))
+            .blames(cause);
+    }
+}

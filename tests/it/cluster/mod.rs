@@ -10,6 +10,7 @@ mod platforms;
 mod safety;
 mod stage;
 mod steps;
+mod udp;
 mod undo;
 
 use std::fs;

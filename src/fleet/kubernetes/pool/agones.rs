@@ -163,6 +163,13 @@ impl Platform for Fleets {
         })
     }
 
+    fn is_udp(&self, how: &Allocation, workload: &DynamicObject) -> bool {
+        let ports = workload.data["spec"]["template"]["spec"]["ports"].as_array();
+        let mut ports = ports.into_iter().flatten();
+        let port = ports.find(|port| how.port.as_ref().is_none_or(|name| port["name"] == **name));
+        port.is_some_and(|port| port["protocol"].as_str().is_none_or(|it| it == "UDP"))
+    }
+
     fn allocation_permission(&self) -> Permission {
         let resource = "gameserverallocations.allocation.agones.dev";
         need(&["create"], resource, "seat players")

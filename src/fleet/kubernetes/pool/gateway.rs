@@ -162,7 +162,11 @@ impl Pool {
                 Some(name) => name,
                 None => self.server_of(&session.match_id).await?,
             };
-            Ok((name, format!("ws://{}{PLAY_PATH}", authority(&host, port))))
+            let address = authority(&host, port);
+            if self.platform.is_udp(&self.how, &self.object) {
+                return Ok((name, format!("udp://{address}")));
+            }
+            Ok((name, format!("ws://{address}{PLAY_PATH}")))
         };
         let found = found.await;
         let pod = found.as_ref().ok().map(|(pod, _)| pod.clone());

@@ -52,6 +52,9 @@ pub trait Platform: Send + Sync {
     /// Why the workload cannot be allocated from in this way.
     fn cannot_allocate(&self, how: &Allocation, workload: &DynamicObject) -> Option<String>;
 
+    /// Whether the port that players are given takes only UDP.
+    fn is_udp(&self, how: &Allocation, workload: &DynamicObject) -> bool;
+
     fn allocation_permission(&self) -> Permission;
 
     /// The request to the API server that allocates a server.
@@ -202,5 +205,30 @@ impl Pool {
     pub async fn until(&self, condition: impl FnMut(&Inventory) -> bool) {
         // It fails only when the sender is gone, and we hold that.
         let _ = self.inventory.subscribe().wait_for(condition).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_port_that_players_get_says_whether_they_speak_udp() {
+        let fleet = json!({"template": {"spec": {"ports": [{"name": "game"}, {"name": "web", "protocol": "TCP"}]}}});
+        let ports = json!([{"containerPort": 9}, {"containerPort": 7777, "protocol": "UDP"}, {"containerPort": 80}]);
+        let build = json!({"portsToExpose": [7777, 80], "template": {"spec": {"containers": [{"ports": ports}]}}});
+        let cases: [(&dyn Platform, _, _, _); 4] = [
+            (&Fleets, &fleet, None, true),
+            (&Fleets, &fleet, Some("web"), false),
+            (&Builds, &build, None, true),
+            (&Builds, &build, Some("80"), false),
+        ];
+        for (platform, spec, port, is_udp) in cases {
+            let workload = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+            let how = serde_json::from_value(json!({"port": port})).unwrap();
+            assert_eq!(platform.is_udp(&how, &workload), is_udp, "{spec} {port:?}");
+        }
     }
 }

@@ -148,6 +148,25 @@ impl Platform for Builds {
         })
     }
 
+    fn is_udp(&self, how: &Allocation, workload: &DynamicObject) -> bool {
+        let spec = &workload.data["spec"];
+        let exposed = spec["portsToExpose"].as_array().into_iter().flatten();
+        let is_chosen = |number: &&Value| {
+            let chosen = how.port.as_ref();
+            chosen.is_none_or(|port| port.parse().ok() == number.as_u64())
+        };
+        let numbers = Vec::from_iter(exposed.filter(is_chosen));
+        let containers = spec["template"]["spec"]["containers"].as_array();
+        let ports = containers
+            .into_iter()
+            .flatten()
+            .flat_map(|it| it["ports"].as_array());
+        let port = ports
+            .flatten()
+            .find(|port| numbers.contains(&&port["containerPort"]));
+        port.is_some_and(|port| port["protocol"] == "UDP")
+    }
+
     fn allocation_permission(&self) -> Permission {
         let proxy = need(&["create"], "services/proxy", "seat players");
         proxy.in_namespace(SYSTEM_NAMESPACE).named(SERVICE)

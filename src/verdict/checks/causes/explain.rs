@@ -83,6 +83,15 @@ impl Group<'_> {
             Cause::DrainNeverBegan => return self.never_began(),
             Cause::GraceTooShort => return self.grace_too_short(),
             Cause::ConnectionCut => self.connection_cut(),
+            Cause::FlowMoved => (
+                format!(
+                    "the UDP players of {matches} stopped hearing {pod} when it was told to stop, \
+                     though it lived on; they had not dialled it by its own address"
+                ),
+                "a Service moves live UDP flows off a terminating pod: give players the pod's own \
+                 address, with a hostPort. If its log shows that their packets still came, the server \
+                 stopped answering them",
+            ),
             Cause::PlacedWhileDraining if self.first.rematch.is_some() => (
                 format!(
                     "{pod} was still starting rounds for players who stayed {} after it was told to \
@@ -226,10 +235,7 @@ impl Group<'_> {
     fn exited_early_fix(&self) -> &'static str {
         let (pod, at) = (self.container, self.first.over());
         let end = self.first.failure.as_ref().map(|failure| &failure.end);
-        let no_goodbye = matches!(
-            end,
-            Some(SeatEnd::Disconnected(Disconnect::Fin | Disconnect::Reset))
-        );
+        let no_goodbye = matches!(end, Some(SeatEnd::Disconnected(how)) if how.is_wordless());
         let waited_a_while = pod.sigterm().is_some_and(|signal| at > signal + BLUR);
         match (
             waited_a_while,

@@ -6,10 +6,10 @@ mod table;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::history::{Disconnect, SeatEnd, Time};
+use crate::history::{Disconnect, Ending, SeatEnd, Time};
 use crate::verdict::Cause;
 use crate::verdict::evidence::{
-    BLUR, ContainerId, ContainerRun, Evidence, INSTANT, Lengths, Match, TracedMatch, near,
+    BLUR, ContainerId, ContainerRun, Evidence, Failure, INSTANT, Lengths, Match, TracedMatch, near,
 };
 pub use explain::{NO_REMATCH, loss, seen};
 use table::Facts;
@@ -75,8 +75,25 @@ impl<'a> CauseClassifier<'a> {
         table::cause(&self.facts(lost))
     }
 
+    /// Whether a UDP player who did not dial its pod stopped hearing it as the pod was taken out of
+    /// service, well before the pod ended.
+    fn flow_moved(&self, game: &Match, failure: &Failure, pod: &ContainerRun) -> bool {
+        let plan = &self.evidence.plan;
+        // A server that only answers is heard once for each input.
+        let period = Duration::try_from_secs_f64(1.0 / plan.input_hz).unwrap_or_default();
+        let is_unheard = failure.is_timeout()
+            || failure.end == SeatEnd::Disconnected(Disconnect::Ended(Ending::Unreachable));
+        let left_service = |stop: Time| stop - period - BLUR..=stop + plan.routing_allowance + BLUR;
+        plan.udp_address
+            && is_unheard
+            && game.started.is_some()
+            && !pod.was_dialled(&game.place)
+            && (pod.stop).is_some_and(|stop| left_service(stop.at).contains(&failure.heard))
+            && failure.heard + period + pod.blur() < pod.end()
+    }
+
     fn facts(&self, lost: &TracedMatch) -> Facts {
-        use Disconnect::{Close, DialFailed, Fin, Rejected, Reset};
+        use Disconnect::{Close, DialFailed, Rejected};
         let (timeline, game, at) = (&self.evidence.timeline, &lost.game, lost.game.over());
         let Some(failure) = &game.failure else {
             return Facts {
@@ -92,7 +109,12 @@ impl<'a> CauseClassifier<'a> {
             SeatEnd::Disconnected(how) => Some(how),
             _ => None,
         };
-        let tcp_ended = matches!(how, Some(Fin | Reset));
+        // Plain TCP has no other goodbye, and with no proxy it can only be the server's.
+        let hung_up = how == Some(&Disconnect::Ended(Ending::Closed))
+            && pod.was_dialled(&game.place)
+            && pod.was_told_near(at, BLUR)
+            && pod.ended.is_some();
+        let tcp_ended = how.is_some_and(Disconnect::is_wordless) && !hung_up;
         let closed = matches!(how, Some(Close { .. }));
         let ended_then = pod.end() <= at + pod.blur();
         let ended_soon = if failure.is_timeout() {
@@ -129,6 +151,7 @@ impl<'a> CauseClassifier<'a> {
                 || (closed && game.started.is_some()),
             cut_before_exit: tcp_ended && !ended_then && !(at_the_signal && ended_soon),
             healthy_pods_cut: near(&self.on_healthy_pods, at, INSTANT) > 0,
+            flow_moved: self.flow_moved(game, failure, pod),
             unseen: timeline.pods.containers.is_empty()
                 || timeline.was_unseen(unseen_since, at + LIVED_ON),
             crashed: ended_soon && pod.crashed(),
@@ -139,7 +162,9 @@ impl<'a> CauseClassifier<'a> {
             stopping: pod.stop.is_some_and(|stop| stop.at <= at + BLUR),
             killed,
             // A proxy ends TCP. A close frame that follows the signal is the server's own goodbye.
-            exited: ended_soon || (closed && pod.was_told_near(at, BLUR) && pod.ended.is_some()),
+            exited: ended_soon
+                || hung_up
+                || (closed && pod.was_told_near(at, BLUR) && pod.ended.is_some()),
             showed_no_drain: !showed_drain(pod),
             wrapped: pod.wrapper.is_some() && !closed,
             needed_no_more_grace: pod

@@ -19,6 +19,8 @@ pub struct Facts {
     /// TCP ended with no close frame, clearly before the pod did.
     pub cut_before_exit: bool,
     pub healthy_pods_cut: bool,
+    /// UDP that came through a Service stopped as the pod left it, and the pod lived on.
+    pub flow_moved: bool,
 
     /// There is no fleet, or it could not be watched.
     pub unseen: bool,
@@ -55,6 +57,7 @@ const TABLE: &[Row] = &[
     (CutShort,            |f| f.ended_early),
     (ExitedEarly,         |f| !f.unseen && f.left_when_replaced),
     (Crashed,             |f| !f.unseen && f.crashed),
+    (FlowMoved,           |f| !f.unseen && f.flow_moved),
     (NoResult,            |f| f.at_its_end || f.waited_in_vain),
     (Undetermined,        |f| f.unseen),
     (WentSilent,          |f| f.silence),

@@ -1,4 +1,4 @@
-//! Opens TCP connections: resolves names, spreads players over their addresses, and passes over
+//! Opens TCP and UDP sockets: resolves names, spreads players over their addresses, and passes over
 //! those that are dead.
 
 use std::cell::{Cell, RefCell};
@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::net::{TcpSocket, TcpStream};
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 
 use super::Failure;
 use crate::history::ShardId;
@@ -85,6 +86,40 @@ impl Connector {
         self.race(addresses.order(group)).await.map_err(failure)
     }
 
+    /// The same for UDP, where a dial shows nothing of the server. IPv4 comes first, since a server
+    /// that listens on one family mostly does on that.
+    pub async fn connect_udp(&self, address: &str, group: u64) -> Result<UdpSocket, Failure> {
+        if let Ok(address) = address.parse() {
+            return self.open_udp(address).map_err(failure);
+        }
+        let addresses = self.resolve(address).await.map_err(failure)?;
+        let to = addresses.order(group).min_by_key(SocketAddr::is_ipv6);
+        let to = to.ok_or_else(|| Failure::dial("the name has no address"))?;
+        self.open_udp(to).map_err(failure)
+    }
+
+    fn open_udp(&self, to: SocketAddr) -> io::Result<UdpSocket> {
+        let socket = Socket::new(Domain::for_address(to), Type::DGRAM, None)?;
+        socket.set_nonblocking(true)?;
+        os::stamp_arrivals(&socket);
+        if let Some(source) = self.next_source(to).filter(|_| os::HAS_LOOPBACK_RANGE) {
+            socket.bind(&SocketAddr::from((source, 0)).into())?;
+        }
+        socket.connect(&to.into())?;
+        UdpSocket::from_std(socket.into())
+    }
+
+    /// The address to dial from, if it is ours to choose.
+    fn next_source(&self, to: SocketAddr) -> Option<Ipv4Addr> {
+        let Sources { shard, count } = self.sources;
+        (count > 0 && to.is_ipv4() && to.ip().is_loopback()).then(|| {
+            let source = self.next_source.get() % count + 1;
+            self.next_source.set(source);
+            let [.., high, low] = (shard.0 + 1).to_be_bytes();
+            Ipv4Addr::new(127, high, low, source)
+        })
+    }
+
     /// Dials the next address whenever one fails or is slow, and keeps the first to connect.
     async fn race(&self, mut addresses: impl Iterator<Item = SocketAddr>) -> io::Result<TcpStream> {
         let mut dials = FuturesUnordered::new();
@@ -133,12 +168,8 @@ impl Connector {
         socket.set_nodelay(true)?;
         os::use_every_port(&socket);
         os::stamp_arrivals(&socket);
-        let Sources { shard, count } = self.sources;
-        if count > 0 && to.is_ipv4() && to.ip().is_loopback() {
-            let source = self.next_source.get() % count + 1;
-            self.next_source.set(source);
-            let [.., high, low] = (shard.0 + 1).to_be_bytes();
-            os::dial_from(&socket, Ipv4Addr::new(127, high, low, source))?;
+        if let Some(source) = self.next_source(to) {
+            os::dial_from(&socket, source)?;
         }
         socket.connect(to).await
     }
@@ -149,7 +180,8 @@ fn failure(error: io::Error) -> Failure {
         Some(libc::EMFILE | libc::ENFILE) => {
             Failure::Ours("file descriptors; raise `ulimit -Hn`, or use more workers")
         }
-        Some(libc::EADDRNOTAVAIL | libc::EADDRINUSE) => {
+        // EAGAIN is how a UDP socket says it.
+        Some(libc::EADDRNOTAVAIL | libc::EADDRINUSE | libc::EAGAIN) => {
             Failure::Ours("local ports; widen net.ipv4.ip_local_port_range, or use more machines")
         }
         Some(libc::ENOBUFS | libc::ENOMEM) => Failure::Ours("socket memory; use more machines"),
