@@ -24,6 +24,7 @@ pub mod history;
 mod manifest;
 mod net;
 mod os;
+mod process;
 mod protocol;
 mod report;
 mod run;

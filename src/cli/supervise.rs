@@ -1,8 +1,8 @@
-//! `drainproof supervise`: the parent of each command that a fleet runs. It is not for users.
+//! `drainproof supervise`: the parent of each command that a run starts. It is not for users.
 
 use super::{Error, Exit};
 
 pub fn run() -> Result<Exit, Error> {
-    crate::fleet::supervise()?;
+    crate::process::supervisor::supervise()?;
     Ok(Exit::Pass)
 }

@@ -6,18 +6,14 @@ pub mod exec;
 pub mod kubernetes;
 pub mod local;
 pub mod model;
-mod process;
-mod procfs;
-mod supervisor;
 
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
+use crate::process::{self, procfs, supervisor};
 use crate::scenario::Disruption;
-
-pub use supervisor::supervise;
 
 /// A failure of the tool or its set-up. It says what was attempted, on what, and what to do next.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

@@ -12,7 +12,7 @@ const ROWS: &[&[&str]] = &[
     &["run", "ceiling", "forecast"],
     &["swarm", "fleet", "server"],
     &["report"],
-    &["bot"],
+    &["bot", "process"],
     &["verdict"],
     &["scaling", "lint"],
     &["scenario", "manifest", "history", "protocol", "net"],

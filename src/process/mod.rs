@@ -1,5 +1,8 @@
 //! A command that runs under a supervisor, from drainproof's side.
 
+pub mod procfs;
+pub mod supervisor;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -9,8 +12,8 @@ use tokio::process::{ChildStdin, Command};
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
-use super::supervisor::{Exit, Job, KILLED};
 use crate::scenario::{Scenario, Secrets};
+use supervisor::{Exit, Job, KILLED};
 
 /// In a scenario's commands, this name means the running program, installed or not.
 pub const OWN_NAME: &str = "drainproof";
