@@ -1,5 +1,8 @@
 //! All that differs between systems. Off Linux, what only Linux can do is left undone.
 
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::ptr::null_mut;
+
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub use platform::*;
@@ -16,6 +19,36 @@ pub fn most_open_files() -> u64 {
     limit.current = limit.maximum;
     let _ = setrlimit(Resource::Nofile, limit);
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// A pseudo-terminal: the end to read, and the end that a program writes to.
+pub fn terminal() -> std::io::Result<(OwnedFd, OwnedFd)> {
+    // So wide that no logger wraps a line.
+    let mut size = libc::winsize {
+        ws_row: 50,
+        ws_col: 4096,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    let (mut ours, mut theirs) = (-1, -1);
+    // SAFETY: the pointers are null or to locals, and on success both descriptors are new and ours.
+    let ends = unsafe {
+        if libc::openpty(
+            &mut ours,
+            &mut theirs,
+            null_mut(),
+            null_mut(),
+            &raw mut size,
+        ) != 0
+        {
+            return Err(std::io::Error::last_os_error());
+        }
+        (OwnedFd::from_raw_fd(ours), OwnedFd::from_raw_fd(theirs))
+    };
+    for end in [&ends.0, &ends.1] {
+        rustix::io::fcntl_setfd(end, rustix::io::FdFlags::CLOEXEC)?;
+    }
+    Ok(ends)
 }
 
 #[cfg(target_os = "linux")]

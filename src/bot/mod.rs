@@ -4,6 +4,7 @@
 //! swarm alone keeps the deadlines, paces the inputs, pairs them with their acknowledgements and
 //! writes the history, so every kind of bot is held to the same rules.
 
+pub mod client;
 pub mod codec;
 mod reference;
 mod script;
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::history::{Disconnect, FigureName, MatchId, PlayerId, PodName, Time};
 use crate::net::{Dial, Frame};
-use crate::scenario::{Scenario, Script};
+use crate::scenario::{Client, Scenario, Script};
 
 /// A bot's own number for one of its sockets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub struct Spec {
     pub length: Duration,
     pub input_hz: f64,
     pub kind: Kind,
+    /// The user's own client, which some or all of the players are.
+    pub client: Option<Arc<Client>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,12 +54,20 @@ impl Spec {
             input_hz: scenario.bot.input_hz,
             kind: (scenario.bot.loaded.script.clone())
                 .map_or(Kind::Reference { join_delay }, Kind::Script),
+            client: scenario.bot.loaded.client.clone(),
         };
         spec.factory().map(|_| spec)
     }
 
     pub fn factory(&self) -> Result<Box<dyn Factory>, Error> {
         Ok(match &self.kind {
+            _ if self
+                .client
+                .as_ref()
+                .is_some_and(|it| it.witnesses.is_none()) =>
+            {
+                Box::new(client::NoBots)
+            }
             Kind::Reference { join_delay } => {
                 Box::new(reference::RacerFactory::new(self, *join_delay)?)
             }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::{Error, Exit, print};
-use crate::scenario::{self, built_in_bot};
+use crate::scenario::{self, built_in_bot, built_in_file};
 
 const SCENARIO: &str = "scenario.yaml";
 /// Generated for editors, and the same for every bot.
@@ -34,6 +34,9 @@ pub struct Args {
     /// The bot to start from
     #[arg(long, value_name = "NAME", default_value = "racer", ignore_case = true)]
     bot: Bot,
+    /// Write an example of a client of your own, and a server for it, in place of a script
+    #[arg(long, conflicts_with = "bot")]
+    client: bool,
 }
 
 impl Bot {
@@ -93,16 +96,29 @@ expect:
 
 pub fn run(args: Args) -> Result<Exit, Error> {
     let lua = |name| built_in_bot(name).unwrap_or_default().to_owned();
-    let files = [
-        (SCENARIO, args.bot.scenario()),
-        ("bot.lua", lua(args.bot.parts().0)),
-        (TYPES, lua("types/drainproof")),
-        (SCHEMA, format!("{:#}\n", scenario::schema().as_value())),
-    ];
+    let example = |name| {
+        let text = built_in_file(&format!("client/{name}"));
+        (name, text.unwrap_or_default().to_owned())
+    };
+    let mut files = if args.client {
+        Vec::from([SCENARIO, "client.py", "server.py"].map(example))
+    } else {
+        vec![
+            (SCENARIO, args.bot.scenario()),
+            ("bot.lua", lua(args.bot.parts().0)),
+        ]
+    };
+    let to_edit = files.len();
+    files.extend((!args.client).then(|| (TYPES, lua("types/drainproof"))));
+    files.push((SCHEMA, format!("{:#}\n", scenario::schema().as_value())));
     let folder = args.folder.strip_prefix(".").unwrap_or(&args.folder);
-    let files = files.map(|(name, text)| (folder.join(name), text));
+    let files = Vec::from_iter(
+        files
+            .into_iter()
+            .map(|(name, text)| (folder.join(name), text)),
+    );
     let exists = |path: &PathBuf| path.symlink_metadata().is_ok();
-    if let Some((path, _)) = files[..2].iter().find(|(path, _)| exists(path)) {
+    if let Some((path, _)) = files[..to_edit].iter().find(|(path, _)| exists(path)) {
         let path = path.display();
         return Err(
             format!("{path} exists already, so nothing was written; name another folder").into(),

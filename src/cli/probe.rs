@@ -56,6 +56,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let (over, mut is_over) = mpsc::unbounded_channel();
     let view = FrameView::new(args.all_seats, args.hex, args.hide);
     let mut probe = Probe::new(&scenario.rules, view);
+    probe.is_client = scenario.bot.command.is_some();
     let printer = tokio::task::spawn_blocking(move || {
         while let Some(record) = inbox.blocking_recv() {
             if let Some(line) = probe.observe(&record) {

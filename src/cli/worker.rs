@@ -1,6 +1,7 @@
 //! `drainproof worker`
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Error, Exit};
@@ -16,10 +17,18 @@ pub struct Args {
     /// Exit once no coordinator has spoken for this long.
     #[arg(long, value_name = "DURATION", requires = "listen")]
     expire: Option<Span>,
+    /// Copy this program to a file, for a container of another image to run, and exit.
+    #[arg(long, value_name = "FILE", conflicts_with = "listen")]
+    copy_to: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: Args) -> Result<Exit, Error> {
+    if let Some(file) = args.copy_to {
+        let copied = std::fs::copy(std::env::current_exe()?, &file);
+        copied.map_err(|why| format!("cannot write {}: {why}", file.display()))?;
+        return Ok(Exit::Pass);
+    }
     match args.listen {
         Some(address) => {
             worker::listen(address, args.expire.map_or(Duration::MAX, |span| span.0)).await?;

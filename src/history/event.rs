@@ -146,6 +146,19 @@ pub enum Event {
         #[serde(default)]
         place: Place,
     },
+    /// The user's own client crashed, hung or was starved, at some time after `from_us`. Any seat
+    /// that the player holds ends next.
+    ClientFailed {
+        player: PlayerId,
+        why: String,
+        #[serde(rename = "from_us")]
+        from: Time,
+    },
+    /// The last lines of a client that failed. `player` is the first that it played.
+    ClientOutput {
+        player: PlayerId,
+        lines: Vec<String>,
+    },
     /// The player lost its socket at `from_us`, and never got back. Its seat ends next.
     ResumeFailed {
         player: PlayerId,

@@ -52,6 +52,8 @@ pub enum Disconnect {
     TimedOut(String),
     /// The server broke the protocol, or a limit of ours.
     Protocol(String),
+    /// The user's own client said that it failed, in these words.
+    Reported(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -88,6 +90,7 @@ impl fmt::Display for Disconnect {
             Self::TurnedAway(why) => write!(f, "turned away: {why}"),
             Self::TimedOut(what) => write!(f, "timed out: {what}"),
             Self::Protocol(what) => write!(f, "protocol error: {what}"),
+            Self::Reported(why) => write!(f, "the client said: {why}"),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, Command};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_util::task::TaskTracker;
 
 use crate::scenario::{Scenario, Secrets};
@@ -18,12 +18,15 @@ use supervisor::{Exit, Job, KILLED};
 /// In a scenario's commands, this name means the running program, installed or not.
 pub const OWN_NAME: &str = "drainproof";
 
+/// Watched lines that may wait to be read. Past this the command's output is held up.
+const LINES_QUEUED: usize = 64;
+
 /// Starts commands in the scenario's folder.
 #[derive(Clone)]
 pub struct Launcher {
     program: PathBuf,
     folder: PathBuf,
-    out: PathBuf,
+    out: Option<PathBuf>,
     pub secrets: Secrets,
     supervisors: TaskTracker,
 }
@@ -34,16 +37,26 @@ pub struct Process {
     pub supervisor: u32,
     orders: Option<ChildStdin>,
     exit: watch::Receiver<Option<Exit>>,
+    lines: mpsc::Receiver<String>,
 }
 
 impl Launcher {
     /// `program` is the drainproof binary.
     pub fn new(scenario: &Scenario, out: &Path, program: &Path) -> Self {
+        let folder = Path::new(".").join(&scenario.folder);
+        Self {
+            out: Some(out.to_owned()),
+            ..Self::in_folder(folder, scenario.secrets.clone(), program)
+        }
+    }
+
+    /// For a worker, which has neither the scenario nor the run's folder.
+    pub fn in_folder(folder: PathBuf, secrets: Secrets, program: &Path) -> Self {
         Self {
             program: program.to_owned(),
-            folder: Path::new(".").join(&scenario.folder),
-            out: out.to_owned(),
-            secrets: scenario.secrets.clone(),
+            folder,
+            out: None,
+            secrets,
             supervisors: TaskTracker::new(),
         }
     }
@@ -57,14 +70,20 @@ impl Launcher {
         let path = std::env::var("PATH").unwrap_or_default();
         let own_folder = self.program.parent().unwrap_or(&self.program).display();
         let path = ("PATH".to_owned(), format!("{path}:{own_folder}"));
-        let out = ("DRAINPROOF_OUT".to_owned(), self.out.display().to_string());
+        let out =
+            (self.out.iter()).map(|out| ("DRAINPROOF_OUT".to_owned(), out.display().to_string()));
         Job {
             command,
-            env: [path, out].into_iter().chain(env.iter().cloned()).collect(),
+            env: [path]
+                .into_iter()
+                .chain(out)
+                .chain(env.iter().cloned())
+                .collect(),
             inherit_env: true,
             log: None,
             secrets: self.secrets.clone(),
             may_detach: false,
+            watch: None,
         }
     }
 
@@ -77,6 +96,7 @@ impl Launcher {
                 supervisor: u32::MAX,
                 orders: None,
                 exit: watch::channel(Some(Exit { code: 127, tail })).1,
+                lines: mpsc::channel(1).1,
             }
         })
     }
@@ -84,30 +104,35 @@ impl Launcher {
     async fn try_spawn(&self, job: &Job) -> io::Result<Process> {
         let mut line = serde_json::to_vec(job)?;
         line.push(b'\n');
-        let mut child = Command::new(&self.program)
+        let mut command = Command::new(&self.program);
+        command
             .arg("supervise")
             .current_dir(&self.folder)
             // Ctrl-C is for us alone: the pods must not take it for a shutdown.
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
+            .stderr(Stdio::null());
+        // This waits until the child has had a core, which would hold up a shard's players.
+        let mut child = tokio::task::spawn_blocking(move || command.spawn()).await??;
         let (ended, exit) = watch::channel(None);
+        let (watched, lines) = mpsc::channel(LINES_QUEUED);
         let mut process = Process {
             supervisor: child.id().unwrap_or(u32::MAX),
             orders: child.stdin.take(),
             exit,
+            lines,
         };
         let said = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         self.supervisors.spawn(async move {
-            let line = BufReader::new(said)
-                .lines()
-                .next_line()
-                .await
-                .ok()
-                .flatten();
-            ended.send_replace(line.and_then(|line| serde_json::from_str(&line).ok()));
+            let mut said = BufReader::new(said).lines();
+            while let Ok(Some(line)) = said.next_line().await {
+                let Ok(line) = serde_json::from_str::<String>(&line) else {
+                    ended.send_replace(serde_json::from_str(&line).ok());
+                    break;
+                };
+                let _ = watched.send(line).await;
+            }
         });
         process.order(&line).await?;
         Ok(process)
@@ -124,6 +149,16 @@ impl Process {
     async fn order(&mut self, bytes: &[u8]) -> io::Result<()> {
         let orders = self.orders.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         orders.write_all(bytes).await
+    }
+
+    /// The next line that the job watches for. None once the command has ended.
+    pub async fn next_line(&mut self) -> Option<String> {
+        self.lines.recv().await
+    }
+
+    /// Lets the command end with its lines unread.
+    pub fn ignore_lines(&mut self) {
+        self.lines.close();
     }
 
     /// Sends SIGTERM to the command alone, as a container runtime does.

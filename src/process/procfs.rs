@@ -45,6 +45,40 @@ impl Tree {
     }
 }
 
+/// How a process and its descendants are faring.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Vitals {
+    /// The memory that another such family would need again.
+    pub private_bytes: u64,
+    /// The longest that any of their main threads has waited for a core, in all.
+    pub waited: Duration,
+    /// Whether a signal has stopped any of them.
+    pub stopped: bool,
+}
+
+impl Vitals {
+    /// Reads only this family's files, so it costs the same however many others there are.
+    pub fn of_family(pid: u32) -> Self {
+        let (mut vitals, mut family) = (Self::default(), vec![pid]);
+        while let Some(pid) = family.pop() {
+            let read = |name: &str| {
+                let bytes = std::fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
+                String::from_utf8_lossy(&bytes).into_owned()
+            };
+            let status = read("status");
+            let field = |name| status.split_once(name)?.1.split_whitespace().next();
+            let number = |text: Option<&str>| text.and_then(|it| it.parse().ok()).unwrap_or(0u64);
+            vitals.private_bytes += number(field("\nRssAnon:")) << 10;
+            vitals.stopped |= field("\nState:") == Some("T");
+            let waited_ns = number(read("schedstat").split_whitespace().nth(1));
+            vitals.waited = vitals.waited.max(Duration::from_nanos(waited_ns));
+            let children = read(&format!("task/{pid}/children"));
+            family.extend(children.split_whitespace().flat_map(str::parse::<u32>));
+        }
+        vitals
+    }
+}
+
 /// A process's arguments, with a NUL after each. Empty if it has ended.
 pub fn command_line(pid: u32) -> String {
     let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();

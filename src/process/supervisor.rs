@@ -6,18 +6,20 @@
 //! standard input closes, which also happens when drainproof is killed.
 //!
 //! Standard input carries a [`Job`] on one line, then a byte for each SIGTERM to send. Standard
-//! output carries the [`Exit`].
+//! output carries each watched line as a JSON string, and then the [`Exit`].
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
+use regex::{Regex, RegexSet};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
@@ -31,12 +33,20 @@ const LONGEST_LINE: u64 = 64 * 1024;
 const LARGEST_LOG: u64 = 64 * 1024 * 1024;
 /// How long the end of the output is waited for. A process that detached may never close it.
 const OUTPUT_WAIT: Duration = Duration::from_millis(500);
+/// Watched lines may be held up by their reader, and the last of them matter most.
+const WATCHED_WAIT: Duration = Duration::from_secs(30);
 /// The exit code that SIGKILL gives.
 pub const KILLED: i32 = 137;
 const TAIL_LINES: usize = 8;
 /// How far above the end an error may stand, with its stack trace below it.
 const TRACE_LINES: usize = 60;
-const TAIL_CHARS: usize = 300;
+/// A line of the tail is cut to this length.
+pub const TAIL_CHARS: usize = 300;
+
+/// The colours and other orders that a program may send to a terminal.
+static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07]*\x07|[=>])").expect("the pattern is fixed")
+});
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
@@ -51,6 +61,10 @@ pub struct Job {
     /// Whether it is the user's own command, which is interrupted as by Ctrl-C and never killed.
     /// What it starts may live on after it.
     pub may_detach: bool,
+    /// Lines that fit one of these patterns are passed on. The command then writes to a terminal,
+    /// since most programs hold back what they write to a pipe. There is no log, and the reader
+    /// must mask both those lines and the tail.
+    pub watch: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -127,13 +141,16 @@ fn run(job: &Job) -> io::Result<(Exit, mpsc::Receiver<()>)> {
     // A container may open as many files as its hard limit allows.
     crate::os::most_open_files();
 
+    let watch = job.watch.as_ref().map(RegexSet::new).transpose();
+    let watch = watch.map_err(io::Error::other)?;
+    let output_wait = watch.as_ref().map_or(OUTPUT_WAIT, |_| WATCHED_WAIT);
     let (output, main) = start(job)?;
     let (log, secrets) = (job.log.clone(), job.secrets.clone());
     let tail = Arc::new(Tail::default());
     let (copier, copying) = mpsc::channel();
     let kept = tail.clone();
     std::thread::spawn(move || {
-        copy(output, log.as_deref(), &secrets, &kept);
+        copy(output, log.as_deref(), &secrets, &kept, watch.as_ref());
         drop(copier);
     });
     static EXITED: AtomicBool = AtomicBool::new(false);
@@ -170,14 +187,17 @@ fn run(job: &Job) -> io::Result<(Exit, mpsc::Receiver<()>)> {
     if !may_detach {
         end_descendants();
     }
-    let _ = copying.recv_timeout(OUTPUT_WAIT);
+    let _ = copying.recv_timeout(output_wait);
     let tail = tail.lines();
     Ok((Exit { code, tail }, copying))
 }
 
-fn start(job: &Job) -> io::Result<(PipeReader, Pid)> {
+fn start(job: &Job) -> io::Result<(File, Pid)> {
     let (program, arguments) = job.command.split_first().ok_or(io::ErrorKind::NotFound)?;
-    let (output, writer) = io::pipe()?;
+    let (output, writer): (OwnedFd, OwnedFd) = match job.watch {
+        Some(_) => crate::os::terminal()?,
+        None => io::pipe().map(|(output, writer)| (output.into(), writer.into()))?,
+    };
     let mut command = Command::new(program);
     if !job.inherit_env {
         command.env_clear();
@@ -188,7 +208,7 @@ fn start(job: &Job) -> io::Result<(PipeReader, Pid)> {
     let die_with_us = || crate::os::die_with_parent();
     // SAFETY: the closure makes one system call and allocates nothing.
     unsafe { command.pre_exec(die_with_us) };
-    Ok((output, Pid::from_child(&command.spawn()?)))
+    Ok((output.into(), Pid::from_child(&command.spawn()?)))
 }
 
 /// Reading the process tree costs every pod a look at every other, so it is the last resort.
@@ -237,7 +257,13 @@ impl Tail {
 
 /// Copies `output` to the log until it ends.
 /// A log that cannot be written is given up, since a blocked pipe would stall the server.
-fn copy(output: impl Read, log: Option<&Path>, secrets: &Secrets, tail: &Tail) {
+fn copy(
+    output: impl Read,
+    log: Option<&Path>,
+    secrets: &Secrets,
+    tail: &Tail,
+    watch: Option<&RegexSet>,
+) {
     let open = || File::options().create(true).append(true).open(log?).ok();
     let mut file = open();
     let mut size = log
@@ -245,11 +271,27 @@ fn copy(output: impl Read, log: Option<&Path>, secrets: &Secrets, tail: &Tail) {
         .map_or(0, |m| m.len());
     let mut output = BufReader::new(output);
     let mut line = Vec::new();
-    while let Ok(1..) = (&mut output)
-        .take(LONGEST_LINE)
-        .read_until(b'\n', &mut line)
-    {
-        let text = String::from_utf8_lossy(&line);
+    loop {
+        // A terminal's output ends with an error, which may follow part of a line.
+        let _ = (&mut output)
+            .take(LONGEST_LINE)
+            .read_until(b'\n', &mut line);
+        if line.is_empty() {
+            return;
+        }
+        let mut text = String::from_utf8_lossy(&line);
+        if let Some(watch) = watch {
+            if text.contains('\x1b') {
+                text = ESCAPES.replace_all(&text, "").into_owned().into();
+            }
+            if watch.is_match(text.trim_end()) {
+                // The reader is gone if drainproof was killed.
+                let _ = writeln!(io::stdout(), "{}", serde_json::Value::from(text.trim_end()));
+            }
+            tail.push(&text);
+            line.clear();
+            continue;
+        }
         let text = match text.ends_with('\n') {
             true => secrets.scrub_output(&text),
             false => secrets.scrub_cut(&text),
@@ -281,6 +323,7 @@ mod tests {
             Some(&log),
             &secrets,
             &tail,
+            None,
         );
         assert_eq!(tail.lines(), ["token=[secret]", "\u{fffd} end"]);
         let written = fs::read_to_string(log).unwrap();
@@ -313,7 +356,7 @@ mod tests {
         File::create(&log).unwrap().set_len(LARGEST_LOG).unwrap();
         let flood = io::repeat(b'x').take(20 * LONGEST_LINE);
         let tail = Tail::default();
-        copy(flood, Some(&log), &Secrets::default(), &tail);
+        copy(flood, Some(&log), &Secrets::default(), &tail, None);
         assert_eq!(tail.lines(), vec!["x".repeat(TAIL_CHARS); TAIL_LINES]);
         assert_eq!(log.metadata().unwrap().len(), 20 * LONGEST_LINE);
         assert!(folder.path().join("pod.log.1").exists());

@@ -35,6 +35,8 @@ pub struct Probe {
     interrupted: bool,
     left_open: bool,
     would_compress: bool,
+    /// Whether the player is the user's own client.
+    pub is_client: bool,
 }
 
 impl Probe {
@@ -50,6 +52,7 @@ impl Probe {
             interrupted: false,
             left_open: false,
             would_compress: false,
+            is_client: false,
         }
     }
 
@@ -111,6 +114,7 @@ impl Probe {
                 let played = record.at.since(seat.started.unwrap_or(record.at));
                 let (outcome, note) = match end {
                     SeatEnd::Result => (Ok(played.as_secs_f64()), end.to_string()),
+                    SeatEnd::Unknown(_) => (Err(end.to_string()), format!("unknown: {end}")),
                     _ => (Err(end.to_string()), format!("lost: {end}")),
                 };
                 seat.end = Some(outcome);
@@ -130,6 +134,7 @@ impl Probe {
                 }
                 (player, format!("refused: {why}"))
             }
+            Event::ClientFailed { player, why, .. } => (player, format!("the client {why}")),
             Event::LeftOpen { .. } => {
                 self.left_open = true;
                 return None;
@@ -215,6 +220,7 @@ impl Probe {
                 let inputs = counted(self.sample.inputs_sent, "input");
                 format!("{inputs} sent, with a median RTT of {}.", millis(ms))
             }
+            None if self.is_client => "The client printed no `rtt` event, so a run will have no RTT.".into(),
             None if !self.sample.times_inputs() => "No input is timed, so a run will have no RTT. Give ws:pace an `ack`, or time moves with bot.measure.".into(),
             None => "No input was acknowledged, so a run will have no RTT. Check `ack` in ws:pace.".into(),
         });

@@ -56,9 +56,12 @@ impl Site {
                 let steps = scenario.steps.iter().map(|step| &step.action);
                 let runs = steps.filter(|action| matches!(action, scenario::Action::Run(_)));
                 let commands = runs.map(preflight::describe_step);
-                commands.fold(target.describe(), |text, line| {
-                    format!("{text}On this machine, {line}\n")
-                })
+                let client = preflight::describe_client(scenario);
+                let client = client.map(|line| format!("Where the players run, {line}\n"));
+                commands.fold(
+                    target.describe() + &client.unwrap_or_default(),
+                    |text, line| format!("{text}On this machine, {line}\n"),
+                )
             }
         };
         scenario.secrets.scrub_output(&text)

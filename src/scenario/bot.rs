@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::check::{Invalid, require};
-use super::{Scenario, Span, TlsFiles, Users};
+use super::{Client, Scenario, Span, Text, TlsFiles, Users};
 use crate::net::{Tls, check_tls_name};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/bots");
@@ -37,6 +37,17 @@ pub struct Bot {
     pub proto: Option<String>,
     /// Folders in which its imports are looked for, as with protoc's `-I`, before its own.
     pub proto_paths: Vec<String>,
+    /// A client of your own, which prints events. It gets `DRAINPROOF_URL` and `DRAINPROOF_PLAYER`.
+    pub command: Option<Vec<Text>>,
+    /// More variables for the client.
+    pub env: BTreeMap<String, Text>,
+    /// For each event, a regular expression that finds it in the client's own log. Its named
+    /// groups are the event's fields.
+    pub patterns: BTreeMap<String, String>,
+    /// How many players each process of the client plays. It gets this as `DRAINPROOF_PLAYERS`.
+    pub players_per_process: u64,
+    /// How many of the players are the client, while the script plays the rest.
+    pub witnesses: Option<u64>,
     /// Certificates for `wss://` and `https://`.
     pub tls: TlsFiles,
     /// How long the reference bot takes between its ticket and connecting.
@@ -56,6 +67,11 @@ impl Default for Bot {
             users: None,
             proto: None,
             proto_paths: Vec::new(),
+            command: None,
+            env: BTreeMap::new(),
+            patterns: BTreeMap::new(),
+            players_per_process: 1,
+            witnesses: None,
             tls: TlsFiles::default(),
             join_delay: Span::default(),
             loaded: Loaded::default(),
@@ -66,6 +82,7 @@ impl Default for Bot {
 #[derive(Clone, Debug, Default)]
 pub struct Loaded {
     pub script: Option<Arc<Script>>,
+    pub client: Option<Arc<Client>>,
     pub tls: Tls,
 }
 
@@ -89,7 +106,12 @@ impl std::fmt::Debug for Script {
 
 /// A file of `bots/`, by its path there without `.lua`.
 pub fn built_in_bot(name: &str) -> Option<&'static str> {
-    BUILT_IN.get_file(format!("{name}.lua"))?.contents_utf8()
+    built_in_file(&format!("{name}.lua"))
+}
+
+/// Any file of `bots/`.
+pub fn built_in_file(path: &str) -> Option<&'static str> {
+    BUILT_IN.get_file(path)?.contents_utf8()
 }
 
 fn invalid(key: &str, message: impl ToString) -> Invalid {
@@ -132,7 +154,12 @@ impl Scenario {
             self.secrets.add(cell);
         }
         let script = script.map(Arc::new);
-        self.bot.loaded = Loaded { script, tls };
+        let client = self.client()?.map(Arc::new);
+        self.bot.loaded = Loaded {
+            script,
+            client,
+            tls,
+        };
         Ok(())
     }
 

@@ -56,6 +56,8 @@ pub struct Workers {
     pub count: u32,
     /// An image whose entry point is this version of drainproof.
     pub image: String,
+    /// The image that holds `bot.command`. The workers run in it, with drainproof copied from `image`.
+    pub client_image: Option<String>,
     /// Where they run. By default, in the workload's namespace.
     pub namespace: Option<String>,
     /// The CPU that each requests. It has no limit, since throttling would distort RTT.
@@ -71,6 +73,7 @@ impl Default for Workers {
         Self {
             count: 2,
             image: String::new(),
+            client_image: None,
             namespace: None,
             cpu: Text("100m".into()),
             memory: Text("512Mi".into()),

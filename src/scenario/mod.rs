@@ -3,6 +3,7 @@
 mod autoscaler;
 mod bot;
 mod check;
+mod client;
 mod credentials;
 mod expect;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use serde::Deserialize;
 
 pub use autoscaler::*;
 pub use bot::*;
+pub use client::{Client, ClientEvent, MOST_PLAYERS_A_PROCESS};
 pub use credentials::{NamedValues, random_words};
 pub use expect::Expect;
 pub use hook::{Hook, HttpGet, Probe};

@@ -20,6 +20,10 @@ impl Endpoints {
             .collect();
     }
 
+    pub fn contains(&self, url: &str) -> bool {
+        self.urls.iter().any(|known| **known == *url)
+    }
+
     /// One with a room half full if there is one, and otherwise each in turn.
     pub fn choose(&mut self, seats: u32) -> Option<Endpoint> {
         let filling = |url: &&Endpoint| !(Rc::strong_count(url) - 1).is_multiple_of(seats as usize);

@@ -4,6 +4,7 @@
 //! The coordinator holds a [`Swarm`], which is linked to each worker by a byte stream. A worker is
 //! a process with one or more shards. A shard is a thread that runs a task for each player.
 
+mod client;
 mod coalesce;
 mod connections;
 mod coordinator;

@@ -325,6 +325,7 @@ impl Seat {
             Disconnect::Close { reason: text, .. }
             | Disconnect::DialFailed(text)
             | Disconnect::TurnedAway(text)
+            | Disconnect::Reported(text)
             | Disconnect::TimedOut(text)
             | Disconnect::Protocol(text) => {
                 *text = short(self.redaction.scrub(text, &rules.secrets))

@@ -111,6 +111,10 @@ impl Shard {
         self.endpoints.borrow_mut().choose(self.rules.bot.seats)
     }
 
+    pub fn is_endpoint(&self, url: &str) -> bool {
+        self.endpoints.borrow().contains(url)
+    }
+
     pub fn until(&self, phase: Phase) -> impl Future<Output = ()> + use<> {
         let mut now = self.phase.subscribe();
         async move { drop(now.wait_for(|now| *now >= phase).await) }

@@ -45,7 +45,7 @@ pub fn run(
     shard.bots.watch(Box::new(move |error| {
         let _ = alarm.blocking_send(FromWorker::Failed(error.0));
     }));
-    let spawner = Spawner::new(shard.clone(), id, assignment);
+    let spawner = Spawner::new(shard.clone(), id, assignment)?;
     // As a task, the ticker waits its turn behind the players, and so feels their lag.
     let ticker = runtime.spawn_local(tick(shard, spawner, orders, out.clone()));
     let ended = runtime.block_on(ticker);

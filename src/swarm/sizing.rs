@@ -12,6 +12,8 @@ use crate::net::Sources;
 const OWN_DESCRIPTORS: u64 = 64;
 /// Descriptors left for sockets that are closing as their players open the next.
 const OVERLAP: u64 = 1500;
+/// Two pipes to a client's supervisor, and a handle on that process.
+const DESCRIPTORS_A_CLIENT: u64 = 3;
 /// More local processes than this would be a sign of a limit that should be raised.
 const MOST_WORKERS: u64 = 256;
 /// A player and the system's two ends of its socket, with some room to spare.
@@ -107,6 +109,15 @@ impl Demand {
     pub(super) fn capacity(&self, resources: Resources) -> u64 {
         let spare = resources.descriptors.saturating_sub(OWN_DESCRIPTORS);
         let sockets = spare - OVERLAP.min(spare / 2);
+        let only_clients = self
+            .rules
+            .bot
+            .client
+            .as_ref()
+            .filter(|it| it.witnesses.is_none());
+        if let Some(client) = only_clients {
+            return (spare / DESCRIPTORS_A_CLIENT).saturating_mul(client.players_per_process);
+        }
         match self.rules.bot.kind {
             Kind::Reference { .. } => sockets,
             // A script may keep a lobby socket or an HTTP connection beside its match.

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
+use super::client::{self, Clients};
 use super::messages::{Assignment, Orders, Phase};
 use super::player;
 use super::shard::Shard;
+use crate::bot;
 use crate::history::{PlayerId, ShardId, Time};
 
-/// Which players of the whole swarm are one shard's. They are dealt a match's worth at a time.
+/// Which players of the whole swarm are one shard's. They are dealt a match's worth at a time,
+/// or a process's worth if a client plays for many.
 #[derive(Clone, Copy)]
 struct Share {
     shard: u64,
@@ -34,6 +37,7 @@ impl Share {
 pub struct Spawner {
     shard: Rc<Shard>,
     share: Share,
+    clients: Option<Rc<Clients>>,
     /// The most players that there are descriptors for.
     capacity: u64,
     pub players: JoinSet<()>,
@@ -44,19 +48,23 @@ pub struct Spawner {
 }
 
 impl Spawner {
-    pub fn new(shard: Rc<Shard>, id: ShardId, assignment: &Assignment) -> Self {
-        Self {
+    pub fn new(shard: Rc<Shard>, id: ShardId, assignment: &Assignment) -> Result<Self, bot::Error> {
+        let client = shard.rules.bot.client.clone();
+        let block = client.as_ref().map(|client| client.players_per_process);
+        let clients = client.map(|client| Clients::new(client, assignment));
+        Ok(Self {
+            clients: clients.transpose()?.map(Rc::new),
             share: Share {
                 shard: id.0.into(),
                 shards: assignment.all_shards.into(),
-                seats: shard.rules.bot.seats.into(),
+                seats: (block.filter(|block| *block > 1)).unwrap_or(shard.rules.bot.seats.into()),
             },
             shard,
             capacity: assignment.capacity,
             players: JoinSet::new(),
             started: 0,
             arrived: 0.0,
-        }
+        })
     }
 
     pub fn adjust(&mut self, orders: &Orders, now: Time, elapsed: Duration) {
@@ -75,8 +83,18 @@ impl Spawner {
             _ => 0,
         };
         shard.wanted.set(wanted);
+        if let Some(clients) = &self.clients {
+            let ramped = self.share.of(level.max(orders.load.to) as u64);
+            let witnesses = clients.client.witnesses.map(|count| self.share.of(count));
+            let slots = if shard.rules.arrivals { wanted } else { ramped };
+            clients.slots.set(slots.min(witnesses.unwrap_or(slots)));
+        }
         let mut filled = shard.filled.borrow_mut();
         for slot in self.started..wanted {
+            let clients = self.clients.as_ref().filter(|it| slot < it.slots.get());
+            if clients.is_some_and(|it| !slot.is_multiple_of(it.client.players_per_process)) {
+                continue;
+            }
             if self.players.len() as u64 >= self.capacity {
                 shard
                     .meter()
@@ -90,8 +108,13 @@ impl Spawner {
                     continue;
                 }
             }
-            let player = player::run(shard.clone(), self.share.player(slot), slot);
-            self.players.spawn_local(player);
+            let (shard, id) = (shard.clone(), self.share.player(slot));
+            match clients.cloned() {
+                Some(clients) => self
+                    .players
+                    .spawn_local(client::run(shard, clients, id, slot)),
+                None => self.players.spawn_local(player::run(shard, id, slot)),
+            };
         }
         self.started = wanted;
     }

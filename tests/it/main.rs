@@ -5,6 +5,8 @@ mod advice;
 mod autoscaling;
 mod built_in;
 mod ceiling;
+mod client_targets;
+mod clients;
 #[cfg(feature = "kubernetes")]
 mod cluster;
 mod connections;

@@ -42,6 +42,7 @@ fn host(source: &str) -> Result<Host, Error> {
         length: Duration::from_secs(10),
         input_hz: 5.0,
         kind: Kind::Script(script.clone()),
+        client: None,
     };
     Host::new(&spec, &script)
 }

@@ -313,7 +313,7 @@ fn allocation(
         return Ok(Some(section.allocation.clone().unwrap_or_default()));
     } else if section.allocation.is_some() {
         "fleet.kubernetes.allocation is for a fleet/NAME or a gameserverbuild/NAME, with no bot.url"
-    } else if bot.url.is_none() && bot.script.is_none() {
+    } else if bot.url.is_none() && scenario.has_reference_bots() {
         "on a cluster, bot.url must say where players go first, such as ws://matchmaker:7000/queue"
     } else {
         return Ok(None);

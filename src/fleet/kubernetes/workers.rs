@@ -154,6 +154,9 @@ impl WorkerJob {
                 }],
             },
         });
+        if let Some(client_image) = &self.section.client_image {
+            run_in(client_image, &mut pod["spec"]);
+        }
         merge(&mut pod, &Value::Object(template.clone()));
         let job = json!({
             "metadata": {"name": self.name, "labels": labels},
@@ -315,6 +318,28 @@ pub fn is_worker(pod: &Pod) -> bool {
     pod.annotations().contains_key(PLAYS_ON)
 }
 
+/// Moves the worker into the image of the user's client. Its own image only brings the program.
+fn run_in(client_image: &str, spec: &mut Value) {
+    const PROGRAM: &str = "/drainproof/drainproof";
+    spec["volumes"] = json!([
+        {"name": "drainproof", "emptyDir": {}},
+        {"name": "tmp", "emptyDir": {}},
+    ]);
+    let worker = &mut spec["containers"][0];
+    // An engine writes logs and settings under its home, and the image is read-only.
+    worker["volumeMounts"] = json!([
+        {"name": "drainproof", "mountPath": "/drainproof"},
+        {"name": "tmp", "mountPath": "/tmp"},
+    ]);
+    let mut copier = worker.clone();
+    copier["name"] = "copy-drainproof".into();
+    copier["args"] = json!(["worker", "--copy-to", PROGRAM]);
+    worker["image"] = client_image.into();
+    worker["command"] = json!([PROGRAM]);
+    worker["env"] = json!([{"name": "HOME", "value": "/tmp"}]);
+    spec["initContainers"] = json!([copier]);
+}
+
 fn plays_on(workload: &Workload) -> String {
     format!("{}/{workload}", workload.namespace)
 }
@@ -419,5 +444,26 @@ impl WorkerPod {
         // The forwarding task ends when either side closes the stream.
         (forward.take_stream(PORT))
             .ok_or_else(|| Unreachable::ForNow("no port was forwarded".to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::PodSpec;
+
+    use super::*;
+
+    #[test]
+    fn a_clients_image_runs_the_program_that_our_own_image_copied() {
+        let mut spec =
+            json!({"containers": [{"name": "worker", "image": "ours", "args": ["worker"]}]});
+        run_in("game", &mut spec);
+        let spec: PodSpec = serde_json::from_value(spec).unwrap();
+        let (copier, worker) = (&spec.init_containers.unwrap()[0], &spec.containers[0]);
+        let images = [copier, worker].map(|it| it.image.as_deref().unwrap());
+        assert_eq!(images, ["ours", "game"]);
+        let copy = copier.args.as_ref().unwrap().last();
+        assert_eq!(copy, worker.command.as_ref().unwrap().first());
+        assert_eq!(copier.volume_mounts, worker.volume_mounts);
     }
 }

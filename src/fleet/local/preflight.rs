@@ -24,7 +24,7 @@ pub fn check(scenario: &Scenario, local: &Local) -> Result<(), Error> {
 
 /// The reference bot and the reference server both need the matchmaker, whoever they meet.
 pub(super) fn needs_matchmaker(scenario: &Scenario, local: &Local) -> bool {
-    local.command.is_none() || scenario.bot.script.is_none()
+    local.command.is_none() || scenario.has_reference_bots()
 }
 
 /// What a run on this machine would do, a line for each step and each command that it would start.
@@ -72,8 +72,14 @@ pub fn describe(scenario: &Scenario, local: Option<&Local>) -> Vec<String> {
     }
     let against = local.map_or("a server that is already running", |_| "them");
     lines.push(format!("play against {against}: drainproof worker"));
+    lines.extend(describe_client(scenario));
     lines.extend(scenario.steps.iter().map(|it| describe_step(&it.action)));
     lines
+}
+
+pub fn describe_client(scenario: &Scenario) -> Option<String> {
+    let command = command_line(scenario.bot.command.as_ref()?);
+    Some(format!("start the players' client: {command}"))
 }
 
 /// A step, with the whole of any command that it starts.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::causes::CauseClassifier;
 use super::removal::Removal;
-use crate::verdict::evidence::{BLUR, Evidence, TracedMatch};
+use crate::verdict::evidence::{BLUR, Evidence, INSTANT, TracedMatch};
 use crate::verdict::{Attribution, Cause};
 
 pub struct Lost {
@@ -42,6 +42,7 @@ impl Losses {
             evidence
                 .health
                 .excuses(&traced.game, evidence.is_short(&traced.game))
+                || client_may_have_lost(evidence, traced)
         };
         let (unknown, lost): (Vec<_>, Vec<_>) = all.into_iter().partition(is_ours);
         let classifier = CauseClassifier::new(evidence, &lost);
@@ -76,4 +77,19 @@ pub fn step_of(evidence: &Evidence, traced: &TracedMatch) -> Option<usize> {
     let at = traced.game.over();
     let told = stop.map(|stop| stop.at).filter(|told| *told <= at + BLUR);
     evidence.timeline.step_at(told.unwrap_or(at))
+}
+
+/// Whether a client that failed may be why a match did not complete. One that only fell silent is
+/// not, if its pod ended at that moment and nobody had a result: that is how a UDP server dies.
+fn client_may_have_lost(evidence: &Evidence, traced: &TracedMatch) -> bool {
+    let game = &traced.game;
+    let Some(from) = game
+        .client_failed
+        .filter(|from| *from <= game.over() + INSTANT)
+    else {
+        return false;
+    };
+    let pod_ended = (traced.container).map(|id| evidence.timeline.pods.containers[id].end());
+    let died_then = pod_ended.is_some_and(|end| end.distance(from) <= BLUR);
+    !(died_then && game.results == 0 && game.unknown.is_none())
 }

@@ -188,6 +188,14 @@ impl Evidence {
         {
             failure.at = pod.end();
         }
+        if let Some(failure) = game
+            .failure
+            .as_mut()
+            .filter(|failure| failure.is_reported())
+            && (failure.heard..=failure.noticed).contains(&pod.end())
+        {
+            failure.at = pod.end();
+        }
         Some((id, how))
     }
 

@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::ledger::{Match, shard_bit};
-use crate::history::{Event, Measure, Record, Sample, SeatEnd, Stat, Time};
+use crate::history::{Event, Measure, PlayerId, Record, Sample, SeatEnd, Stat, Time};
 use crate::verdict::{counted, secs};
 
 /// Clocks of different workers agree to well within this.
 const SKEW: Duration = Duration::from_millis(100);
 /// A shard reads all that piled up in a stall within this long of its end.
 const AFTERMATH: Duration = Duration::from_secs(2);
+
+/// Of a failed client's output. The history has more.
+const QUOTED_LINES: usize = 3;
 
 /// Past this lag at p99, the generator is saturated.
 pub const SATURATED_MS: f64 = 100.0;
@@ -31,6 +34,10 @@ pub struct GeneratorHealth {
     cut: Option<Time>,
     lost_workers: Vec<String>,
     shortages: BTreeSet<String>,
+    client_failures: u64,
+    /// What the first client to fail did, and the end of its output.
+    first_client_failure: Option<(PlayerId, String)>,
+    client_output: Option<String>,
 }
 
 impl GeneratorHealth {
@@ -48,6 +55,19 @@ impl GeneratorHealth {
             }
             Event::WorkerLost { name, why, .. } => {
                 self.lost_workers.push(format!("{name} was lost: {why}"));
+            }
+            Event::ClientFailed { player, why, .. } => {
+                self.client_failures += 1;
+                self.first_client_failure
+                    .get_or_insert_with(|| (*player, why.clone()));
+            }
+            Event::ClientOutput { player, lines }
+                if (self.first_client_failure.as_ref())
+                    .is_some_and(|(first, _)| first == player)
+                    && !lines.is_empty() =>
+            {
+                let last = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
+                self.client_output.get_or_insert_with(|| last.join(" | "));
             }
             Event::Shortage(what) => _ = self.shortages.insert(what.clone()),
             _ => {}
@@ -95,6 +115,7 @@ impl GeneratorHealth {
 
     pub fn has_failed(&self) -> bool {
         !(self.lost_workers.is_empty() && self.shortages.is_empty() && self.stalls.is_empty())
+            || self.client_failures > 0
     }
 
     pub fn ran_short(&self) -> bool {
@@ -106,6 +127,16 @@ impl GeneratorHealth {
         let mut reasons = self.lost_workers.clone();
         let shortages = self.shortages.iter();
         reasons.extend(shortages.map(|what| format!("the generator ran out of {what}")));
+        if let Some((player, why)) = &self.first_client_failure {
+            let output = self.client_output.as_ref();
+            let output = output.map(|lines| format!(". Its last output: {lines}"));
+            reasons.push(format!(
+                "a client failed {}: first, that of player {} {why}{}",
+                counted(self.client_failures, "time"),
+                player.0,
+                output.unwrap_or_default()
+            ));
+        }
         if !self.stalls.is_empty() {
             reasons.push(format!(
                 "the generator was stalled {}, for up to {}; give it cores of its own",

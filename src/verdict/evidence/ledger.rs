@@ -29,6 +29,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Whether a client said so, which it may have done long after the cause.
+    pub fn is_reported(&self) -> bool {
+        matches!(self.end, SeatEnd::Disconnected(Disconnect::Reported(_)))
+    }
+
     /// Whether the player gave up waiting, with its socket still open.
     pub fn is_timeout(&self) -> bool {
         matches!(
@@ -78,6 +83,8 @@ pub struct Match {
     pub failure: Option<Box<Failure>>,
     /// When our own side first failed one of its seats.
     pub unknown: Option<Time>,
+    /// The last word from the first of its clients to crash, hang or starve.
+    pub client_failed: Option<Time>,
     /// The shards that held its seats, as [`shard_bit`]s.
     pub shards: u64,
     /// More than 1 for a forecast's cohort.
@@ -107,6 +114,7 @@ impl Match {
             rematch: None,
             failure: None,
             unknown: None,
+            client_failed: None,
             shards: 0,
             count: 1,
         }
@@ -180,6 +188,11 @@ impl Match {
         self.moves.extend(part.moves);
         self.shards |= part.shards;
         self.unknown = self.unknown.into_iter().chain(part.unknown).min();
+        self.client_failed = self
+            .client_failed
+            .into_iter()
+            .chain(part.client_failed)
+            .min();
         if let Some(failure) = part.failure {
             // The pod that failed a seat is the one to ask about.
             if self
@@ -321,6 +334,11 @@ impl Ledger {
                     place,
                 });
             }
+            Event::ClientFailed { player, from, .. } => {
+                if let Some(game) = self.match_of(*player) {
+                    game.client_failed = game.client_failed.into_iter().chain([*from]).min();
+                }
+            }
             Event::ShardEnded => self.abandon(&[shard], at),
             _ => {}
         }
@@ -449,7 +467,9 @@ impl Ledger {
             }
             Some(mut failure) => {
                 game.date_back(player, &mut failure);
-                self.failing += u64::from(game.failure.is_none() && game.unknown.is_none());
+                self.failing += u64::from(
+                    game.failure.is_none() && game.unknown.or(game.client_failed).is_none(),
+                );
                 game.fail(Box::new(failure));
             }
         }

@@ -116,6 +116,7 @@ impl<'a> CauseClassifier<'a> {
             && pod.ended.is_some();
         let tcp_ended = how.is_some_and(Disconnect::is_wordless) && !hung_up;
         let closed = matches!(how, Some(Close { .. }));
+        let reported = failure.is_reported();
         let ended_then = pod.end() <= at + pod.blur();
         let ended_soon = if failure.is_timeout() {
             ended_then
@@ -147,6 +148,7 @@ impl<'a> CauseClassifier<'a> {
                     || (how.is_none() && game.last_result > Some(at))),
             silence: failure.is_timeout() && !ended_then,
             cut: tcp_ended
+                || reported
                 || matches!(how, Some(DialFailed(_) | Rejected(502..=504)))
                 || (closed && game.started.is_some()),
             cut_before_exit: tcp_ended && !ended_then && !(at_the_signal && ended_soon),
@@ -164,7 +166,7 @@ impl<'a> CauseClassifier<'a> {
             // A proxy ends TCP. A close frame that follows the signal is the server's own goodbye.
             exited: ended_soon
                 || hung_up
-                || (closed && pod.was_told_near(at, BLUR) && pod.ended.is_some()),
+                || ((closed || reported) && pod.was_told_near(at, BLUR) && pod.ended.is_some()),
             showed_no_drain: !showed_drain(pod),
             wrapped: pod.wrapper.is_some() && !closed,
             needed_no_more_grace: pod
