@@ -3,7 +3,7 @@
 use drainproof::history::Event;
 use serde_json::Value;
 
-use crate::harness::{Run, Trial};
+use crate::harness::{Run, Trial, repository};
 use crate::manifests::{CONNECTIONS, DEPLOYMENT, scaled_object};
 
 /// Peak pods, pod-seconds, and the seconds that players spent without a seat.
@@ -79,10 +79,11 @@ fn a_forecast_agrees_with_the_real_rollout_of_each_kind() {
     let pod = "template: {spec: {containers: [{name: game, image: game}]}}";
     let no_surge = "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}";
     let server = format!("template: {{spec: {{counters: {{rooms: {{capacity: 10}}}}, {pod}}}}}");
-    // Both pods are full, so that players wait for as long as either is out of service.
-    let scenario = "load: {players: 60, ramp: 6s}\nmatch: {length: 6s}\nbot: {input_hz: 1}\n\
-        fleet: {local: {manifests: [tier.yaml], capacity: 30, startup_delay: 12s, readiness: {period: 100ms}}}\n\
-        steps: [hold: 6s, rollout, hold: 6s]";
+    // Both pods are full, so that players wait for as long as either is out of service. Which
+    // matches a stopped pod holds is chance, so they are short beside its successor's start.
+    let scenario = "load: {players: 60, ramp: 3s}\nmatch: {length: 3s, queue_timeout: 1m}\nbot: {input_hz: 1}\n\
+        fleet: {local: {manifests: [tier.yaml], capacity: 30, startup_delay: 24s, readiness: {period: 100ms}}}\n\
+        steps: [hold: 3s, rollout, hold: 3s]";
     for (group, kind, spec) in [
         ("apps", "Deployment", format!("{no_surge}, {pod}")),
         ("apps", "StatefulSet", pod.into()),
@@ -101,14 +102,43 @@ fn a_forecast_agrees_with_the_real_rollout_of_each_kind() {
 #[test]
 #[ignore = "needs five minutes of a quiet machine"]
 fn a_forecast_agrees_with_the_real_run_of_each_autoscaler() {
+    // A fifth of the shipped size. The spike ends at 8 pods: the step from 9 to 10 is so near the
+    // HPA's tolerance that the few players who are between matches decide it.
+    let sizes = [
+        (" 300", " 60"),
+        (" 450", " 90"),
+        (" 1500", " 240"),
+        (" 2100", " 420"),
+        ("\"150\"", "\"30\""),
+    ];
+    let smaller = |name: &str| {
+        let text = std::fs::read_to_string(repository(&format!("scenarios/scaling/{name}.yaml")));
+        sizes.iter().fold(text.unwrap(), |text, (shipped, small)| {
+            text.replace(shipped, small)
+        })
+    };
     for name in [
         "spike-on-connections",
         "spike-on-cpu",
         "pre-warm",
         "no-pre-warm",
     ] {
-        let name = format!("scaling/{name}");
-        agreed(&name, |how| Trial::command(&[how, &name, "--out", "out"]));
+        agreed(name, |how| {
+            let trial = Trial::subcommand(how, &smaller(name));
+            [
+                "session-tier",
+                "on-connections",
+                "on-connections-and-calendar",
+                "on-cpu",
+            ]
+            .iter()
+            .fold(trial, |trial, input| {
+                trial.write(
+                    &format!("inputs/{input}.yaml"),
+                    smaller(&format!("inputs/{input}")),
+                )
+            })
+        });
     }
 }
 
@@ -229,6 +259,18 @@ fn a_forecast_says_which_day_it_played_and_that_its_ceiling_is_a_lower_bound() {
         .says("2026-05-01T12:00:00Z");
     let whole = trial().set("forecast.length=300d").run();
     whole.exits(2).says("limit of 555");
+}
+
+#[test]
+fn a_stateful_set_has_time_to_start_its_pods_one_after_another() {
+    let scenario = "load: {players: 6}\nforecast: {ceiling: 6, startup: 90s}\n\
+        fleet: {local: {manifests: [set.yaml]}}\nsteps: [scale: 21]";
+    let set = DEPLOYMENT.replace("Deployment", "StatefulSet");
+    let run = Trial::subcommand("forecast", scenario)
+        .write("set.yaml", set)
+        .run();
+    let step = &run.exits(0).report()["steps"][0];
+    assert!(step["ended_s"].as_f64() >= Some(20.0 * 90.0), "{run}");
 }
 
 #[test]

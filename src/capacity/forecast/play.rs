@@ -380,7 +380,7 @@ impl Driver<'_> for World<'_, '_> {
         self.fleet.tier.replicas()
     }
 
-    fn timeout(&self, _: StepId, _: &Disruption) -> Duration {
+    fn timeout(&self, _: StepId, step: &Disruption) -> Duration {
         let (setup, local) = (self.setup, self.setup.local);
         // The fall that brings a scale-in may come at any point of a curve or a ramp.
         let load_settles = setup.curve_end().max(self.ramp.start + self.ramp.over);
@@ -388,8 +388,8 @@ impl Driver<'_> for World<'_, '_> {
         let wave = setup.startup + local.min_ready.0 + setup.tick * 2;
         load_settles.since(self.now)
             + reaction.unwrap_or_default()
-            + wave * (self.fleet.tier.replicas() + 1)
-            + local.grace.0 * self.fleet.tier.drains_in_turn()
+            + wave * self.fleet.tier.replicas()
+            + (wave + local.grace.0) * self.fleet.tier.turns(step)
             + setup.scenario.rules.length.0 * 2
             + ALLOWANCE
     }

@@ -68,10 +68,7 @@ impl Autoscaler {
                 return Err(document.explain(problem.error));
             }
         }
-        if let Some((autoscaler, workload)) = manifests
-            .autoscaler
-            .as_ref()
-            .zip(manifests.workload.as_ref())
+        if let (Some(autoscaler), Some(workload)) = (&manifests.autoscaler, &manifests.workload)
             && let Some(problem) = admission::mismatch(autoscaler, workload)
         {
             return Err(autoscaler.explain(problem.error));
@@ -216,29 +213,20 @@ fn is_allocated(pod: &PodMetrics) -> bool {
 impl FleetAutoscaler {
     fn new(scenario: &Scenario, document: &Document) -> Result<Self, Error> {
         let spec: FleetAutoscalerSpec = document.read_spec()?;
-        let metadata = |path| {
-            let map = scenario
-                .manifests
-                .workload
-                .as_ref()
-                .map(|fleet| fleet.node.decode_at(path));
-            map.and_then(Result::ok).flatten().unwrap_or_default()
-        };
+        let workload = scenario.manifests.workload.as_ref();
+        let metadata = |path| workload?.node.decode_at(path).ok()?;
         let fleet = agones::Fleet {
             name: document.text("spec.fleetName").unwrap_or("").to_owned(),
             namespace: document.namespace().to_owned(),
-            labels: metadata("metadata.labels"),
-            annotations: metadata("metadata.annotations"),
+            labels: metadata("metadata.labels").unwrap_or_default(),
+            annotations: metadata("metadata.annotations").unwrap_or_default(),
             spec: scenario.manifests.fleet_spec()?,
             ..agones::Fleet::default()
         };
-        if scenario.manifests.workload.is_none()
-            && spec.policy.all().iter().any(|it| it.capacity().is_some())
-        {
-            return Err(document.error(
-                "spec.policy",
-                "give the manifest of the Fleet too, for its counters and lists",
-            ));
+        let mut policies = spec.policy.all().into_iter();
+        if workload.is_none() && policies.any(|it| it.capacity().is_some()) {
+            let why = "give the manifest of the Fleet too, for its counters and lists";
+            return Err(document.error("spec.policy", why));
         }
         let interval = Duration::from_secs(spec.interval_seconds().into());
         Ok(Self {

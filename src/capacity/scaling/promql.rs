@@ -197,11 +197,9 @@ fn selection(selector: &VectorSelector) -> String {
 }
 
 impl PodMetrics {
-    /// The total of the gauge `name`.
-    pub fn gauge(&self, name: &str, gauges: &Gauges) -> Option<f64> {
-        let own = self.page.iter().filter(|series| series.name == name);
-        let total = own.map(|series| series.value).reduce(|a, b| a + b);
-        total.or_else(|| stand_in(self, name, gauges.get(name)))
+    /// Whether a query on `name` would find this pod.
+    pub fn has_gauge(&self, name: &str, gauge: Option<Gauge>) -> bool {
+        self.page.iter().any(|series| series.name == name) || stand_in(self, name, gauge).is_some()
     }
 }
 

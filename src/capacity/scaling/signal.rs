@@ -164,8 +164,8 @@ impl Signal {
         } else {
             lag
         };
-        self.readings
-            .push_back((now, self.source.read(date, view, gauges)));
+        let reading = self.source.read(date, view, gauges);
+        self.readings.push_back((now, reading));
         while self.readings.get(1).is_some_and(|(at, _)| *at + lag <= now) {
             self.readings.pop_front();
         }

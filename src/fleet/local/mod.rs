@@ -307,13 +307,13 @@ impl Fleet for LocalFleet {
         };
         let (surge, unavailable) = Strategy::from(spec).bounds(replicas);
         let waves = replicas.div_ceil(surge.saturating_add(unavailable).max(1));
-        let drains = self.cluster.state.borrow().tier.drains_in_turn();
+        let turns = self.cluster.state.borrow().tier.turns(step);
         let command = match step {
             Disruption::Exec(_) => exec::PATIENCE,
             _ => (self.scaling.as_ref()).map_or(Duration::ZERO, |scaling| scaling.extra_time(step)),
         };
-        let starts = wave.saturating_mul(waves.max(drains)) + START_GAP * replicas;
-        command + starts + (spec.grace.0 + LEAST_NOTICE) * drains
+        let starts = wave.saturating_mul(waves.max(turns)) + START_GAP * replicas;
+        command + starts + (spec.grace.0 + LEAST_NOTICE) * turns
     }
 
     fn waiting_for(&self) -> String {

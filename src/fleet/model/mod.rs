@@ -75,10 +75,11 @@ impl Tier {
         self.deployment.replicas()
     }
 
-    /// How many drains a step may have to see out, one after another.
-    pub fn drains_in_turn(&self) -> u32 {
-        match self.deployment.controller {
-            Controller::StatefulSet { .. } => self.replicas().max(1),
+    /// How many pods `step` may have to drain and start one after another.
+    pub fn turns(&self, step: &Disruption) -> u32 {
+        match (self.deployment.controller, step) {
+            (Controller::StatefulSet { .. }, Disruption::Scale(to)) => self.replicas().max(*to),
+            (Controller::StatefulSet { .. }, _) => self.replicas().max(1),
             _ => 1,
         }
     }

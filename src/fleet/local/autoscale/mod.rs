@@ -114,10 +114,9 @@ impl ScalingController {
                 .into());
             }
             for (metric, selection) in self.autoscaler.iter().flat_map(Autoscaler::metrics) {
-                if pod.gauge(metric, &self.settings.gauges).is_none()
-                    && self.settings.gauges.get(&selection).is_none()
-                    && self.settings.gauges.get(metric) != Some(Gauge::Queued)
-                {
+                let gauges = &self.settings.gauges;
+                let gauge = gauges.get(&selection).or(gauges.get(metric));
+                if !pod.has_gauge(metric, gauge) && gauge != Some(Gauge::Queued) {
                     // A gauge with labels may appear only with the first player.
                     if cluster.spec.command.is_some() {
                         tracing::warn!(
