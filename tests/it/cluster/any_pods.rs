@@ -98,7 +98,7 @@ fn losing_workloads(run: &Run) -> Vec<String> {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_sound_proxy_passes_and_a_cut_is_tied_to_the_proxy_pod_that_made_it() {
-    let tier = Tier::new("proxy", |_| ());
+    let tier = Tier::new("proxy", drain_on_sigterm);
     let roll = |steps| tier.through_proxy(steps).run();
     tier.proxy(true);
     let run = roll("[{rollout: {}, workload: proxy}, rollout]");
@@ -140,7 +140,7 @@ fn long_a_broken_game_is_not_blamed_on_its_proxy_and_a_node_drain_takes_both() {
 #[test]
 #[ignore = "needs a cluster"]
 fn a_switch_to_green_that_deletes_blue_passes() {
-    let tier = Tier::new("colours", |_| ());
+    let tier = Tier::new("colours", drain_on_sigterm);
     tier.beside("green", |_| ());
     let run = tier
         .with("green", "[exec: kubectl delete deployment session-tier]")
@@ -154,7 +154,10 @@ fn a_switch_to_green_that_deletes_blue_passes() {
 #[test]
 #[ignore = "needs a cluster"]
 fn an_awaited_update_in_place_of_a_custom_resources_pods_passes_under_the_view_role() {
-    let tier = Tier::new("custom", |tier| tier["spec"]["replicas"] = json!(0));
+    let tier = Tier::new("custom", |tier| {
+        drain_on_sigterm(tier);
+        tier["spec"]["replicas"] = json!(0);
+    });
     let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size",
                        "labelSelectorPath": ".status.selector"});
     let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
@@ -222,7 +225,7 @@ fn an_awaited_update_in_place_of_a_custom_resources_pods_passes_under_the_view_r
 #[test]
 #[ignore = "needs a cluster"]
 fn long_pods_named_by_label_are_restarted_one_after_another() {
-    let tier = Tier::new("selector", |_| ());
+    let tier = Tier::new("selector", drain_on_sigterm);
     let trial = (tier
         .trial("[rollout]")
         .set("fleet.kubernetes.workload=null"))

@@ -209,6 +209,11 @@ fn pod_spec(workload: &mut Value) -> &mut Value {
     &mut workload["spec"]["template"]["spec"]
 }
 
+/// A cluster shows when SIGTERM is sent, and not when a hook ends.
+fn drain_on_sigterm(workload: &mut Value) {
+    pod_spec(workload)["containers"][0]["lifecycle"] = Value::Null;
+}
+
 fn is_stopping(event: &Event) -> bool {
     matches!(
         event,

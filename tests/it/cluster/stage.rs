@@ -11,7 +11,7 @@ steps: [rollout]";
 #[test]
 #[ignore = "needs a cluster"]
 fn a_job_runs_the_scenario_in_the_cluster_and_its_log_holds_the_report() {
-    let tier = Tier::new("job", |_| ());
+    let tier = Tier::new("job", drain_on_sigterm);
     let scenario = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "drainproof"},
                           "data": {"scenario.yaml": SCENARIO}});
     let apply = ["-n", &tier.namespace, "apply", "-f", "-"];
@@ -53,8 +53,10 @@ fn long_the_stage_passes_then_fails_a_version_that_breaks_the_drain_and_leaves_a
     let file = |name: &str| folder.path().join(name);
     let copy =
         |name: &str| fs::read_to_string(repository(&format!("deploy/base/{name}.yaml"))).unwrap();
-    let game =
-        copy("session-tier").replace("replicas: 4", "replicas: 2") + "---\n" + &copy("matchmaker");
+    let servers = copy("session-tier").replace("replicas: 4", "replicas: 2");
+    let (hook, probes) = (servers.find("lifecycle:"), servers.find("readinessProbe:"));
+    let servers = [&servers[..hook.unwrap()], &servers[probes.unwrap()..]].concat();
+    let game = servers + "---\n" + &copy("matchmaker");
     fs::write(file("scenario.yaml"), SCENARIO).unwrap();
     let stage = |manifests: &str, out: &str| {
         fs::write(file("game.yaml"), manifests).unwrap();
