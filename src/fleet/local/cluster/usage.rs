@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::sleep;
 
@@ -66,9 +67,14 @@ impl Cluster {
 
     /// Counts each pod's connections, and records each change once the pod is told to stop.
     pub async fn watch_connections(self: Arc<Self>) {
+        let udp = self.spec.protocol == Protocol::Udp;
         loop {
-            let began = Instant::now();
-            let Ok(mut connections) = self.connections().await else {
+            // By CPU time: on a busy machine a read waits long, and the counts would go stale.
+            let read = move || {
+                let began = thread_cpu_time();
+                (Connections::read(udp), thread_cpu_time() - began)
+            };
+            let Ok((mut connections, cost)) = spawn_blocking(read).await else {
                 return;
             };
             self.change(|state| {
@@ -81,7 +87,7 @@ impl Cluster {
                     }
                 }
             });
-            sleep(CONNECTIONS_PERIOD.max(began.elapsed() * CONNECTIONS_SHARE)).await;
+            sleep(CONNECTIONS_PERIOD.max(cost * CONNECTIONS_SHARE)).await;
         }
     }
 }
@@ -106,6 +112,11 @@ impl Runtime {
             memory_bytes: family.iter().map(|process| process.resident_bytes).sum(),
         })
     }
+}
+
+fn thread_cpu_time() -> Duration {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
 }
 
 /// The shell or script runner that a command line starts, which may not pass SIGTERM on.
