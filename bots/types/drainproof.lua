@@ -194,6 +194,33 @@ function protobuf(name) end
 ---@return any[]
 function list(items) end
 
+---A pattern that fits what any of these fits.
+---@param ... Shape|table|string
+---@return Shape
+function either(...) end
+
+colyseus = {}
+
+---Asks Colyseus' matchmaker for a seat.
+---@param path string Such as "joinOrCreate/race"
+---@param body? table The room's options
+---@param options? table As for `bot.http`
+---@return table seat
+function colyseus.reserve(path, body, options) end
+
+---Takes a seat. With `state = true`, `room.state` follows the room's schema state.
+---@param seat table
+---@param options? { state: boolean }
+---@return Socket
+---@return { id: string, session: string, token: string, state: table } room
+function colyseus.join(seat, options) end
+
+---A room's message, to send or as a pattern.
+---@param type string|integer
+---@param payload? any
+---@return Shape
+function colyseus.message(type, payload) end
+
 ---The input's number, in `Socket:pace`.
 ---@type Shape
 SEQ = nil

@@ -12,14 +12,37 @@ const SCENARIO: &str = "scenario.yaml";
 const TYPES: &str = "types/drainproof.lua";
 const SCHEMA: &str = "types/scenario.schema.json";
 
+/// Nakama's command, and the keys that it needs beside it.
+const NAKAMA: &str = r#"[nakama, --config, local.yml, --name, $(POD_NAME), --shutdown_grace_sec, 20,
+      --database.address, "postgres@$(HOST):$(DB_PORT)/postgres",
+      --socket.address, $(HOST), --socket.port, $(PORT),
+      --console.address, $(HOST), --console.port, $(CONSOLE_PORT)]
+    env: {NAKAMA_TELEMETRY: 0}
+    # It also listens on two ports below these.
+    ports: [CONSOLE_GRPC_PORT, GRPC_PORT, PORT, CONSOLE_PORT]
+    readiness: {path: /healthcheck}
+    services:
+      - name: db
+        command: [sh, -c, 'initdb -U postgres $SERVICE_DIR && exec postgres -D $SERVICE_DIR -k "" -h $HOST -p $PORT']
+        readiness: {exec: [pg_isready, -h, $(HOST), -p, $(PORT)]}
+        setup: [nakama, migrate, up, --database.address, "postgres@$(HOST):$(PORT)/postgres"]"#;
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Bot {
     /// JSON messages, with a bearer token
     Json,
-    /// Colyseus 0.16
+    /// Colyseus 0.16 to 0.18, in a room that sends messages
     Colyseus,
+    /// The same, in a room that speaks through its schema state
+    ColyseusState,
     /// Socket.IO 4
     Socketio,
+    /// Nakama 3
+    Nakama,
+    /// ASP.NET Core SignalR
+    Signalr,
+    /// Phoenix Channels
+    Phoenix,
     /// Any echo server
     Echo,
     /// drainproof's own session tier, which needs no server of yours
@@ -46,6 +69,13 @@ impl Bot {
             Self::Json => ("json", "[python3, server.py]"),
             Self::Colyseus => ("colyseus", "[node, server.js]"),
             Self::Socketio => ("socketio", "[node, server.js]"),
+            Self::ColyseusState => ("colyseus-state", "[node, server.js]"),
+            Self::Nakama => ("nakama", NAKAMA),
+            Self::Signalr => (
+                "signalr",
+                "[dotnet, Game.dll, --urls, \"http://$(HOST):$(PORT)\"]",
+            ),
+            Self::Phoenix => ("phoenix", "[mix, phx.server]"),
             Self::Echo => ("echo", "[./server]"),
             Self::Racer => ("racer", "[./server]"),
         }
@@ -53,11 +83,29 @@ impl Bot {
 
     fn scenario(self) -> String {
         let (name, command) = self.parts();
-        let seats = if self == Self::Echo { 1 } else { 3 };
+        let (seats, length, hz) = match self {
+            Self::Echo => ("1", "10s", 5),
+            Self::Nakama => ("2", "10s", 2),
+            Self::ColyseusState => ("{min: 1, max: 4}", "2m", 2),
+            _ => ("3", "10s", 5),
+        };
         let vars = match self {
-            Self::Json | Self::Socketio => "  vars:\n    token: ${TOKEN:-test-token}\n",
+            Self::Json | Self::Socketio | Self::Signalr | Self::Phoenix => {
+                "  vars:\n    token: ${TOKEN:-test-token}\n"
+            }
             Self::Colyseus => "  vars:\n    room: race\n",
+            Self::ColyseusState => "  vars:\n    room: uno\n",
+            Self::Nakama => "  vars:\n    key: ${NAKAMA_KEY:-defaultkey}\n    rpc: find_match\n",
             Self::Echo | Self::Racer => "",
+        };
+        let ready = if self == Self::Nakama {
+            "/healthcheck"
+        } else {
+            "/ready"
+        };
+        let limit = match self {
+            Self::Nakama | Self::ColyseusState => "measures:\n    move: {p95: 500ms}",
+            _ => "rtt_p99: 250ms",
         };
         let (off, note) = match self {
             Self::Racer => ("# ", "Your server, in place of the reference tier."),
@@ -72,15 +120,15 @@ load:
   ramp: 3s
 match:
   seats: {seats}
-  length: 10s  # the longest that a match lasts
+  length: {length}  # the longest that a match lasts
 bot:
   script: bot.lua
-  input_hz: 5
+  input_hz: {hz}
 {vars}  # For a server that is running already, give its URL and remove `fleet` and the rollout.
   # url: wss://game.example.com
 fleet:
   local:
-    # {note} It must listen on $PORT, and answer GET /ready with 200.
+    # {note} It must listen on $PORT, and answer GET {ready} with 200.
     {off}command: {command}
     replicas: 2
     grace: 30s  # as terminationGracePeriodSeconds
@@ -88,7 +136,7 @@ steps:
   - hold: 3s
   - rollout
 expect:
-  rtt_p99: 250ms
+  {limit}
 "
         )
     }

@@ -26,8 +26,8 @@ pub struct Bot {
     pub input_hz: f64,
     /// Where players go first. By default, the fleet's own front door.
     pub url: Option<String>,
-    /// A Lua file that plays one match, or a built-in one: `json`, `colyseus`, `socketio`,
-    /// `echo` or `racer`. By default, the reference bot plays.
+    /// A Lua file that plays one match, or a built-in one: any that `init --bot`
+    /// offers. By default, the reference bot plays.
     pub script: Option<String>,
     /// Values for the script, as `bot.vars`.
     pub vars: BTreeMap<String, Value>,

@@ -37,6 +37,7 @@ mod reports;
 mod scripts;
 mod secrets;
 mod sessions;
+mod starters;
 #[cfg(feature = "wasm")]
 #[expect(dead_code, reason = "the unit tests of `scaling` use the rest")]
 mod stub;

@@ -69,7 +69,16 @@ fn what_init_writes_can_be_probed_and_is_never_overwritten() {
 
 #[test]
 fn every_bot_that_init_offers_makes_a_valid_scenario() {
-    for bot in ["json", "colyseus", "socketio", "echo"] {
+    for bot in [
+        "json",
+        "colyseus",
+        "colyseus-state",
+        "socketio",
+        "nakama",
+        "signalr",
+        "phoenix",
+        "echo",
+    ] {
         let init = Trial::command(&["init", "--bot", bot]).run();
         let scenario = init.exits(0).folder().join("scenario.yaml");
         let scenario =

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -15,23 +16,29 @@ use crate::connections::{self, RESULT, SCRIPT};
 use crate::harness::{Run, Trial, repository, side_by_side};
 use crate::mock::Mock;
 
-fn server_command(bot: &str) -> [String; 2] {
-    let (program, file) = match bot {
+/// `target` is a starter's name, and perhaps a version of its framework.
+fn server_command(target: &str) -> Vec<String> {
+    let (program, file) = match target {
         "json" => ("python3", "pyws/server.py".into()),
-        _ => ("node", format!("{bot}/server.js")),
+        // The versions of Colyseus share their code by links, and each has its own packages.
+        _ => (
+            "node --preserve-symlinks --preserve-symlinks-main",
+            format!("{target}/server.js"),
+        ),
     };
-    let file = repository("tests/targets").join(file);
-    [program.into(), file.display().to_string()]
+    let file = repository("tests/targets").join(file).display().to_string();
+    program.split(' ').map(String::from).chain([file]).collect()
 }
 
 /// Both pods are replaced at once, early in their matches, so no match ends as its pod is killed.
-fn scenario(bot: &str, shutdown: &str, grace: &str) -> Value {
+fn scenario(target: &str, shutdown: &str, grace: &str) -> Value {
+    let bot = target.split('-').next();
     json!({
         "load": {"players": 18, "ramp": "500ms"},
         "match": {"length": "6s"},
         "bot": {"script": bot, "input_hz": 4, "vars": {"token": "test-token"}},
         "fleet": {"local": {
-            "command": server_command(bot), "replicas": 2, "grace": grace, "max_unavailable": 2,
+            "command": server_command(target), "replicas": 2, "grace": grace, "max_unavailable": 2,
             "env": {
                 "SHUTDOWN": shutdown, "MATCH_MS": 6000, "TRUTH_FILE": "truth.jsonl",
                 "PYTHONPATH": repository("tests/targets/pyws/packages"),
@@ -92,8 +99,9 @@ fn the_lost_matches_are_those_that_each_framework_says_it_lost() {
     let cases = ["colyseus", "socketio", "json"].map(|bot| modes.map(|mode| (bot, mode)));
     // Colyseus has no such mode: its default is to close.
     let exists = |(bot, mode): &(&str, (&str, _, _))| (*bot, mode.0) != ("colyseus", "close");
+    let newer = ["colyseus-0.17", "colyseus-0.18"].map(|it| [(it, modes[0]), (it, modes[2])]);
     side_by_side(
-        cases.into_iter().flatten().filter(exists),
+        (cases.into_iter().flatten().filter(exists)).chain(newer.into_iter().flatten()),
         |(bot, (shutdown, grace, cause))| {
             let run = Trial::yaml(&scenario(bot, shutdown, grace).to_string()).run();
             assert_agrees_with_the_servers(&run, cause);
@@ -167,6 +175,11 @@ fn a_wrong_token_is_named_in_each_frameworks_own_way() {
             "turned away: unauthorized",
         ),
         (
+            "colyseus-0.18",
+            "bot.vars.room=none",
+            "turned away: provided room name \"none\" not defined",
+        ),
+        (
             "colyseus",
             "bot.vars.room=none",
             "turned away: provided room name \"none\" not defined",
@@ -180,6 +193,51 @@ fn a_wrong_token_is_named_in_each_frameworks_own_way() {
             .exits(1)
             .says(expected);
     });
+}
+
+#[test]
+#[ignore = "needs Node"]
+fn the_decoded_state_is_the_servers_after_each_of_many_changes() {
+    side_by_side(["colyseus", "colyseus-0.17", "colyseus-0.18"], |target| {
+        let mut scenario = scenario(target, "default", "1s");
+        scenario["match"] = json!({"seats": 1, "length": "2m"});
+        scenario["bot"]["script"] = json!(repository("tests/targets/colyseus/churn.lua"));
+        let local = &mut scenario["fleet"]["local"];
+        local["replicas"] = json!(1);
+        // Only the address that the seat names has the room.
+        local["env"]["PUBLIC_ADDRESS"] = json!("localhost:$(PORT)");
+        let probe = Trial::subcommand("probe", &scenario.to_string());
+        let run = probe.with(|it| it.args(["--players", "2"])).run();
+        run.exits(0).says("connect ws://localhost:");
+    });
+}
+
+/// Runs a program of Postgres, which is not on Debian's path and refuses to run as root.
+const POSTGRES: &str = r#"#!/bin/sh
+set -- "$(ls /usr/lib/postgresql/*/bin/"${0##*/}" | tail -n 1)" "$@"
+test "$(id -u)" = 0 || exec "$@"
+chown nobody "$SERVICE_DIR" && cd / && exec setpriv --reuid nobody --regid nogroup --clear-groups "$@"
+"#;
+
+#[test]
+#[ignore = "needs Node, Postgres and Redis"]
+fn boardgame_io_passes_by_resuming_and_has_saved_every_match() {
+    let programs = tempfile::tempdir().unwrap();
+    for name in ["initdb", "postgres"] {
+        let path = programs.path().join(name);
+        fs::write(&path, POSTGRES).unwrap();
+        fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let path = format!(
+        "{}:{}",
+        programs.path().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let trial = Trial::file("tests/targets/boardgameio/scenario.yaml");
+    let run = trial.with(|command| command.env("PATH", path)).run();
+    let report = run.loses_nothing().report();
+    assert!(report["matches"]["exposed"].as_u64() > Some(0), "{run}");
+    assert!(!run.read("completed-3.txt").is_empty(), "{run}");
 }
 
 /// A private authority, a server's certificate for `localhost`, and a client's.
@@ -394,18 +452,21 @@ fn a_script_passes_and_fails_rightly_over_tls_and_trusts_no_stranger() {
     make_certificates(folder.path());
     let file = |name: &str| folder.path().join(name);
     let trial = |subcommand, shutdown, host: &str, tls: Value| {
-        let mut scenario = scenario("colyseus", shutdown, "20s");
-        let [node, server] = server_command("colyseus");
+        let mut scenario = scenario("socketio", shutdown, "20s");
+        let command = [
+            vec!["sh".into(), "pod.sh".into()],
+            server_command("socketio"),
+        ]
+        .concat();
         let local = &mut scenario["fleet"]["local"];
-        local["command"] = json!(["sh", "pod.sh", node, server]);
+        local["command"] = json!(command);
         local["readiness"] = json!({"tcp": true});
         local["env"]["CERTS"] = json!(folder.path());
         (scenario["bot"]["script"], scenario["bot"]["tls"]) = (json!("bot.lua"), tls);
         // The fleet's door is a plain address, so the bot is told how to make it a secure one.
         let secure = format!("bot.url:gsub('^ws://127.0.0.1', 'wss://{host}') .. \"/");
-        let bot = fs::read_to_string(repository("bots/colyseus.lua")).unwrap();
-        let bot = (bot.replace("\"POST\", \"/", &format!("\"POST\", {secure}")))
-            .replace("connect(\"/", &format!("connect({secure}"));
+        let bot = fs::read_to_string(repository("bots/socketio.lua")).unwrap();
+        let bot = bot.replace("connect(\"/", &format!("connect({secure}"));
         let trial = Trial::subcommand(subcommand, &scenario.to_string());
         trial.write("pod.sh", POD).write("bot.lua", bot).run()
     };

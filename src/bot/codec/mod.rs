@@ -32,6 +32,8 @@ pub enum Error {
     MisplacedSeq,
     #[error("ANY belongs in a pattern, and cannot be sent")]
     MisplacedAny,
+    #[error("either() belongs at the end of a pattern, outside any other, and cannot be sent")]
+    MisplacedEither,
     #[error("this message is not UTF-8 text; write binary(...) to send bytes")]
     NotText,
     #[error("this message has {0} bytes, and one on this socket holds at most {1}")]
@@ -57,6 +59,8 @@ pub enum Part {
     MessagePack(Data),
     /// It has no end of its own, so it takes the rest of the message.
     Protobuf(MessageDescriptor, Data),
+    /// The first of these patterns that fits. It ends its shape.
+    Either(Vec<Shape>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -75,6 +79,7 @@ impl Shape {
     pub fn has_seq(&self) -> bool {
         self.0.iter().any(|part| match part {
             Part::Seq => true,
+            Part::Either(choices) => choices.iter().all(Self::has_seq),
             Part::Literal(_) | Part::Binary(_) => false,
             Part::Json(data) | Part::MessagePack(data) | Part::Protobuf(_, data) => data.has_seq(),
         })
@@ -102,6 +107,7 @@ impl Shape {
                     rmp_serde::encode::write(&mut out, &Numbered(data, seq))?
                 }
                 Part::Protobuf(kind, data) => protobuf::encode(kind, data, seq, &mut out)?,
+                Part::Either(_) => return Err(Error::MisplacedEither),
             }
         }
         Ok(out)
@@ -133,6 +139,11 @@ impl Shape {
                 Part::Literal(bytes) | Part::Binary(bytes) => {
                     rest = rest.strip_prefix(bytes.as_slice())?;
                     continue;
+                }
+                Part::Either(choices) => {
+                    let fit = choices.iter().find_map(|choice| choice.fit(rest))?;
+                    let seq = fit.seq.or(seq);
+                    return Some(Fit { seq, ..fit });
                 }
                 Part::Seq => {
                     let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
@@ -167,7 +178,9 @@ impl Shape {
 
     /// Refuses a pattern that names a Protobuf field that does not exist: it could never fit.
     pub fn check(&self) -> Result<(), Error> {
-        self.0.iter().try_for_each(|part| match part {
+        let mut parts = self.0.iter().rev().enumerate();
+        parts.try_for_each(|(from_end, part)| match part {
+            Part::Either(_) if from_end > 0 => Err(Error::MisplacedEither),
             Part::Protobuf(kind, data) => protobuf::check(kind, data),
             _ => Ok(()),
         })
@@ -208,6 +221,10 @@ impl fmt::Display for Shape {
                     write!(f, "\"{}\"", bytes.escape_ascii())?;
                 }
                 Part::Seq => f.write_str("SEQ")?,
+                Part::Either(choices) => {
+                    let choices: Vec<_> = choices.iter().map(Self::to_string).collect();
+                    write!(f, "either({})", choices.join(", "))?;
+                }
                 Part::Json(data) => write!(f, "json({data})")?,
                 Part::MessagePack(data) => write!(f, "msgpack({data})")?,
                 Part::Protobuf(kind, data) => write!(f, "{}({data})", kind.name())?,
@@ -297,6 +314,21 @@ mod tests {
         assert_eq!(fit.seq, Some(256));
         assert_eq!(fit.value(), Some(data(r#"{"seq":256}"#)));
         assert_eq!(describe(map16, []), r#"msgpack(13, "ack", {seq = 256})"#);
+    }
+
+    #[test]
+    fn either_takes_the_first_choice_that_fits() {
+        let literal = |text: &str| Part::Literal(text.into());
+        let choices = Part::Either(vec![
+            Shape(vec![literal("2"), Part::Json(data("[1]"))]),
+            Shape(vec![literal("2"), Part::Seq]),
+        ]);
+        let shape = Shape(vec![literal("4"), choices.clone()]);
+        assert_eq!(shape.read(b"42[1,2]"), Some(data("[1,2]")));
+        assert_eq!(shape.fit(b"427[]").unwrap().seq, Some(7));
+        assert_eq!(shape.fit(b"42[2]"), None);
+        assert!(!shape.has_seq() && shape.encode(Some(1)).is_err());
+        assert!(Shape(vec![choices, literal("4")]).check().is_err());
     }
 
     #[test]

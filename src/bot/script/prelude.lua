@@ -1,5 +1,5 @@
 -- Builds the globals that a script sees. `host` holds the functions written in Rust.
-local host = ...
+local host, load_colyseus = ...
 local yield = coroutine.yield
 
 -- Shapes. The host tells what a table is by the __name of its metatable.
@@ -35,6 +35,17 @@ local function codec(name)
     encode = function(...) return host.encode(of(...)) end,
     decode = function(bytes) return host.decode(of(ANY), bytes) end,
   }, { __call = function(_, ...) return of(...) end })
+end
+
+local Either = { __name = "either" }
+
+local function either(...)
+  if select("#", ...) == 0 then error("either() needs a pattern", 0) end
+  return setmetatable({ setmetatable({ ... }, Either) }, Shape)
+end
+
+local function list(items)
+  return setmetatable(items or {}, host.List)
 end
 
 -- A call that waits tells the host what for, then yields until the host has the answer.
@@ -127,7 +138,9 @@ return closed("the global ", {
   msgpack = codec "msgpack",
   binary = codec "binary",
   protobuf = function(name) return codec(host.message_type(name)) end,
-  list = function(items) return setmetatable(items or {}, host.List) end,
+  list = list,
+  either = either,
+  colyseus = load_colyseus(bot, codec "msgpack", codec "binary", list),
   ANY = ANY,
   NULL = host.NULL,
   SEQ = marker "SEQ",

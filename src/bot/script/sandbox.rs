@@ -82,9 +82,11 @@ impl Sandbox {
     /// The script as a function that sees only the globals which the prelude builds from `host`.
     pub fn compile(&self, source: &str, host: Table) -> mlua::Result<Function> {
         let prelude = self.lua.load(include_str!("prelude.lua")).set_name(PRELUDE);
+        let colyseus = self.lua.load(include_str!("colyseus.lua"));
+        let colyseus = colyseus.set_name(PRELUDE).into_function()?;
         (self.lua.load(source).set_name(format!("={}", self.name)))
             .set_mode(ChunkMode::Text)
-            .set_environment(prelude.call(host)?)
+            .set_environment(prelude.call((host, colyseus))?)
             .into_function()
     }
 

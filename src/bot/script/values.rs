@@ -4,7 +4,7 @@ use mlua::{BorrowedBytes, Error, FromLua, Lua, Result, Table, Value};
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 
 use super::sandbox::message;
-use crate::bot::codec::{DEEPEST, Data, Part, Shape};
+use crate::bot::codec::{self, DEEPEST, Data, Part, Shape};
 
 /// Bytes that one message may take once converted. Tables that share their parts can be far larger
 /// as a tree than they are in Lua, where the memory limit sees them.
@@ -85,13 +85,17 @@ impl Values {
     /// A string stands for itself, and a plain table for its JSON.
     pub fn shape(&self, value: &Value) -> Result<Shape> {
         let mut room = LARGEST;
+        self.shape_within(value, &mut room, false)
+    }
+
+    fn shape_within(&self, value: &Value, room: &mut usize, in_either: bool) -> Result<Shape> {
         let parts = match value {
             Value::Table(parts) if kind(parts).as_deref() == Some("shape") => parts
                 .sequence_values()
-                .map(|part| self.part(&part?, &mut room))
+                .map(|part| self.part(&part?, room, in_either))
                 .collect::<Result<_>>()?,
-            Value::Table(_) => vec![Part::Json(data(value, 0, &mut room)?)],
-            Value::String(_) => vec![self.part(value, &mut room)?],
+            Value::Table(_) => vec![Part::Json(data(value, 0, room)?)],
+            Value::String(_) => vec![self.part(value, room, in_either)?],
             other => {
                 return Err(Error::runtime(format!(
                     "a message is a table, a string or a shape such as msgpack(...), not {}",
@@ -104,7 +108,7 @@ impl Values {
         Ok(shape)
     }
 
-    fn part(&self, part: &Value, room: &mut usize) -> Result<Part> {
+    fn part(&self, part: &Value, room: &mut usize, in_either: bool) -> Result<Part> {
         let cannot =
             || Error::runtime("only strings, integers, SEQ and shapes can be joined with ..");
         match part {
@@ -112,6 +116,12 @@ impl Values {
             Value::Integer(number) => Ok(Part::Literal(number.to_string().into())),
             Value::Table(table) => match kind(table).as_deref() {
                 Some("SEQ" | "SEQ_TEXT") => Ok(Part::Seq),
+                Some("either") if in_either => Err(codec::Error::MisplacedEither.into()),
+                Some("either") => {
+                    let choices = table.sequence_values();
+                    let choices = choices.map(|choice| self.shape_within(&choice?, room, true));
+                    choices.collect::<Result<_>>().map(Part::Either)
+                }
                 Some(_) => Err(cannot()),
                 None => {
                     let codec: String = table.raw_get(1).map_err(|_| cannot())?;

@@ -1,0 +1,1 @@
+../colyseus/server.js
