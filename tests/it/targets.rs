@@ -212,6 +212,30 @@ fn the_decoded_state_is_the_servers_after_each_of_many_changes() {
     });
 }
 
+/// The recipe of the manual.
+const NGINX: &str = include_str!("../targets/nginx.yaml");
+
+#[test]
+#[ignore = "needs Node and nginx"]
+fn cards_in_schema_state_and_a_proxy_as_a_service_agree_with_the_servers() {
+    let endings = [("drain", None), ("default", Some("exited-early"))];
+    let cases = [true, false].map(|cards| endings.map(|ending| (cards, ending)));
+    side_by_side(cases.into_iter().flatten(), |(cards, (shutdown, cause))| {
+        let run = if cards {
+            Trial::yaml(&scenario("colyseus-0.18", shutdown, "20s").to_string())
+                .set("bot.script=colyseus-state")
+                .set("match.length=15s")
+        } else {
+            let command = json!(server_command("socketio"));
+            Trial::yaml(NGINX)
+                .set(&format!("fleet.local.command={command}"))
+                .set(&format!("fleet.local.env.SHUTDOWN={shutdown}"))
+                .set("fleet.local.env.TRUTH_FILE=truth.jsonl")
+        };
+        assert_agrees_with_the_servers(&run.run(), cause);
+    });
+}
+
 /// Runs a program of Postgres, which is not on Debian's path and refuses to run as root.
 const POSTGRES: &str = r#"#!/bin/sh
 set -- "$(ls /usr/lib/postgresql/*/bin/"${0##*/}" | tail -n 1)" "$@"
