@@ -83,11 +83,11 @@ impl Bot {
 
     fn scenario(self) -> String {
         let (name, command) = self.parts();
-        let (seats, length, hz) = match self {
-            Self::Echo => ("1", "10s", 5),
-            Self::Nakama => ("2", "10s", 2),
-            Self::ColyseusState => ("{min: 1, max: 4}", "2m", 2),
-            _ => ("3", "10s", 5),
+        let (seats, length, grace, hz) = match self {
+            Self::Echo => ("1", "10s", "30s", 5),
+            Self::Nakama => ("2", "10s", "30s", 2),
+            Self::ColyseusState => ("{min: 1, max: 4}", "2m", "3m", 2),
+            _ => ("3", "10s", "30s", 5),
         };
         let vars = match self {
             Self::Json | Self::Socketio | Self::Signalr | Self::Phoenix => {
@@ -131,7 +131,7 @@ fleet:
     # {note} It must listen on $PORT, and answer GET {ready} with 200.
     {off}command: {command}
     replicas: 2
-    grace: 30s  # as terminationGracePeriodSeconds
+    grace: {grace}  # as terminationGracePeriodSeconds
 steps:
   - hold: 3s
   - rollout
