@@ -1,5 +1,6 @@
 //! Everything in a judgement but its verdict: the figures, and what each check made of them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::checks::expectations::{self, Excuse};
@@ -194,7 +195,19 @@ fn group_losses(
             loss
         })
         .collect();
-    groups.sort_by_key(|loss| std::cmp::Reverse(loss.matches));
+    let mut by_cause: BTreeMap<_, u64> = BTreeMap::new();
+    for loss in &groups {
+        *by_cause.entry(loss.cause).or_default() += loss.matches;
+    }
+    // In a tie, what happened to a pod comes before what a seat saw.
+    groups.sort_by_key(|loss| {
+        (
+            Reverse(by_cause[&loss.cause]),
+            loss.cause == super::Cause::NoResult,
+            loss.cause,
+            Reverse(loss.matches),
+        )
+    });
     (groups, list)
 }
 

@@ -234,7 +234,9 @@ impl LiveView {
     /// Whether the evidence is in for the claim `recovered` of a step that ran from `started` to
     /// `ended`: a new match has started, and as many players are seated as before or have had time to be.
     pub fn has_recovered(&self, started: Time, ended: Time, now: Time) -> bool {
-        let usual = self.occupancy.usual(started, now, self.length);
+        // Short matches end first, so the mean so far is a little low.
+        let typical = self.mean_length.get().unwrap_or(self.length).mul_f64(1.2);
+        let usual = self.occupancy.usual(started, now, self.length, typical);
         // The judge sees the records in another order, so this asks for a little more than it does.
         let seated = self.occupancy.peak(ended, now)
             >= seats_needed(usual.round() as u64, AS_MANY + 0.05, self.seats);

@@ -9,7 +9,7 @@ use super::platform::SETTLE;
 use super::pods::{BLUR, ContainerId, ContainerRun, ROUTING_LAG};
 use super::timeline::Timeline;
 use super::{Evidence, TracedMatch};
-use crate::history::{SeatEnd, Time};
+use crate::history::{Disconnect, SeatEnd, Time};
 use crate::verdict::Attribution;
 
 /// What the matches on one pod came to.
@@ -134,6 +134,7 @@ impl Evidence {
         }
         self.completed.push(Completed {
             formed: game.formed,
+            ended: game.ended,
             length: game.length(),
             container,
             disturbed,
@@ -160,7 +161,17 @@ impl Evidence {
             }
         });
         let too_short = (game.length() < self.plan.min_length).then_some(game.ended);
-        let inferred = || pods.infer(failed.or(game.resumed).or(too_short)?);
+        let inferred = || match game.failure.as_ref().map(|failure| &failure.end) {
+            Some(SeatEnd::Disconnected(Disconnect::Fin | Disconnect::Reset)) => {
+                pods.infer_from_cut(failed?)
+            }
+            _ => pods.infer(failed.or(game.resumed).or(too_short)?),
+        };
+        let was_empty_before = |id: &ContainerId| {
+            let last = pods.containers[*id].connections.last();
+            last.is_some_and(|(at, count)| *count == 0 && *at <= game.formed)
+        };
+        let inferred = || inferred().filter(|id| !was_empty_before(id));
         let known = match game.failure.as_ref().and_then(|it| it.moved_to.as_ref()) {
             Some((place, back)) => pods.find(&Match::new(game.id.clone(), place.clone(), *back)),
             None => pods.find(game),
@@ -184,7 +195,8 @@ impl Evidence {
         let pod = &pods.containers[id];
         if let Some(failure) = game.failure.as_mut().filter(|failure| failure.is_timeout())
             && (failure.heard - BLUR..=failure.noticed).contains(&pod.end())
-            && (pod.end() <= failure.heard + BLUR || !pod.met_deadline())
+            && (pod.end() <= failure.heard + BLUR
+                || !(pod.met_deadline() || how == Attribution::Inferred))
         {
             failure.at = pod.end();
         }

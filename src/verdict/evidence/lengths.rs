@@ -10,6 +10,7 @@ use crate::history::Time;
 #[derive(Clone, Copy)]
 pub struct Completed {
     pub formed: Time,
+    pub ended: Time,
     pub length: Duration,
     pub container: Option<ContainerId>,
     /// Whether its pod was, or may have been, on its way out.
@@ -53,6 +54,19 @@ impl Lengths {
 
     pub fn shorter_than(&self, length: Duration) -> usize {
         self.0.partition_point(|it| *it < length)
+    }
+
+    /// The length of the match that this many others come before.
+    pub fn nth(&self, rank: usize) -> Option<Duration> {
+        self.0.get(rank).copied()
+    }
+
+    /// How far from the median half of them are, at most. A few outliers do not move it.
+    pub fn deviation(&self) -> Duration {
+        let median = self.quantile(0.5).unwrap_or_default();
+        let mut distances: Vec<_> = self.0.iter().map(|it| it.abs_diff(median)).collect();
+        distances.sort_unstable();
+        Self(distances).quantile(0.5).unwrap_or_default()
     }
 
     /// 0 gives the shortest, and 1 the longest.

@@ -36,7 +36,7 @@ pub use lengths::{Completed, Lengths, MeanLength};
 pub use measures::{Measures, Stretch};
 pub use occupancy::Occupancy;
 pub use platform::{LINGER, PlatformState};
-pub use pods::{BLUR, ContainerId, ContainerRun, INSTANT, KILLED, ROUTING_LAG, Stop};
+pub use pods::{BLUR, ContainerId, ContainerRun, INSTANT, KILLED, ROUTING_LAG, Stop, TERMINATED};
 pub use timeline::Timeline;
 pub use totals::Totals;
 
@@ -131,12 +131,14 @@ impl Evidence {
             .created_in(index)
             .filter(|_| step.kind == StepKind::Rollout);
         let rolled = BTreeSet::from_iter(made.map(|pod| &pod.workload));
-        let is_new = |id: ContainerId| {
+        // A match that outlived its pod has resumed on a new one.
+        let is_new = |id: ContainerId, game: &Completed| {
             let pod = &timeline.pods.containers[id];
-            !rolled.contains(&pod.workload) || pod.pod_created >= step.started
+            !rolled.contains(&pod.workload) || pod.pod_created >= step.started || pod.end() + pod.blur() < game.ended
         };
-        let shows =
-            |game: &Completed| span.contains(&game.formed) && game.container.is_none_or(is_new);
+        let shows = |game: &Completed| {
+            span.contains(&game.formed) && game.container.is_none_or(|id| is_new(id, game))
+        };
         !step.changes_fleet() || span.is_empty() || self.completed.iter().rev().any(shows)
     }
 
@@ -169,7 +171,9 @@ impl Evidence {
         let pod = &self.timeline.pods.containers[container];
         let knew = (game.rematch.zip(pod.sigterm()))
             .is_some_and(|(rematch, signal)| rematch.after > signal + pod.blur());
-        let past_allowance = |stop: Stop| game.placed > stop.at + self.plan.routing_allowance;
+        // On a busy machine the players, and the hook that withdraws the pod, may each have been late.
+        let allowance = self.plan.routing_allowance + self.measures.lag_near(game.placed) * 2;
+        let past_allowance = |stop: Stop| game.placed > stop.at + allowance;
         pod.stop
             .is_some_and(|stop| stop.is_drain() && (knew || past_allowance(stop)))
             && !self.health.stalled(game.shards, game.placed, game.placed)

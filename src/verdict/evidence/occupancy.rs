@@ -67,7 +67,7 @@ impl Occupancy {
 
     /// How many players a tier that is as good as it was before `started` seats at `until`: the mean
     /// over the last `length`, less for any fall in the load.
-    pub fn usual(&self, started: Time, until: Time, length: Duration) -> f64 {
+    pub fn usual(&self, started: Time, until: Time, length: Duration, typical: Duration) -> f64 {
         const POINTS: u32 = 32;
         let from = (started - length).max(self.ramp_ended).min(started);
         let points = (1..=POINTS).map(|n| self.at(from + started.since(from) * n / POINTS));
@@ -90,9 +90,12 @@ impl Occupancy {
         } else {
             mean
         };
-        // Arrivals come at random, so the mean itself may have been two deviations high.
+        // Arrivals come at random, so the mean itself may have been two deviations high. For a
+        // small load that would be all of it.
         if self.by_arrivals {
-            (scaled - 2.0 * scaled.sqrt()).max(0.0)
+            // They also take a match to build up, and a step may begin before they have.
+            let built_up = least * typical.as_secs_f64();
+            (scaled - 2.0 * scaled.sqrt()).max(scaled.max(built_up) * 0.7)
         } else {
             scaled.min(least)
         }

@@ -18,6 +18,8 @@ pub const INSTANT: Duration = Duration::from_millis(500);
 pub const ROUTING_LAG: Duration = Duration::from_secs(2);
 /// The exit code of a process that SIGKILL ended.
 pub const KILLED: i32 = 137;
+/// And of one that SIGTERM ended.
+pub const TERMINATED: i32 = 143;
 
 /// A position in [`Pods::containers`].
 pub type ContainerId = usize;
@@ -107,9 +109,23 @@ impl ContainerRun {
 
     /// Whether `at` is about when it was told to stop, or when the signal reached it.
     pub fn was_told_near(&self, at: Time, within: Duration) -> bool {
+        self.notices().any(|told| told.distance(at) <= within)
+    }
+
+    /// Whether the order to stop, or the signal, may be what caused something at `at`.
+    pub fn was_told_just_before(&self, at: Time) -> bool {
+        let dated_late = if self.signalled.is_some() {
+            INSTANT / 5
+        } else {
+            INSTANT
+        };
+        let span = at - self.blur()..=at + dated_late;
+        self.notices().any(|told| span.contains(&told))
+    }
+
+    fn notices(&self) -> impl Iterator<Item = Time> {
         let told = [self.stop.map(|stop| stop.at), self.sigterm()];
-        let mut told = told.into_iter().flatten().chain(self.platform.outgoing());
-        told.any(|told| told.distance(at) <= within)
+        told.into_iter().flatten().chain(self.platform.outgoing())
     }
 
     /// When SIGTERM was sent. None on a cluster, after a hook whose end cannot be seen.
@@ -158,7 +174,9 @@ impl ContainerRun {
         };
         let out_of_memory = exit.reason.as_deref() == Some("OOMKilled");
         let killed_early = exit.code == Some(KILLED) && !self.met_deadline();
-        self.stop.is_none() || self.killed || out_of_memory || killed_early
+        let died_first = !matches!(exit.code, None | Some(0 | TERMINATED))
+            && self.stop.is_some_and(|stop| self.end() + INSTANT < stop.at);
+        self.stop.is_none() || self.killed || out_of_memory || killed_early || died_first
     }
 
     /// Whether a player dialled its own address.
@@ -318,15 +336,45 @@ impl Pods {
 
     /// For a match whose pod is not known, the container that ended, or was told to, as the match did.
     pub fn infer(&self, at: Time) -> Option<ContainerId> {
+        self.nearest(at, BLUR)
+    }
+
+    /// The same where TCP ended, which a process that exits does at once.
+    pub fn infer_from_cut(&self, at: Time) -> Option<ContainerId> {
+        self.nearest(at, Duration::ZERO)
+    }
+
+    /// An exit counts if it came up to `delay` after `at`, as far as its date can tell.
+    fn nearest(&self, at: Time, delay: Duration) -> Option<ContainerId> {
         let gap = |container: &ContainerRun| {
-            let told = container
-                .stop
-                .map(|stop| stop.at)
+            let counts = &container.connections;
+            let emptied = counts
+                .last()
+                .filter(|(_, count)| *count == 0)
+                .map(|(at, _)| *at);
+            if emptied.is_some_and(|emptied| emptied + INSTANT < at || counts.len() == 1) {
+                return None;
+            }
+            // The best evidence first: a bad end, any end, the last connection's end, an order to stop.
+            let died = container
+                .ended
+                .filter(|end| container.code() != Some(0) && end.distance(at) <= container.blur());
+            let sidecar_left = container.sidecar_left.as_ref().map(|(left, _)| *left);
+            let precision = container.blur() / 2;
+            let ended = container
+                .ended
+                .filter(|end| (at - precision..=at + delay + precision).contains(end));
+            let signs = [
+                died.or(sidecar_left),
+                ended,
+                emptied,
+                container.sigterm(),
+                container.stop.map(|stop| stop.at),
+            ];
+            let gaps = signs
                 .into_iter()
-                .chain(container.sigterm());
-            // A pod's end is better evidence than an order to stop.
-            let told = told.map(|told| (1, told.distance(at)));
-            let gaps = told.chain([(0, container.end().distance(at))]);
+                .enumerate()
+                .filter_map(|(rank, sign)| Some((rank.min(3), sign?.distance(at))));
             gaps.filter(|(_, gap)| *gap <= BLUR).min()
         };
         let containers = self.containers.iter().enumerate();

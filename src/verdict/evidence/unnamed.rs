@@ -15,6 +15,9 @@ const COUNTED_WITHIN: Duration = Duration::from_secs(1);
 /// Or this long before it, as a proxy passes the result on.
 const IN_FLIGHT: Duration = Duration::from_millis(200);
 
+/// A pod that waits for its matches is seen to exit within this long of the last.
+const LEAVES_WITHIN: Duration = Duration::from_secs(2);
+
 /// How many matches a pod probably had when it was told to stop, and when the last ended.
 struct Inferred {
     matches: f64,
@@ -120,7 +123,8 @@ impl Evidence {
             .collect()
     }
 
-    /// Whether a step stopped every pod of one workload, and no match from before it outlived them all.
+    /// Whether a step stopped every pod of one workload, no match from before it outlived them all,
+    /// and the last left as a match ended. Pods that leave by a timer do so with or without players.
     fn replaced_every_pod(&self, step: usize, stopped: &[ContainerId], matches: &[&Match]) -> bool {
         let (pods, started) = (&self.timeline.pods, self.timeline.steps[step].started);
         let served = |pod: &&ContainerRun| pod.is_in_service(started - INSTANT);
@@ -134,8 +138,25 @@ impl Evidence {
         let gone = last.end() + last.blur();
         let outlived =
             |game: &&Match| game.formed < started && game.ended > gone && game.resumed.is_none();
+        let last_stop = old
+            .clone()
+            .filter_map(|pod| pod.stop)
+            .map(|stop| stop.at)
+            .max();
+        let last_placed = last_stop.unwrap_or(started) + ROUTING_LAG;
+        let left_with_a_match = |pod: &ContainerRun| {
+            let slept = pod.hook_sleeps.and(pod.sigterm());
+            let by_a_timer =
+                pod.met_deadline() || slept.is_some_and(|at| pod.end() <= at + pod.blur() / 2);
+            let just_before = pod.end() - LEAVES_WITHIN..=pod.end() + pod.blur() / 2;
+            let ended_then =
+                |game: &&Match| game.formed <= last_placed && just_before.contains(&game.ended);
+            !by_a_timer && matches.iter().any(ended_then)
+        };
+let was_dialled = matches.iter().any(|game| last.is_behind(&game.place));
         old.count() >= pods.of(&last.workload).filter(served).count()
             && !matches.iter().any(outlived)
+&& (was_dialled || left_with_a_match(last))
     }
 }
 

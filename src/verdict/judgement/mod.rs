@@ -45,7 +45,7 @@ pub struct Judgement {
     pub input_hz: f64,
     pub players: Players,
     pub matches: Matches,
-    /// The lost matches, grouped by cause and pod, largest group first.
+    /// The lost matches, grouped by cause and pod. The commonest cause comes first.
     pub losses: Vec<Loss>,
     /// Every lost match.
     pub lost_matches: Vec<LostMatch>,

@@ -307,3 +307,71 @@ fn a_tcp_server_that_hangs_up_at_the_signal_left_early_however_slowly_it_exits()
             .blames(cause);
     }
 }
+
+#[test]
+fn a_seat_that_fell_silent_in_mid_match_went_silent_though_it_was_overdue_first() {
+    let mut story = Story::new();
+    story.plays(&on("other"), 10.0, 25.0, SeatEnd::Overdue);
+    let mut heard_at = |seconds| {
+        for record in &mut story.records {
+            if let Event::SeatEnded {
+                end: SeatEnd::Overdue,
+                heard,
+                ..
+            } = &mut record.event
+            {
+                *heard = at(seconds);
+            }
+        }
+        story.clone()
+    };
+    heard_at(16.0).blames(Cause::WentSilent);
+    heard_at(19.9).blames(Cause::NoResult);
+}
+
+#[test]
+fn a_shell_that_outlived_the_signal_did_not_die_of_it() {
+    let exits_at = |seconds, code| {
+        let mut story = Story::rollout(30.0);
+        story.pod("old", 20.0, PodEvent::Signalled).pod(
+            "old",
+            20.0,
+            PodEvent::Wrapper("sh".into()),
+        );
+        story
+            .loses("old", 19.0, seconds)
+            .exits("old", seconds, code);
+        story
+    };
+    exits_at(20.01, 143).blames(Cause::DrainNeverBegan);
+    let judgement = exits_at(23.0, 0).blames(Cause::ExitedEarly);
+    assert!(judgement.losses[0].fix.contains("`exec`"));
+}
+
+#[test]
+fn an_unnamed_loss_goes_to_the_pod_that_died_and_not_to_one_that_left_empty() {
+    let mut story = Story::rollout(30.0);
+    story.plays(&Place::default(), 19.0, 23.0, RESET);
+    story.exits("old", 23.0, 0).exits("other", 23.3, 1);
+    assert_eq!(
+        story.blames(Cause::Crashed).losses[0].pod.as_deref(),
+        Some("other")
+    );
+}
+
+#[test]
+fn a_match_that_one_seat_saw_end_at_the_signal_as_it_began_was_cut_short() {
+    let mut story = Story::rollout(30.0);
+    let (code, reason) = (4001, "expired ticket".into());
+    let refused = SeatEnd::Disconnected(Disconnect::Close { code, reason });
+    for end in [SeatEnd::Result, refused.clone(), refused] {
+        story.seat(
+            "late",
+            &on("old"),
+            (19.85, end == SeatEnd::Result),
+            20.01,
+            end,
+        );
+    }
+    story.exits("old", 20.1, 0).blames(Cause::CutShort);
+}

@@ -297,3 +297,34 @@ fn losses_that_the_scenario_allows_are_taken_on_trust() {
     story.plan.allowed_losses = 1;
     story.claims(Claim::Waited, Assumed, "as expect.lost_matches allows");
 }
+
+#[test]
+fn pods_that_left_by_a_timer_show_no_unnamed_match_to_have_been_on_them() {
+    let exits_at = |seconds, code| {
+        let mut story = Story::rollout(15.0);
+        story
+            .stop("other", 20.0, 15.0)
+            .plays(&Place::default(), 19.0, 27.0, SeatEnd::Result);
+        story
+            .exits("old", seconds, code)
+            .exits("other", seconds, code);
+        story
+    };
+    exits_at(27.2, 0).claims(Claim::Exposed, ClaimStatus::Shown, "about 1 match");
+    exits_at(35.0, 137).claims(Claim::Exposed, ClaimStatus::NotShown, "the pod's name");
+}
+
+#[test]
+fn arrivals_that_had_not_built_up_before_a_step_still_need_seats_after_it() {
+    let mut story = Story::rollout(30.0);
+    story.completes("old", 19.0, 27.0).exits("old", 27.1, 0);
+    let (players, arrivals_per_s) = (0, 3.0);
+    story.note(
+        0.5,
+        Event::LoadAsked {
+            players,
+            arrivals_per_s,
+        },
+    );
+    story.claims(Claim::Recovered, Failed, "only 3 players");
+}

@@ -68,3 +68,41 @@ fn a_match_that_looks_short_because_we_read_its_start_late_is_not_cut_short() {
     }
     assert_eq!(story.judged().matches.lost, 0);
 }
+
+/// Twenty undisturbed matches take from 4 s to 10 s, and these are the last on `old`.
+fn spread_tier(last: &[(f64, f64)]) -> Story {
+    let mut story = Story::rollout(30.0);
+    for n in (0..20).map(f64::from) {
+        story.completes("new", 41.0 + 0.1 * n, 45.0 + 0.4 * n);
+    }
+    last.iter()
+        .for_each(|(from, to)| _ = story.completes("old", *from, *to));
+    story.exits("old", last[last.len() - 1].1 + 0.1, 0);
+    story
+}
+
+#[test]
+fn three_last_matches_of_ordinary_lengths_that_end_at_one_instant_prove_nothing() {
+    let together = spread_tier(&[(17.5, 25.0), (18.5, 25.0), (19.9, 25.0)]);
+    together.claims(Claim::NaturalEndings, NotShown, "3 matches ended early");
+    let apart = spread_tier(&[(17.5, 24.2), (18.5, 24.6), (19.9, 25.0)]);
+    apart.claims(Claim::NaturalEndings, Shown, "no sooner");
+}
+
+#[test]
+fn a_lone_last_match_is_in_doubt_if_it_is_shorter_than_all_but_forfeits() {
+    let mut story = Story::rollout(30.0);
+    (0..4).for_each(|_| _ = story.completes("new", 41.0, 49.0));
+    story.completes("new", 41.0, 42.0);
+    story.completes("old", 19.9, 27.0).exits("old", 27.1, 0);
+    story.claims(Claim::NaturalEndings, NotShown, "1 match ended early");
+}
+
+#[test]
+fn a_run_of_forfeits_that_end_one_after_another_is_not_a_failure() {
+    let mut story = Story::rollout(30.0);
+    (0..35).for_each(|_| _ = story.completes("new", 41.0, 51.0));
+    (0..17).for_each(|_| _ = story.completes("old", 19.9, 29.9));
+    (1..=9).for_each(|n| _ = story.completes("old", 19.9, 19.9 + 0.8 * f64::from(n)));
+    assert_eq!(story.exits("old", 30.0, 0).judged().matches.lost, 0);
+}

@@ -156,6 +156,7 @@ fn behind_a_proxy_a_rematch_is_late_if_it_was_on_every_pod_that_it_could_be_on()
 fn a_timer_that_runs_out_in_a_break_shows_no_drain() {
     let ending_at = |end| {
         let mut story = Story::rollout(30.0);
+        story.completes("other", 2.0, 9.0);
         story.rounds(&on("old"), &[(10.0, 13.0), (19.0, 26.0)]);
         story.stays_end(end, CLOSED).exits("old", end, 0);
         story

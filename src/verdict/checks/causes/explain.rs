@@ -45,7 +45,18 @@ pub fn loss(evidence: &Evidence, cause: Cause, pod: Option<&str>, cases: &[&Trac
         pod: pod.unwrap_or("an unknown pod"),
         matches: counted(count, "match"),
     };
-    let (mut what, fix) = group.words(cause);
+    let (mut what, mut fix) = group.words(cause);
+    let may_be_deaf = matches!(
+        cause,
+        Cause::ExitedEarly | Cause::PlacedWhileDraining | Cause::GraceTooShort | Cause::HookFailed
+    );
+    if let Some(program) = container
+        .wrapper
+        .as_ref()
+        .filter(|_| may_be_deaf && container.answered_ready != Some(false))
+    {
+        fix.insert_str(0, &format!("SIGTERM goes to `{program}`, so if the server's log shows none, `exec` the server; otherwise "));
+    }
     if container
         .stop
         .is_some_and(|stop| stop.by == StoppedBy::Liveness)
@@ -239,7 +250,8 @@ impl Group<'_> {
         let waited_a_while = pod.sigterm().is_some_and(|signal| at > signal + BLUR);
         match (
             waited_a_while,
-            no_goodbye && (!self.is_direct() || at + pod.blur() < pod.end()),
+            no_goodbye
+                && (!self.is_direct() || pod.sidecar_left.is_some() || at + pod.blur() < pod.end()),
         ) {
             (false, false) => {
                 "wait for matches to finish before exiting, in the SIGTERM handler or in preStop"
@@ -309,7 +321,7 @@ impl Group<'_> {
                     "{what}; SIGTERM went to `{program}`, and the server that it had started showed no drain"
                 ),
                 format!(
-                    "start the server itself, or `exec` it: `{program}` does not pass the signal on"
+                    "start the server itself, or `exec` it: `{program}` does not pass the signal on and wait; if the server's log shows SIGTERM, have it wait for its matches"
                 ),
             );
         }

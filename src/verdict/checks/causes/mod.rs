@@ -9,7 +9,8 @@ use std::time::Duration;
 use crate::history::{Disconnect, Ending, SeatEnd, Time};
 use crate::verdict::Cause;
 use crate::verdict::evidence::{
-    BLUR, ContainerId, ContainerRun, Evidence, Failure, INSTANT, Lengths, Match, TracedMatch, near,
+    BLUR, ContainerId, ContainerRun, Evidence, Failure, INSTANT, Lengths, Match, TERMINATED, TracedMatch,
+    near,
 };
 pub use explain::{NO_REMATCH, loss, seen};
 use table::Facts;
@@ -20,8 +21,8 @@ const LIVED_ON: Duration = Duration::from_secs(3);
 /// What the other losses of a run say about each one.
 pub struct CauseClassifier<'a> {
     evidence: &'a Evidence,
-    /// Few matches last longer than this.
-    full_length: Duration,
+    /// Of the completed matches.
+    lengths: Lengths,
     /// When matches were lost in mid-play, in order.
     mid_play: Vec<Time>,
     /// When matches were cut off from pods that nothing had happened to, in order.
@@ -40,7 +41,7 @@ impl<'a> CauseClassifier<'a> {
             .collect();
         let mut classifier = Self {
             evidence,
-            full_length: lengths.quantile(0.9).unwrap_or(evidence.plan.length),
+            lengths,
             mid_play: Vec::new(),
             on_healthy_pods: Vec::new(),
             left_players: BTreeSet::new(),
@@ -67,8 +68,22 @@ impl<'a> CauseClassifier<'a> {
         classifier
     }
 
+    /// Whether it had reached the declared length, or an age at which most matches that get there end.
     fn ran_its_length(&self, game: &Match) -> bool {
-        game.started.is_some() && game.length() >= self.full_length.mul_f64(0.95)
+        let waited = game.failure.as_ref().filter(|failure| failure.is_timeout());
+        let length = waited.map_or(game.length(), |failure| failure.heard.since(game.began()));
+        let lengths = &self.lengths;
+        // A seat that waits in vain last heard an answer up to an input before the end.
+        let slack = length / 200
+            + if waited.is_some() {
+                INSTANT
+            } else {
+                INSTANT / 10
+            };
+        let over = lengths.shorter_than(length.saturating_sub(slack));
+        let ended_then = lengths.shorter_than(length + slack) - over;
+        let is_due = ended_then * 2 > lengths.count() - over && ended_then * 4 > lengths.count();
+        game.started.is_some() && (is_due || length + slack >= self.evidence.plan.length)
     }
 
     pub fn cause(&self, lost: &TracedMatch) -> Cause {
@@ -124,8 +139,25 @@ impl<'a> CauseClassifier<'a> {
             pod.end() <= at + LIVED_ON
         };
         let killed = ended_then && pod.met_deadline();
-        let at_the_signal = pod.was_told_near(at, pod.blur());
-        let alone = near(&self.mid_play, at, INSTANT) == 0;
+        let at_the_signal = pod.was_told_just_before(at);
+        // The results of its other seats were forced, or were those of players who were knocked out.
+        let too_young = at_the_signal
+            && others_finished_then(game)
+            && game.length() * 2 < self.evidence.typical_length()
+            && pod.was_told_near(at, INSTANT / 5);
+        let outlasted_all = !ended_soon
+            && how.is_some()
+            && game.started.is_some()
+            && self
+                .lengths
+                .quantile(1.0)
+                .is_some_and(|longest| game.length() > longest + INSTANT);
+        let itself = usize::from(outlasted_all && !self.ran_its_length(game));
+        let alone = near(&self.mid_play, at, INSTANT) <= itself;
+        // Its deadline may come before the silence limit does.
+        let fell_silent = failure.heard + LIVED_ON < failure.noticed
+            && failure.heard > game.began() + INSTANT / 10
+            && !self.ran_its_length(game);
         let last_placed = lost
             .container
             .map_or(Time::ZERO, |id| self.evidence.loads[id].last_placed);
@@ -137,14 +169,16 @@ impl<'a> CauseClassifier<'a> {
             game.formed
         };
         Facts {
-            ended_early: failure.end == SeatEnd::Aborted,
+            ended_early: failure.end == SeatEnd::Aborted || (too_young && (closed || !ended_then)),
             started: game.started.is_some(),
             at_its_end: alone
                 && !killed
+                && !too_young
                 && (others_finished_then(game)
-                    || (self.ran_its_length(game) && !pod.was_told_near(at, BLUR))),
+                    || ((self.ran_its_length(game) || outlasted_all)
+                        && !pod.was_told_near(at, BLUR))),
             waited_in_vain: !ended_then
-                && (failure.end == SeatEnd::Overdue
+                && ((failure.end == SeatEnd::Overdue && !fell_silent)
                     || (how.is_none() && game.last_result > Some(at))),
             silence: failure.is_timeout() && !ended_then,
             cut: tcp_ended
@@ -168,7 +202,7 @@ impl<'a> CauseClassifier<'a> {
                 || hung_up
                 || ((closed || reported) && pod.was_told_near(at, BLUR) && pod.ended.is_some()),
             showed_no_drain: !showed_drain(pod),
-            wrapped: pod.wrapper.is_some() && !closed,
+            wrapped: may_have_swallowed(pod) && !closed,
             needed_no_more_grace: pod
                 .stop
                 .is_some_and(|stop| stop.grace >= self.evidence.longest_match(pod.version())),
@@ -201,8 +235,28 @@ fn is_proxy(evidence: &Evidence, pod: &ContainerRun, game: &Match) -> bool {
 /// Whether other seats got their results as this one failed. One that was knocked out earlier says
 /// nothing of when the match would have ended.
 fn others_finished_then(game: &Match) -> bool {
+    // One result among several failures is more likely a knock-out, unless it came with them.
+    let within = if game.results == 1 && game.seats > 2 {
+        INSTANT / 5
+    } else {
+        INSTANT
+    };
     game.last_result
-        .is_some_and(|result| result.distance(game.over()) <= INSTANT)
+        .is_some_and(|result| result.distance(game.over()) <= within)
+}
+
+/// Whether a wrapper may have kept the signal from the server. A shell with no trap dies of it, or
+/// as a cluster's PID 1 ignores it, so one that did neither passed it on.
+fn may_have_swallowed(pod: &ContainerRun) -> bool {
+    let at_once = pod
+        .sigterm()
+        .is_none_or(|signal| pod.end() <= signal + pod.blur());
+    match &pod.wrapper {
+        None => false,
+        Some(program) if !program.ends_with("sh") => at_once || pod.met_deadline(),
+        Some(_) if pod.signalled.is_some() => at_once && pod.code() == Some(TERMINATED),
+        Some(_) => pod.met_deadline(),
+    }
 }
 
 /// Whether a server showed that it knew it was to stop. A hook that held the signal back counts.

@@ -34,7 +34,7 @@ pub struct Facts {
     pub exited: bool,
     /// No failing readiness, and no hook still running.
     pub showed_no_drain: bool,
-    /// A shell or a package manager got the signal.
+    /// A shell or a package manager got the signal, and may not have passed it on.
     pub wrapped: bool,
     /// The grace period covers the longest match.
     pub needed_no_more_grace: bool,
@@ -64,7 +64,7 @@ const TABLE: &[Row] = &[
     (GraceTooShort,       |f| f.is_proxy && f.killed),
     (ConnectionCut,       |f| f.is_proxy),
     (ConnectionCut,       |f| f.stopping && (f.sidecar_left || !f.killed && f.healthy_pods_cut)),
-    (DrainNeverBegan,     |f| f.stopping && f.showed_no_drain && f.wrapped && f.exited && !f.cut_before_exit),
+    (DrainNeverBegan,     |f| f.stopping && f.showed_no_drain && f.wrapped && f.exited && !f.cut_before_exit && !f.hook_failed),
     (DrainNeverBegan,     |f| f.killed && f.showed_no_drain && (f.kept_taking_matches || f.needed_no_more_grace)),
     (PlacedWhileDraining, |f| f.stopping && f.placed_late),
     (SeatNeverJoined,     |f| f.stopping && !f.started && !f.killed && !f.left_players),

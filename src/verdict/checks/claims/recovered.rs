@@ -80,7 +80,10 @@ fn seats(evidence: &Evidence, index: usize) -> Answer {
     if until <= step.end() {
         return shown("a later rollout took over");
     }
-    let usual = evidence.occupancy.usual(step.started, until, plan.length);
+    let usual =
+        evidence
+            .occupancy
+            .usual(step.started, until, plan.length, evidence.typical_length());
     let peak = evidence.occupancy.peak(step.end(), until);
     let reached = |share| peak >= seats_needed(usual.round() as u64, share, plan.seats);
     let detail = format!(
@@ -109,7 +112,8 @@ fn seats(evidence: &Evidence, index: usize) -> Answer {
 fn lengths(subject: &Subject, index: usize) -> Option<Answer> {
     let (evidence, timeline) = (subject.evidence, &subject.evidence.timeline);
     let step = &timeline.steps[index];
-    timeline.created_in(index).next()?;
+    let left = timeline.created_in(index).last()?.version();
+    let is_deploy = subject.removal.outgoing_version(evidence).is_some();
     let last_stop = subject
         .stopped()
         .filter_map(|pod| pod.stop)
@@ -118,6 +122,7 @@ fn lengths(subject: &Subject, index: usize) -> Option<Answer> {
     let only_new_since = last_stop.unwrap_or(step.end()).min(step.end());
     let until = timeline.replaced_after(index);
     let is_new = |game: &&Completed| match game.container {
+        Some(id) if is_deploy => timeline.pods.containers[id].version() == left,
         Some(id) => (step.started..until).contains(&timeline.pods.containers[id].pod_created),
         None => (only_new_since..until).contains(&game.formed),
     };

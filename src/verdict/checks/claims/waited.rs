@@ -9,9 +9,12 @@ use crate::verdict::evidence::{ContainerRun, Evidence, INSTANT, PodLoad};
 use crate::verdict::{Cause, counted, secs};
 
 /// A drain shorter than this share of a typical match tests too little of the server's patience.
-const LONG_ENOUGH: f64 = 0.6;
+const LONG_ENOUGH: f64 = 0.45;
 /// A server or a hook that polls notices within this long that it is empty.
 const POLL: Duration = Duration::from_millis(1200);
+
+/// One that saves its state may take this long to leave, but no more than half of its drain.
+const SHUTDOWN: Duration = Duration::from_secs(5);
 
 pub fn check(subject: &Subject) -> Option<Answer> {
     use Cause::*;
@@ -150,14 +153,21 @@ fn of_version(evidence: &Evidence, version: &str) -> Answer {
     // A timer runs out alike on every pod, whenever the pod emptied.
     let follows_matches = spread(|drain| drain.lived) > best.pod.blur();
     let like_a_timer = !follows_matches
-        && spread(|drain| drain.played) > spread(|drain| drain.lived) + INSTANT / 2;
+        && spread(|drain| drain.played) > spread(|drain| drain.lived) + best.pod.blur() / 3;
     for drain in &long {
         let left_soon = |at: Duration| at <= drain.played + POLL + (drain.pod.blur() - INSTANT);
+        let shut_down = !like_a_timer
+            && !in_a_break
+            && left_soon(
+                drain
+                    .lived
+                    .saturating_sub((drain.played / 2).min(SHUTDOWN).saturating_sub(POLL)),
+            );
         let after_signal = drain
             .notice
             .map(|notice| drain.played.saturating_sub(notice));
         if let Some(after) = after_signal.filter(|after| *after >= (typical / 4).min(POLL))
-            && (left_soon(drain.lived) || follows_matches || outlasts(drain.lived))
+            && (left_soon(drain.lived) || shut_down || follows_matches || outlasts(drain.lived))
         {
             return shown(format!(
                 "a match played on for {} after SIGTERM, and finished",

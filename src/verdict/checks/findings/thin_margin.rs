@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Drain, finding};
 use crate::manifest::workload::enough_grace;
-use crate::verdict::evidence::Evidence;
+use crate::verdict::evidence::{Evidence, INSTANT};
 use crate::verdict::{Finding, FindingKind, secs};
 
 /// A drain that takes more of its grace period than this has a thin margin.
@@ -21,7 +21,13 @@ pub fn check(evidence: &Evidence, drains: &[Drain]) -> Option<Finding> {
         share(worst) * 100.0,
         secs(worst.1.grace)
     );
-    let grace = enough_grace(took(worst).max(evidence.longest_match(worst.0.version())));
+    // The next run may place a match as late as this one did, and a little later.
+    let placed = drains
+        .iter()
+        .map(|(_, stop, load)| load.last_placed.since(stop.at))
+        .max()?;
+    let longest = placed + evidence.longest_match(worst.0.version());
+    let grace = enough_grace(took(worst).max(longest) + INSTANT);
     let fix = format!("set terminationGracePeriodSeconds to at least {grace}");
     (share(worst) > THIN).then(|| finding(FindingKind::ThinMargin, what, fix))
 }

@@ -5,6 +5,8 @@
 //! tested: did more matches end in it than the lengths of undisturbed matches allow? Pod names only
 //! narrow down which matches are at risk.
 
+mod last_results;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -22,8 +24,10 @@ const MOST_WINDOWS: f64 = 1000.0;
 const MOST_AT_RISK: usize = 8000;
 /// With fewer undisturbed matches of the stopped version, those of other versions are used too.
 const ENOUGH_OF_A_VERSION: usize = 8;
-/// The last matches to end were not forced if chance ends them so at least this often.
-const PLAUSIBLE: f64 = 0.1;
+/// The last results of a drain are in doubt past this surprise: chance gives it once in 50.
+const SUSPECT_LAST: f64 = 3.9;
+/// In a wider window than this, a run of forfeits looks like force, so it must be twice as surprising.
+const WIDE_S: f64 = 1.0;
 
 #[derive(Default)]
 pub struct Endings {
@@ -197,34 +201,24 @@ pub fn endings(evidence: &Evidence, pods: &[ContainerId]) -> Endings {
         compared_with: usual.lengths.count(),
         ..Endings::default()
     };
+    let bar = CERTAIN
+        * if best.to - best.from > WIDE_S {
+            2.0
+        } else {
+            1.0
+        };
+    let last = last_results::test(evidence, pods, &usual.lengths);
     // Matches of one age may all be short because another version's are longer.
-    if best.surprise > CERTAIN && (usual.same_version || best.has_different_ages()) {
+    if best.surprise > bar && (usual.same_version || best.has_different_ages()) {
         endings.forced = best.ended.iter().map(|game| game.position).collect();
+    } else if last.firm_surprise > CERTAIN && usual.same_version {
+        endings.forced = last.early;
+    } else if last.surprise > SUSPECT_LAST || last.has_outlier {
+        endings.suspect = last.early.len();
     } else if best.surprise > SUSPECT {
         endings.suspect = best.ended.len();
-    } else {
-        endings.suspect = suspect_last(&all, last, &usual);
     }
     endings
-}
-
-/// Too few matches to test still show something: if they were forced, they were the last to end.
-fn suspect_last(matches: &[AtRisk], last: f64, usual: &Usual) -> usize {
-    let mut last_ones: Vec<_> = matches
-        .iter()
-        .filter(|game| game.ended > last - NARROWEST_S / 4.0)
-        .collect();
-    last_ones.sort_by(|a, b| a.began.total_cmp(&b.began));
-    // The oldest had to end at some time. The others had to end with it.
-    let chances = last_ones.iter().enumerate().filter_map(|(rank, game)| {
-        let from = if rank == 0 { 0.0 } else { last };
-        usual.chance(from - game.began, last - game.began)
-    });
-    if chances.product::<f64>() < PLAUSIBLE {
-        last_ones.len()
-    } else {
-        0
-    }
 }
 
 /// A match whose pod is not known is at risk under every stop, but of those within `apart` seconds
