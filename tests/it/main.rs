@@ -30,6 +30,7 @@ mod manifests;
 mod mock;
 mod neighbours;
 mod own_failures;
+mod random_runs;
 mod reference_platforms;
 mod reference_tier;
 mod released_runs;
@@ -38,6 +39,7 @@ mod scripts;
 mod secrets;
 mod sessions;
 mod starters;
+mod simulated_tiers;
 #[cfg(feature = "wasm")]
 #[expect(dead_code, reason = "the unit tests of `scaling` use the rest")]
 mod stub;
