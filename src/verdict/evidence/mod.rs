@@ -134,7 +134,9 @@ impl Evidence {
         // A match that outlived its pod has resumed on a new one.
         let is_new = |id: ContainerId, game: &Completed| {
             let pod = &timeline.pods.containers[id];
-            !rolled.contains(&pod.workload) || pod.pod_created >= step.started || pod.end() + pod.blur() < game.ended
+            !rolled.contains(&pod.workload)
+                || pod.pod_created >= step.started
+                || pod.end() + pod.blur() < game.ended
         };
         let shows = |game: &Completed| {
             span.contains(&game.formed) && game.container.is_none_or(|id| is_new(id, game))

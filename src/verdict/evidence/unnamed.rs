@@ -153,10 +153,10 @@ impl Evidence {
                 |game: &&Match| game.formed <= last_placed && just_before.contains(&game.ended);
             !by_a_timer && matches.iter().any(ended_then)
         };
-let was_dialled = matches.iter().any(|game| last.is_behind(&game.place));
+        let was_dialled = matches.iter().any(|game| last.is_behind(&game.place));
         old.count() >= pods.of(&last.workload).filter(served).count()
             && !matches.iter().any(outlived)
-&& (was_dialled || left_with_a_match(last))
+            && (was_dialled || left_with_a_match(last))
     }
 }
 

@@ -354,11 +354,11 @@ impl<'a> Driver<'a> for World<'_> {
         }
     }
 
-    fn replicas(&self) -> u32 {
+    fn replicas(&self, _: StepId) -> u32 {
         self.replicas as u32
     }
 
-    fn timeout(&self, _: &Disruption) -> Duration {
+    fn timeout(&self, _: StepId, _: &Disruption) -> Duration {
         span(self.tier.grace * self.replicas as f64 + 120.0)
     }
 
