@@ -38,8 +38,8 @@ mod reports;
 mod scripts;
 mod secrets;
 mod sessions;
-mod starters;
 mod simulated_tiers;
+mod starters;
 #[cfg(feature = "wasm")]
 #[expect(dead_code, reason = "the unit tests of `scaling` use the rest")]
 mod stub;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use crate::history::{Disconnect, Ending, SeatEnd, Time};
 use crate::verdict::Cause;
 use crate::verdict::evidence::{
-    BLUR, ContainerId, ContainerRun, Evidence, Failure, INSTANT, Lengths, Match, TERMINATED, TracedMatch,
-    near,
+    BLUR, ContainerId, ContainerRun, Evidence, Failure, INSTANT, Lengths, Match, TERMINATED,
+    TracedMatch, near,
 };
 pub use explain::{NO_REMATCH, loss, seen};
 use table::Facts;
