@@ -114,14 +114,7 @@ impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Latency(Measure::Named(name), stat) => write!(f, "measures.{name}.{stat}"),
-            Self::Latency(measure, stat) => {
-                let row = Measure::BUILT_IN.iter().find(|(it, _)| it == measure);
-                write!(
-                    f,
-                    "{}_{stat}",
-                    row.expect("every other measure has a row").1
-                )
-            }
+            Self::Latency(measure, stat) => write!(f, "{measure}_{stat}"),
             Self::Check(name) => write!(f, "checks.{name}"),
             _ => f.write_str(self.key_and_unit().0),
         }
@@ -153,6 +146,16 @@ impl Measure {
         (Self::MessageGap, "message_gap"),
         (Self::ReconnectGap, "reconnect_gap"),
     ];
+}
+
+impl fmt::Display for Measure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Named(name) = self {
+            return name.fmt(f);
+        }
+        let row = Self::BUILT_IN.iter().find(|(measure, _)| measure == self);
+        f.write_str(row.expect("every other measure has a row").1)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,6 +20,9 @@ const LIMITS: Limits = Limits {
     copied_bytes: 0,
 };
 
+/// A percentile with fewer samples above it than this is as much chance as the maximum is.
+const FEWEST_ABOVE: u64 = 5;
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read the report {}: {why}; give the folder of a run or of a ceiling", path.display())]
 pub struct Error {
@@ -156,6 +159,7 @@ const OF_RUNS: &[Figure] = &[
     ),
     Figure("Matches exposed", "/matches/exposed", whole, Worse::Never),
     Figure("Uptime", "/uptime_percent", percent, Worse::Shortfall(0.05)),
+    Figure("Packet loss", "/packet_loss_percent", percent, Worse::Never),
     Figure("RTT p50", "/rtt_ms/p50", millis, Worse::Rise(1.0)),
     Figure("RTT p95", "/rtt_ms/p95", millis, Worse::Rise(2.0)),
     Figure("RTT p99", "/rtt_ms/p99", millis, Worse::Rise(5.0)),
@@ -172,30 +176,6 @@ const OF_RUNS: &[Figure] = &[
         "/generator/lag_ms/p99",
         millis,
         Worse::Never,
-    ),
-];
-
-/// These depend on what the bot does, and an older report lacks them.
-const OPTIONAL: &[Figure] = &[
-    Figure(
-        "Message gap p99",
-        "/message_gap_ms/p99",
-        millis,
-        Worse::Rise(25.0),
-    ),
-    Figure("Packet loss", "/packet_loss_percent", percent, Worse::Never),
-    Figure("HTTP p95", "/http_ms/p95", millis, Worse::Rise(25.0)),
-    Figure(
-        "Bytes in, a player",
-        "/traffic/bytes_in_per_player",
-        byte_rate,
-        Worse::Rise(100.0),
-    ),
-    Figure(
-        "Bytes out, a player",
-        "/traffic/bytes_out_per_player",
-        byte_rate,
-        Worse::Rise(100.0),
     ),
 ];
 
@@ -240,62 +220,111 @@ struct Pair {
     needs_both: bool,
 }
 
-fn pairs(a: &Stored, b: &Stored) -> Vec<Pair> {
-    let pair = |label: String, read: &dyn Fn(&Stored) -> Option<f64>, show, worse| Pair {
-        label,
-        before: read(a),
-        after: read(b),
-        show,
-        worse,
-        needs_both: false,
-    };
-    let fixed = |&Figure(label, pointer, show, worse): &Figure| {
-        pair(
-            label.into(),
-            &|report| report.get(pointer).as_f64(),
+impl Pair {
+    fn new(
+        label: String,
+        [before, after]: [Option<f64>; 2],
+        show: fn(f64) -> String,
+        worse: Worse,
+    ) -> Self {
+        Self {
+            label,
+            before,
+            after,
             show,
             worse,
-        )
-    };
-    let required = if a.is_ceiling() { OF_CEILINGS } else { OF_RUNS };
-    let mut pairs: Vec<_> = required.iter().map(fixed).collect();
-    for pair in &mut pairs {
-        pair.needs_both = !matches!(pair.worse, Worse::Never);
-    }
-    if a.is_ceiling() {
-        return pairs;
-    }
-    pairs.extend(OPTIONAL.iter().map(fixed));
-    let names = |key: &str| -> BTreeSet<&String> {
-        let maps = [a, b]
-            .into_iter()
-            .filter_map(|report| report.0[key].as_object());
-        maps.flat_map(|map| map.keys()).collect()
-    };
-    for name in names("measures") {
-        for (stat, noise) in [("p50", 5.0), ("p95", 25.0)] {
-            let read = |report: &Stored| report.0["measures"][name][stat].as_f64();
-            pairs.push(pair(
-                format!("{} {stat}", plain(name)),
-                &read,
-                millis,
-                Worse::Rise(noise),
-            ));
+            needs_both: false,
         }
     }
-    for name in names("checks") {
-        let read = |report: &Stored| {
-            CheckCount::deserialize(&report.0["checks"][name])
-                .ok()?
-                .passed_percent()
+
+    /// A percentile of a summary. It is only shown unless a few samples lie above it in both.
+    fn percentile(name: &str, summaries: [&Value; 2], percent: u64, noise_ms: f64) -> Self {
+        let stat = format!("p{percent}");
+        let above = |summary: &Value| {
+            summary["count"].as_u64() >= Some(FEWEST_ABOVE * 100 / (100 - percent))
         };
-        pairs.push(pair(
-            format!("{} passed", plain(name)),
-            &read,
-            percent,
-            Worse::Shortfall(0.05),
-        ));
+        let worse = if summaries.into_iter().all(above) {
+            Worse::Rise(noise_ms)
+        } else {
+            Worse::Never
+        };
+        let values = summaries.map(|summary| summary[&stat].as_f64());
+        Self::new(format!("{} {stat}", plain(name)), values, millis, worse)
     }
+
+    /// The share that passed. It must fall by more than three standard errors.
+    fn check(name: &str, counts: [&Value; 2]) -> Self {
+        let [a, b] = counts.map(|count| CheckCount::deserialize(count).unwrap_or_default());
+        let (made_a, made_b) = (a.total() as f64, b.total() as f64);
+        let failed = (a.failed as f64 + b.failed as f64) / (made_a + made_b);
+        let error = (failed * (1.0 - failed) * (1.0 / made_a + 1.0 / made_b)).sqrt();
+        let (label, worse) = (
+            format!("{} passed", plain(name)),
+            Worse::Shortfall(300.0 * error),
+        );
+        Self::new(
+            label,
+            [a, b].map(CheckCount::passed_percent),
+            percent,
+            worse,
+        )
+    }
+
+    /// Bytes a player. A quicker server gets through more turns a second, so they must also have
+    /// risen for each match.
+    fn traffic(way: &str, reports: [&Stored; 2], tolerance: f64) -> Self {
+        let read =
+            |report: &Stored, key: &str| report.0["traffic"][format!("bytes_{way}{key}")].as_f64();
+        let [a, b] = reports.map(|it| Some(read(it, "")? / it.get("/matches/total").as_f64()?));
+        let per_match = a
+            .zip(b)
+            .is_some_and(|(a, b)| Worse::Rise(0.0).holds(a, b, tolerance));
+        let worse = if per_match {
+            Worse::Rise(100.0)
+        } else {
+            Worse::Never
+        };
+        let rates = reports.map(|report| read(report, "_per_player"));
+        Self::new(format!("Bytes {way}, a player"), rates, byte_rate, worse)
+    }
+}
+
+/// `tolerance` is a share.
+fn pairs(a: &Stored, b: &Stored, tolerance: f64) -> Vec<Pair> {
+    let both = |pointer: &str| [a, b].map(|report| report.get(pointer));
+    let required = |&Figure(label, pointer, show, worse): &Figure| Pair {
+        needs_both: !matches!(worse, Worse::Never),
+        ..Pair::new(label.into(), both(pointer).map(Value::as_f64), show, worse)
+    };
+    if a.is_ceiling() {
+        return OF_CEILINGS.iter().map(required).collect();
+    }
+    let mut pairs: Vec<_> = OF_RUNS.iter().map(required).collect();
+    // The rest depend on what the bot does, and an older report lacks them.
+    pairs.push(Pair::percentile(
+        "Message gap",
+        both("/message_gap_ms"),
+        99,
+        25.0,
+    ));
+    pairs.push(Pair::percentile("HTTP", both("/http_ms"), 95, 25.0));
+    pairs.extend(["in", "out"].map(|way| Pair::traffic(way, [a, b], tolerance)));
+    let by_name = |pointer: &str| {
+        let maps = both(pointer);
+        let names = BTreeSet::from_iter(
+            maps.into_iter()
+                .filter_map(Value::as_object)
+                .flat_map(|map| map.keys()),
+        );
+        names
+            .into_iter()
+            .map(move |name| (name, maps.map(|map| &map[name])))
+    };
+    for (name, summaries) in by_name("/measures") {
+        pairs.push(Pair::percentile(name, summaries, 50, 5.0));
+        pairs.push(Pair::percentile(name, summaries, 95, 25.0));
+    }
+    pairs.extend(by_name("/checks").map(|(name, counts)| Pair::check(name, counts)));
     pairs
 }
 
@@ -317,7 +346,7 @@ impl Comparison {
             regressions.push("A passed and B failed".to_owned());
         }
         let mut rows = vec![(["Verdict", a.verdict(), b.verdict(), ""].map(plain), failed)];
-        for pair in pairs(a, b) {
+        for pair in pairs(a, b, tolerance / 100.0) {
             let Pair {
                 label,
                 before,
@@ -451,7 +480,6 @@ mod tests {
             ("/measures/POST ~1login/p95", 100.0, 120.0, Verdict::Pass),
             ("/measures/POST ~1login/p95", 100.0, 130.0, Verdict::Fail),
             ("/message_gap_ms/p99", 50.0, 200.0, Verdict::Fail),
-            ("/traffic/bytes_in_per_player", 2e3, 3e3, Verdict::Fail),
             ("/matches/lost", 100.0, 101.0, Verdict::Fail),
         ] {
             let (found, text) = compared(&[(pointer, json!(a))], &[(pointer, json!(b))]);
@@ -477,6 +505,28 @@ mod tests {
             verdict == Verdict::Pass && text.contains("POST /login p95"),
             "{text}"
         );
+    }
+
+    #[test]
+    fn chance_and_a_quicker_game_are_no_regression() {
+        let slower = ("/measures/<move>/p95", json!(900));
+        let chattier = ("/traffic/bytes_in_per_player", json!(2000));
+        for (changes, verdict) in [
+            (vec![("/checks/legal/failed", json!(10))], Verdict::Pass),
+            (vec![slower.clone()], Verdict::Fail),
+            (
+                vec![slower, ("/measures/<move>/count", json!(99))],
+                Verdict::Pass,
+            ),
+            (vec![chattier.clone()], Verdict::Pass),
+            (
+                vec![chattier, ("/traffic/bytes_in", json!(5e6))],
+                Verdict::Fail,
+            ),
+        ] {
+            let (found, text) = compared(&[], &changes);
+            assert_eq!(found, verdict, "{text}");
+        }
     }
 
     #[test]

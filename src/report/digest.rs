@@ -201,9 +201,9 @@ pub fn figures(run: &Judgement, most_measures: usize) -> Vec<(&'static str, Stri
         played += &format!("; {} live on a pod on its way out", exposed(run));
     }
     let players = format!(
-        "{} at the peak, at {} Hz; the run took {}",
+        "{} at the peak{}; the run took {}",
         count(run.players.peak),
-        number(run.input_hz),
+        input_rate(run).map_or(String::new(), |rate| format!(", {rate}")),
         seconds(run.duration_s)
     );
     let reconnects = &run.reconnects.gap_ms;
@@ -294,6 +294,12 @@ pub fn traffic(run: &Judgement) -> Option<String> {
     ))
 }
 
+/// As in "at 5 Hz". None if the bot paces no input.
+pub fn input_rate(run: &Judgement) -> Option<String> {
+    let is_paced = run.simulated || run.generator.inputs_due > 0;
+    is_paced.then(|| format!("at {} Hz", number(run.input_hz)))
+}
+
 pub fn unanswered(run: &Judgement) -> Option<String> {
     let (inputs, answered) = (run.unanswered_inputs, run.rtt_ms.count);
     let all = inputs.in_play + inputs.outside_play;
@@ -321,7 +327,10 @@ pub fn generator(run: &Judgement) -> Option<String> {
     };
     let (sent, due) = (count(generator.inputs_sent), count(generator.inputs_due));
     let lag = millis(generator.lag_ms.p99?);
-    Some(format!("{coped}lag p99 {lag}, {sent} of {due} inputs sent"))
+    Some(match generator.inputs_due {
+        0 => format!("{coped}lag p99 {lag}"),
+        _ => format!("{coped}lag p99 {lag}, {sent} of {due} inputs sent"),
+    })
 }
 
 pub fn exposed(run: &Judgement) -> String {

@@ -173,7 +173,7 @@ pub fn soak(replicas: u32, seconds: u64, rollouts: u32) -> Judgement {
     );
     run.duration_s = seconds as f64;
     run.timeline = (1..=seconds)
-        .map(|at_s| Second { at_s, ..second })
+        .map(move |at_s| Second { at_s, ..second })
         .collect();
     (run.steps, run.pods, run.lost_matches) = Default::default();
     let begins = |rollout: u32| run.duration_s * f64::from(rollout) / f64::from(rollouts + 1);

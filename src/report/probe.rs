@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::frames::FrameView;
 use crate::history::{
-    Disconnect, Event, MatchId, PlayerId, Record, RunEnd, Sample, SeatEnd, Stat, Time, Trace,
+    Disconnect, Event, Latencies, MatchId, PlayerId, Record, RunEnd, Sample, SeatEnd, Stat, Time,
+    Trace,
 };
 use crate::scenario::Match;
 use crate::text::{clip, counted, millis, plain, seconds, spelled_out};
@@ -221,6 +222,7 @@ impl Probe {
                 format!("{inputs} sent, with a median RTT of {}.", millis(ms))
             }
             None if self.is_client => "The client printed no `rtt` event, so a run will have no RTT.".into(),
+            None if !self.sample.times_inputs() && self.has_measures() => "No input is timed, so a run will have the bot's own measures and no RTT.".into(),
             None if !self.sample.times_inputs() => "No input is timed, so a run will have no RTT. Give ws:pace an `ack`, or time moves with bot.measure.".into(),
             None => "No input was acknowledged, so a run will have no RTT. Check `ack` in ws:pace.".into(),
         });
@@ -245,6 +247,12 @@ impl Probe {
             );
         }
         (true, lines.join("\n"))
+    }
+
+    /// Whether the bot timed anything but its HTTP steps, which are measures too.
+    fn has_measures(&self) -> bool {
+        let timed: u64 = self.sample.measures.values().map(Latencies::count).sum();
+        timed > self.sample.http.count()
     }
 
     fn failures(&self) -> Vec<String> {

@@ -112,6 +112,7 @@ pub fn describe(evidence: &Evidence) -> Judgement {
         forecast: evidence.timeline.forecast.clone(),
         scenario: plan.scenario.clone(),
         timeline: measures.timeline(),
+        charted: measures.charted.iter().map(ToString::to_string).collect(),
         rtt: sample.rtt.clone(),
     }
 }

@@ -7,8 +7,8 @@ use super::svg::{Canvas, Path, Scale};
 use super::table::{Cell, Table};
 use super::timeline::{self, Timeline};
 use super::{Frame, Tile};
-use crate::report::digest::Headline;
-use crate::text::{clip, count, millis, number, or_dash, plain, plain_lines, seconds};
+use crate::report::digest::{Headline, input_rate};
+use crate::text::{count, millis, number, or_dash, plain, plain_lines, seconds};
 use crate::verdict::{Ceiling, Judgement, Level, Outcome, standing};
 
 /// Limits past this many are only in the table of levels.
@@ -53,22 +53,18 @@ fn tiles(run: &Judgement, ceiling: &Ceiling) -> Vec<Tile> {
         Tile::new(
             label,
             or_dash(ceiling.at_least, count),
-            match run.generator.inputs_sent {
-                0 => "players".into(),
-                _ => format!("players at {} Hz each", number(run.input_hz)),
-            },
+            input_rate(run).map_or("players".into(), |rate| format!("players {rate} each")),
         ),
         Tile::new(
             "Broke at",
             or_dash(ceiling.broke_at, count),
             plain(ceiling.broke_first.as_deref().unwrap_or("no level broke")),
         ),
-        Tile::new(
-            "Inputs a second",
-            or_dash(ceiling.inputs_per_s, number),
-            "at the highest load held",
-        ),
     ];
+    let rate = ceiling.inputs_per_s.filter(|rate| *rate > 0.0);
+    tiles.extend(
+        rate.map(|rate| Tile::new("Inputs a second", number(rate), "at the highest load held")),
+    );
     if let Some(sizing) = &ceiling.sizing {
         tiles.extend([
             Tile::new(
@@ -146,7 +142,7 @@ fn curve(run: &Judgement, ceiling: &Ceiling) -> Option<String> {
         let values: Vec<_> = levels.iter().map(measured).collect();
         let players = levels.iter().map(|level| level.players as f64);
         let y = chart.panel(Panel {
-            title: &clip(&plain(limit.name.trim_start_matches("measures.")), 18),
+            title: &plain(limit.name.trim_start_matches("measures.")),
             height: if first.is_some() { 90.0 } else { 220.0 },
             show: limit.show(),
             latency: limit.unit == "ms",

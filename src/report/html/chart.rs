@@ -8,6 +8,8 @@ pub const LEFT: f64 = 184.0;
 pub const RIGHT: f64 = 964.0;
 /// The most points in a series. Each is the worst of the seconds that it stands for.
 pub const COLUMNS: f64 = 390.0;
+/// What fits on a line of a title, beside the ticks.
+const TITLE_LETTERS: usize = 15;
 /// Between panels.
 pub const GAP: f64 = 22.0;
 
@@ -69,7 +71,10 @@ impl Chart {
         } else {
             Scale::counts(most, (floor, top))
         };
-        self.canvas.text("name", (0.0, top + 4.0), panel.title);
+        for (line, row) in textwrap::wrap(panel.title, TITLE_LETTERS).iter().zip(0..3) {
+            self.canvas
+                .text("name", (0.0, top + 4.0 + f64::from(row) * 16.0), line);
+        }
         for tick in y.ticks() {
             self.canvas
                 .line("grid", (LEFT, y.at(tick)), (RIGHT, y.at(tick)));

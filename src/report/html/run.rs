@@ -11,7 +11,7 @@ use super::timeline::{self, Timeline};
 use super::{Frame, Tile};
 use crate::history::Latencies;
 use crate::report::digest::{self, CauseGroup, Check, Headline, Mark, pod_name};
-use crate::text::{clip, count, counted, millis, number, or_dash, percent, plain, seconds};
+use crate::text::{clip, count, counted, millis, or_dash, percent, plain, seconds};
 use crate::verdict::{Judgement, Summary, Tally, Verdict};
 
 #[derive(Template)]
@@ -111,7 +111,7 @@ fn tiles(run: &Judgement) -> Vec<Tile> {
         Tile::new(
             "Players",
             count(run.players.peak),
-            format!("at {} Hz each", number(run.input_hz)),
+            digest::input_rate(run).map_or("at the peak".into(), |rate| rate + " each"),
         ),
     ];
     let missed = |name: &str| {

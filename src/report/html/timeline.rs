@@ -73,7 +73,7 @@ fn draw(run: &Judgement, title: String, from: f64, to: f64) -> Timeline {
         behind.text("tick middle", (chart.x.at(*tick), 8.0), name);
     }
     let readout: Vec<_> = (columns.iter())
-        .map(|second| (chart.x.at(second.at_s as f64).round(), readout(second)))
+        .map(|second| (chart.x.at(second.at_s as f64).round(), readout(run, second)))
         .collect();
     Timeline {
         svg: chart.finish(behind, 18.0, &ticks, &title),
@@ -142,6 +142,9 @@ fn columns(run: &Judgement, from: f64, to: f64) -> Vec<Second> {
         all.rtt_ms.p95 = worse(all.rtt_ms.p95, next.rtt_ms.p95);
         all.rtt_ms.p99 = worse(all.rtt_ms.p99, next.rtt_ms.p99);
         all.lag_p99_ms = worse(all.lag_p99_ms, next.lag_p99_ms);
+        for (all, next) in all.charted_p99_ms.iter_mut().zip(next.charted_p99_ms) {
+            *all = worse(*all, next);
+        }
         all.disconnects += next.disconnects;
         all.refusals += next.refusals;
         all
@@ -222,6 +225,18 @@ fn panels(chart: &mut Chart, run: &Judgement, columns: &[Second]) {
             series("p50", "ready", Style::Line, &|second| second.rtt_ms.p50),
         ],
     });
+    for (n, name) in run.charted.iter().enumerate() {
+        chart.panel(Panel {
+            title: &plain(name),
+            height: 56.0,
+            show: millis,
+            latency: true,
+            limits: Vec::new(),
+            series: vec![series("p99", "third", Style::Bars, &|second| {
+                second.charted_p99_ms[n]
+            })],
+        });
+    }
     let failures = counts(
         "Disconnects",
         44.0,
@@ -254,7 +269,7 @@ fn panels(chart: &mut Chart, run: &Judgement, columns: &[Second]) {
     )));
 }
 
-fn readout(second: &Second) -> String {
+fn readout(run: &Judgement, second: &Second) -> String {
     let mut text = format!(
         "{}\n{} seated",
         seconds(second.at_s as f64),
@@ -267,6 +282,9 @@ fn readout(second: &Second) -> String {
         ("lag p99", second.lag_p99_ms),
     ] {
         text.extend(ms.map(|ms| format!("\n{name} {}", millis(ms))));
+    }
+    for (name, ms) in run.charted.iter().zip(second.charted_p99_ms) {
+        text.extend(ms.map(|ms| format!("\n{} p99 {}", plain(name), millis(ms))));
     }
     for (name, count) in [
         ("disconnects", second.disconnects),

@@ -33,7 +33,7 @@ impl Collector {
             ledger: Ledger::new(&plan),
             stops,
             evidence: Evidence {
-                measures: Measures::new(&timeline, plan.routing_allowance),
+                measures: Measures::new(&timeline, &plan),
                 health: GeneratorHealth::default(),
                 loads: PodLoad::of_each(&pods.containers),
 

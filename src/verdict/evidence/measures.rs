@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::timeline::Timeline;
 use super::totals::Totals;
-use crate::history::{Disconnect, Event, Record, Sample, SeatEnd, Stat, Time};
+use crate::history::{
+    Disconnect, Event, Measure, Metric, Plan, Record, Sample, SeatEnd, Stat, Time,
+};
 use crate::verdict::{Second, Summary};
 
 /// A sample covers the second before it, and counts as of the middle of that.
@@ -61,6 +63,8 @@ pub struct Measures {
     pub during: Vec<Stretch>,
     /// The stretches in which no step was changing the fleet.
     pub quiet: Vec<Stretch>,
+    /// What `Second::charted_p99_ms` holds.
+    pub charted: Vec<Measure>,
     seconds: BTreeMap<u64, Second>,
     /// The second whose samples are coming in, and their sum.
     current: Option<(Time, Sample)>,
@@ -68,8 +72,26 @@ pub struct Measures {
     drains: (Vec<Time>, Duration),
 }
 
+/// The first few of the game's own latencies that have a limit.
+fn charted(plan: &Plan) -> Vec<Measure> {
+    let mut charted = Vec::new();
+    for limit in &plan.expectations {
+        if let Metric::Latency(measure, _) = limit.metric
+            && matches!(
+                measure,
+                Measure::Named(_) | Measure::Http | Measure::MessageGap
+            )
+            && !charted.contains(&measure)
+        {
+            charted.push(measure);
+        }
+    }
+    charted.truncate(Second::default().charted_p99_ms.len());
+    charted
+}
+
 impl Measures {
-    pub fn new(timeline: &Timeline, routing_allowance: Duration) -> Self {
+    pub fn new(timeline: &Timeline, plan: &Plan) -> Self {
         let (mut quiet, mut from) = (Vec::new(), Time::ZERO);
         for step in timeline.steps.iter().filter(|step| step.changes_fleet()) {
             quiet.push(Stretch::new(from, step.started));
@@ -91,7 +113,8 @@ impl Measures {
         Self {
             during: steps.map(|s| Stretch::new(s.started, s.end())).collect(),
             quiet,
-            drains: (drains, routing_allowance),
+            drains: (drains, plan.routing_allowance),
+            charted: charted(plan),
             ..Self::default()
         }
     }
@@ -157,7 +180,10 @@ impl Measures {
         let Some((at, sum)) = self.current.take() else {
             return;
         };
+        let p99 = |n: usize| sum.latencies(*self.charted.get(n)?).stat(Stat::P99);
+        let charted_p99_ms = std::array::from_fn(p99);
         let second = self.second(at);
+        second.charted_p99_ms = charted_p99_ms;
         (second.players, second.seated) = (sum.players, sum.seated);
         (second.rtt_ms, second.lag_p99_ms) = ((&sum.rtt).into(), sum.lag.stat(Stat::P99));
         let middle = at - HALF_A_SAMPLE;

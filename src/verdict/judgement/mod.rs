@@ -96,6 +96,9 @@ pub struct Judgement {
     /// The run second by second, for charts.
     #[serde(skip)]
     pub timeline: Vec<Second>,
+    /// The names of the latencies that it holds beside RTT.
+    #[serde(skip)]
+    pub charted: Vec<String>,
     #[serde(skip)]
     pub rtt: Latencies,
 }
@@ -444,6 +447,8 @@ pub struct Second {
     pub seated: u64,
     pub rtt_ms: Summary,
     pub lag_p99_ms: Option<f64>,
+    /// In the order of `Judgement::charted`.
+    pub charted_p99_ms: [Option<f64>; 3],
     pub disconnects: u64,
     pub refusals: u64,
 }

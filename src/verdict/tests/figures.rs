@@ -32,6 +32,11 @@ fn a_measure_is_held_to_its_limit_and_a_misspelt_one_never_passes() {
     };
     let run = limited("move", 5.0).is(Verdict::Pass, "none of");
     assert_eq!(run.measures["move"].count, 20);
+    let second = run.timeline.iter().find(|second| second.at_s == 2).unwrap();
+    assert_eq!(
+        (&run.charted[0][..], second.charted_p99_ms),
+        ("move", [Some(2.0), None, None])
+    );
     limited("move", 1.0).is(Verdict::Fail, "measures.move.p95 was 2 ms");
     limited("moves", 5.0).is(
         Verdict::Inconclusive,
