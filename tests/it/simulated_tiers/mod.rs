@@ -43,10 +43,19 @@ pub fn for_each_seed(count: u64, threads: usize, play: impl Fn(u64) + Sync) {
 
 #[test]
 fn the_judge_meets_its_targets() {
+    meets_targets(Tier::simulated, 3000);
+}
+
+#[test]
+fn it_meets_them_where_players_stay_or_resume() {
+    meets_targets(Tier::with_sessions, 1000);
+}
+
+fn meets_targets(draw: fn(u64) -> Tier, tiers: u64) {
     let table = Mutex::new(Table::default());
     let threads = setting("THREADS", 1) as usize;
-    for_each_seed(setting("TIERS", 3000), threads, |seed| {
-        let tier = Tier::simulated(seed);
+    for_each_seed(setting("TIERS", tiers), threads, |seed| {
+        let tier = draw(seed);
         let (history, account) = world::play(&tier);
         assert!(
             tier.fault.is_some() || account.harmed == 0,
@@ -103,9 +112,14 @@ fn a_seed_always_gives_the_same_history() {
 }
 
 #[test]
-#[ignore = "prints the tier that SEED names"]
+#[ignore = "prints the tier that SEED names; with SESSIONS=1, of those whose players stay or resume"]
 fn one_simulated_tier() {
-    let tier = Tier::simulated(setting("SEED", 0));
+    let draw = if setting("SESSIONS", 0) == 1 {
+        Tier::with_sessions
+    } else {
+        Tier::simulated
+    };
+    let tier = draw(setting("SEED", 0));
     let (history, account) = world::play(&tier);
     for record in history.iter().skip(1) {
         if !matches!(record.event, Event::Sample(_)) {

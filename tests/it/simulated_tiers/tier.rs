@@ -2,6 +2,8 @@
 //!
 //! Spans are seconds. The server of `random_runs` reads a `Tier` as JSON.
 
+mod sessions;
+
 use rand::prelude::*;
 use rand::rngs::Xoshiro256PlusPlus;
 use serde::Serialize;
@@ -83,6 +85,12 @@ pub enum Fault {
     DeployChangesNothing,
     /// The players are on another workload's pods.
     IdleWorkload,
+    /// It takes no new players while it drains, and goes on starting rounds for those who stay.
+    KeepsRematching,
+    /// The same, until it exits `limit` after SIGTERM, or at the end of a long sleep.
+    RematchesUntilTimer,
+    /// It leaves its players to resume, and no other pod knows of their matches.
+    ForgetsMatches,
 }
 
 use Fault::*;
@@ -210,6 +218,11 @@ pub struct Tier {
     pub shared: bool,
     /// Whether each pod numbers its matches from 1.
     pub reuses_ids: bool,
+    /// Whether `match.seats` is a range, from 1.
+    pub seat_range: bool,
+    pub rematches: Option<sessions::Rematches>,
+    /// Whether a bot that resumes learns where it is, as far as it did at the start.
+    pub rejoins_by_name: bool,
 
     pub on_sigterm: OnSigterm,
     pub limit: f64,
@@ -337,6 +350,9 @@ impl Tier {
             short_start,
             shared: short_start > 0.0 && dice.chance(0.5),
             reuses_ids: (names || !proxy) && dice.chance(0.2),
+            seat_range: false,
+            rematches: None,
+            rejoins_by_name: false,
             on_sigterm: OnSigterm::Drain,
             limit: 0.0,
             leaves: match dice.between(0.0, 1.0) {
@@ -513,7 +529,9 @@ impl Tier {
             }
             NewBreaksDrain => self.steps = deploy,
             DeployChangesNothing => self.steps = vec![Step::Exec],
-            IdleWorkload => {}
+            IdleWorkload | KeepsRematching => {}
+            RematchesUntilTimer => self.end_rematches_by_a_timer(dice),
+            ForgetsMatches => self.on_sigterm = OnSigterm::HandOver,
         }
     }
 
@@ -530,7 +548,8 @@ impl Tier {
     /// The longest that a stopping pod may hold a match of the declared length.
     fn longest_stay(&self) -> f64 {
         let short_start = self.short_start + f64::from(self.short_start > 0.0);
-        self.routing_lag + short_start + self.lobby_wait + self.declared + self.tick
+        let pause = self.rematches.map_or(0.0, |rules| rules.pause);
+        self.routing_lag + pause + short_start + self.lobby_wait + self.declared + self.tick
     }
 
     /// Whether the bots can tell which pod a match is on.
@@ -569,7 +588,11 @@ impl Tier {
              match: {{seats: {}, length: {:.3}s, silence: {}s, routing_allowance: {}s, shared: {}}}\n\
              steps: [hold: {:.3}s, {}]\n",
             self.ramp,
-            self.seats,
+            if self.seat_range {
+                format!("{{min: 1, max: {}}}", self.seats)
+            } else {
+                self.seats.to_string()
+            },
             self.declared,
             self.silence,
             self.routing_allowance,

@@ -21,7 +21,7 @@
 //! - The last step that deploys a version is followed by one that drains it.
 //! - The run can see where matches are: by name, by address, by counted connections, or because
 //!   they resume. Failing that, each step replaces every pod, and pods exit as they empty.
-//! - The scenario describes the game: if rooms start short-handed, it says `match.shared`.
+//! - The scenario describes the game: if rooms start short-handed, it says `match.shared` or gives a range.
 //!
 //! The **first cause** of a failure is that of the report's first loss, or with no loss, the first
 //! failed finding or claim. [`is_right`] lists those that are right for each fault.
@@ -86,7 +86,9 @@ fn unfairness(tier: &Tier, account: &Account) -> Option<&'static str> {
     let any_step = |lacks: &dyn Fn(&Removal) -> bool| account.removals.iter().any(lacks);
     let hook_waits = matches!(tier.hook, Hook::Waits { .. });
     let rests_on_sigterm = tier.on_sigterm == OnSigterm::Drain && !hook_waits;
-    let is_blind = tier.cluster && !tier.knows_pods() && tier.on_sigterm != OnSigterm::HandOver;
+    // The connections of players who stay do not fall as their matches end.
+    let is_uncounted = tier.cluster || tier.rematches.is_some();
+    let is_blind = is_uncounted && !tier.knows_pods() && tier.on_sigterm != OnSigterm::HandOver;
     let replaces_all = |step: &Step| match step {
         Step::Scale(to) => *to > tier.replicas,
         step => matches!(step, Step::Restart | Step::Deploy | Step::Exec),
@@ -97,7 +99,7 @@ fn unfairness(tier: &Tier, account: &Account) -> Option<&'static str> {
     };
     if matches!(tier.steps.last(), Some(Step::Deploy | Step::Exec)) {
         Some("the new version was never drained")
-    } else if tier.short_start > 0.0 && !tier.shared {
+    } else if tier.short_start > 0.0 && !tier.shared && !tier.seat_range {
         Some("short-handed rooms were not declared")
     } else if is_blind && !(tier.steps.iter().all(replaces_all) && exits_when_empty) {
         Some("nothing ties matches to pods")
@@ -122,6 +124,7 @@ fn lack_of_trace(fault: Fault, tier: &Tier, account: &Account) -> Option<&'stati
     };
     let is_hidden = match (fault, tier.hook) {
         (NoDrainBehindSleep, Hook::Sleep { plain, .. }) => !plain,
+        (RematchesUntilTimer, _) => !account.struck,
         (IdleWorkload, _) => tier.cluster && !tier.names,
         _ => false,
     };
@@ -186,6 +189,13 @@ pub fn is_right(fault: Fault, account: &Account, cause: &str, fix: &str) -> bool
         NewCrashes => &["recovered", "crashed"],
         KillGivesNotice | DeployChangesNothing => &["as-named"],
         IdleWorkload => &["exposed"],
+        KeepsRematching => &["placed-while-draining", "late-placement"],
+        // The timer may run out in the first round, or in one that began before SIGTERM.
+        RematchesUntilTimer if !account.struck => {
+            &["placed-while-draining", "late-placement", "exited-early"]
+        }
+        RematchesUntilTimer => &["placed-while-draining", "late-placement"],
+        ForgetsMatches => &["exited-early"],
     };
     causes.contains(&cause)
 }

@@ -211,6 +211,7 @@ impl<'a> CauseClassifier<'a> {
                 .is_some_and(|signal| last_placed > signal + BLUR),
             is_proxy: is_proxy(self.evidence, pod, game),
             hook_failed: matches!(pod.hook_ended, Some((_, Some(_)))),
+            rematch: game.rematch.is_some(),
             placed_late: lost
                 .container
                 .is_some_and(|id| self.evidence.is_late(id, game)),

@@ -42,6 +42,7 @@ pub struct Facts {
     pub hook_failed: bool,
     /// The match was sent to it past the routing allowance.
     pub placed_late: bool,
+    pub rematch: bool,
     /// It went with a started match live.
     pub left_players: bool,
     pub sidecar_left: bool,
@@ -65,6 +66,7 @@ const TABLE: &[Row] = &[
     (ConnectionCut,       |f| f.is_proxy),
     (ConnectionCut,       |f| f.stopping && (f.sidecar_left || !f.killed && f.healthy_pods_cut)),
     (DrainNeverBegan,     |f| f.stopping && f.showed_no_drain && f.wrapped && f.exited && !f.cut_before_exit && !f.hook_failed),
+    (PlacedWhileDraining, |f| f.placed_late && f.rematch && !f.wrapped),
     (DrainNeverBegan,     |f| f.killed && f.showed_no_drain && (f.kept_taking_matches || f.needed_no_more_grace)),
     (PlacedWhileDraining, |f| f.stopping && f.placed_late),
     (SeatNeverJoined,     |f| f.stopping && !f.started && !f.killed && !f.left_players),

@@ -167,7 +167,10 @@ fn of_version(evidence: &Evidence, version: &str) -> Answer {
             .notice
             .map(|notice| drain.played.saturating_sub(notice));
         if let Some(after) = after_signal.filter(|after| *after >= (typical / 4).min(POLL))
-            && (left_soon(drain.lived) || shut_down || follows_matches || outlasts(drain.lived))
+            && (left_soon(drain.lived)
+                || shut_down
+                || (follows_matches && !in_a_break)
+                || outlasts(drain.lived))
         {
             return shown(format!(
                 "a match played on for {} after SIGTERM, and finished",

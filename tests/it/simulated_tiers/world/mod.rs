@@ -5,6 +5,7 @@
 
 mod players;
 mod pods;
+mod rematches;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -55,6 +56,11 @@ enum Due {
     Start(usize),
     Eliminate(usize),
     End(usize),
+    BreakOver {
+        pod: usize,
+        game: usize,
+    },
+    SentAway(usize),
     Rejoin {
         game: usize,
         from: f64,
@@ -234,6 +240,8 @@ impl World<'_> {
             Due::Start(game) => self.start(game),
             Due::Eliminate(game) => self.eliminate(game),
             Due::End(game) => self.end(game),
+            Due::BreakOver { pod, game } => self.end_break(pod, game),
+            Due::SentAway(player) => self.hear_goodbye(player),
             Due::Rejoin { game, from } => self.rejoin(game, from),
             Due::Run(pod) => self.run(pod),
             Due::Ready(pod, ready) => self.set_ready(pod, ready),
@@ -294,7 +302,9 @@ impl World<'_> {
                 step.after_sigterm = step.after_sigterm.max(game.ends - sigterm);
                 emptied = Some(game.ends.max(emptied.unwrap_or(0.0)));
             }
-            if let Hook::Sleep { .. } = self.tier.hook {
+            if self.has(Fault::RematchesUntilTimer) {
+                lags.extend(stop.exit.zip(emptied).map(|(exit, emptied)| exit - emptied));
+            } else if let Hook::Sleep { .. } = self.tier.hook {
                 lags.extend(emptied.map(|emptied| sigterm - emptied));
             }
         }

@@ -15,6 +15,8 @@ pub struct Player {
     failures: u32,
     outage: Option<f64>,
     is_seated: bool,
+    /// Whether the result that is on its way is to be followed by a rematch.
+    pub stays: bool,
 }
 
 pub struct Match {
@@ -106,7 +108,7 @@ impl World<'_> {
     }
 
     /// How long from now until a player reads what is sent now.
-    fn latency(&mut self, player: usize) -> f64 {
+    pub(super) fn latency(&mut self, player: usize) -> f64 {
         let slowest = if self.tier.cluster { 0.015 } else { 0.003 };
         let mut at = self.now + self.dice.between(0.0001, slowest);
         at += (self.hiccup - at % 7.0).max(0.0);
@@ -159,23 +161,23 @@ impl World<'_> {
     }
 
     pub(super) fn form(&mut self, index: usize) {
+        let lobby = &mut self.pods[index].lobby;
+        let players = lobby.drain(..lobby.len().min(self.tier.seats)).collect();
+        self.form_of(index, players, None);
+    }
+
+    /// A rematch may have the id of an `earlier` match.
+    pub(super) fn form_of(&mut self, index: usize, players: Vec<usize>, earlier: Option<usize>) {
         let (tier, game, pod) = (self.tier, self.matches.len(), &mut self.pods[index]);
-        let players: Vec<_> = pod.lobby.drain(..pod.lobby.len().min(tier.seats)).collect();
         pod.hosted += 1;
         pod.live.push(game);
         let id = MatchId(format_smolstr!(
             "{}",
             if tier.reuses_ids { pod.hosted } else { game }
         ));
-        let place = Place {
-            pod: tier.names.then(|| pod.name.clone()),
-            address: Some(if tier.proxy {
-                "proxy:80".into()
-            } else {
-                pod.address.clone()
-            }),
-        };
-        if let Some(stop) = &pod.stop {
+        let id = earlier.map_or(id, |earlier| self.matches[earlier].id.clone());
+        let place = self.place_of(index);
+        if let Some(stop) = &self.pods[index].stop {
             let last = self.players[players[players.len() - 1]].dialled;
             self.account.struck |=
                 tier.knows_pods() && last > stop.at + tier.routing_allowance + 0.1;
@@ -202,6 +204,21 @@ impl World<'_> {
         });
         let wait = tier.lobby_wait * self.dice.between(0.3, 1.0);
         self.after(wait, Due::Start(game));
+    }
+
+    fn place_of(&self, pod: usize) -> Place {
+        let (tier, pod) = (self.tier, &self.pods[pod]);
+        let address = if tier.proxy { "proxy:80" } else { &pod.address };
+        Place {
+            pod: tier.names.then(|| pod.name.clone()),
+            address: Some(address.into()),
+        }
+    }
+
+    /// Parts a match that has started from its players, who lose it.
+    pub(super) fn take_players(&mut self, game: usize) -> Vec<usize> {
+        self.harm(game);
+        std::mem::take(&mut self.matches[game].players)
     }
 
     fn sit(&mut self, player: usize) {
@@ -286,9 +303,11 @@ impl World<'_> {
     }
 
     fn give_results(&mut self, game: usize) {
-        for player in std::mem::take(&mut self.matches[game].players) {
+        let players = std::mem::take(&mut self.matches[game].players);
+        for &player in &players {
             self.end_seat(player, SeatEnd::Result);
         }
+        self.keep(self.matches[game].pod, game, players);
         self.close(game);
     }
 
@@ -376,7 +395,10 @@ impl World<'_> {
     pub(super) fn rejoin(&mut self, game: usize, from: f64) {
         for player in self.matches[game].players.clone() {
             let (player, why, from) = (PlayerId(player as u64), Disconnect::Fin, time(from));
-            let place = Place::default();
+            let known = self.tier.rejoins_by_name;
+            let place = known
+                .then(|| self.place_of(self.matches[game].pod))
+                .unwrap_or_default();
             self.report(Event::Reconnected {
                 player,
                 why,
@@ -405,6 +427,11 @@ impl World<'_> {
         let got_result = end == SeatEnd::Result;
         self.players[player].is_seated = false;
         self.seated -= 1;
+        let stays = std::mem::take(&mut self.players[player].stays);
+        if stays {
+            let player = PlayerId(player as u64);
+            self.report(Event::Stayed { player });
+        }
         self.report(Event::SeatEnded {
             player: PlayerId(player as u64),
             end,
@@ -415,7 +442,7 @@ impl World<'_> {
             self.back_off(player);
         } else if self.tier.arrivals {
             self.present -= 1;
-        } else {
+        } else if !stays {
             self.players[player].failures = 0;
             let delay = self.dice.between(0.001, 0.02);
             self.after(delay, Due::Dial(player));

@@ -5,6 +5,7 @@ use drainproof::internal::Driver;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::players::Break;
+use super::rematches::Room;
 use super::{Due, World, span, time};
 use crate::simulated_tiers::tier::{Fault, Hook, Leaves, OnSigterm, Readiness};
 
@@ -32,6 +33,7 @@ pub struct Pod {
     pub lobby: Vec<usize>,
     /// The matches that have formed and are not over.
     pub live: Vec<usize>,
+    pub rooms: Vec<Room>,
     pub hosted: usize,
     pub is_draining: bool,
     /// Whether it turns new players away.
@@ -53,6 +55,10 @@ pub struct Stop {
 }
 
 impl Pod {
+    fn is_empty(&self) -> bool {
+        self.live.is_empty() && !self.rooms.iter().any(|room| room.plays_on)
+    }
+
     /// Whether the Deployment counts it.
     fn is_active(&self) -> bool {
         self.stop.is_none() && !self.is_foreign
@@ -270,7 +276,8 @@ impl World<'_> {
                     .live
                     .iter()
                     .map(|&game| self.matches[game].players.len());
-                let count = (pod.lobby.len() + seats.sum::<usize>()) as u64;
+                let staying: usize = pod.rooms.iter().map(|room| room.players.len()).sum();
+                let count = (pod.lobby.len() + staying + seats.sum::<usize>()) as u64;
                 if pod.connections.replace(count) != Some(count) {
                     self.say(index, PodEvent::Connections(count));
                 }
@@ -315,7 +322,7 @@ impl World<'_> {
         let Hook::Waits { period } = self.tier.hook else {
             return;
         };
-        let is_empty = self.pods[pod].is_closed && self.pods[pod].live.is_empty();
+        let is_empty = self.pods[pod].is_closed && self.pods[pod].is_empty();
         if is_empty && !self.tier.cluster {
             self.say(pod, PodEvent::HookEnded { error: None });
         }
@@ -345,7 +352,9 @@ impl World<'_> {
         match tier.on_sigterm {
             OnSigterm::Ignore => return,
             OnSigterm::HandOver => return self.exit(pod, 0),
-            OnSigterm::Exit if !self.has(Fault::ExitsLate) => {
+            OnSigterm::Exit
+                if !self.has(Fault::ExitsLate) && !self.has(Fault::RematchesUntilTimer) =>
+            {
                 let by_the_signal = self.has(Fault::Wrapper) || tier.abandons;
                 return self.exit(pod, if by_the_signal { 143 } else { 0 });
             }
@@ -398,7 +407,7 @@ impl World<'_> {
     pub(super) fn leave_if_empty(&mut self, index: usize) {
         let takes_late_players = self.has(Fault::LatePlacement);
         let pod = &mut self.pods[index];
-        if !(pod.is_leaving && pod.live.is_empty() && (pod.is_closed || takes_late_players)) {
+        if !(pod.is_leaving && pod.is_empty() && (pod.is_closed || takes_late_players)) {
             return;
         }
         (pod.is_leaving, pod.is_closed) = (false, true);
@@ -446,7 +455,18 @@ impl World<'_> {
         self.account.left_with_the_cut |= pod.cut.is_some_and(|at| self.now - at < 2.0);
         self.account.struck |= code == 1;
         self.empty_lobby(index, Disconnect::Reset);
+        for room in std::mem::take(&mut self.pods[index].rooms) {
+            self.send_away(room);
+        }
         for game in self.pods[index].live.clone() {
+            if self.has(Fault::ForgetsMatches) {
+                match self.matches[game].started {
+                    Some(_) => self.retry_in_vain(game),
+                    None => self.disconnect(game, Break::Sockets),
+                }
+                self.close(game);
+                continue;
+            }
             let heir = self
                 .pods
                 .iter()
