@@ -237,7 +237,7 @@ pub enum Event {
 #[serde(rename_all = "snake_case")]
 pub enum RunEnd {
     Finished,
-    /// By Ctrl-C or SIGTERM.
+    /// By Ctrl-C, SIGTERM or SIGHUP.
     Interrupted,
     /// By a failure of the tool or its set-up.
     Error(String),

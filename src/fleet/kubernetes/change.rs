@@ -32,7 +32,7 @@ pub enum Field {
     Image(String),
     RestartedAt,
     /// An Argo Rollout's.
-    RestartAt,
+    Timestamp,
     Unschedulable,
     MinReplicas,
     MaxReplicas,
@@ -58,7 +58,7 @@ impl Field {
                 "annotations",
                 RESTARTED_AT,
             ],
-            Self::RestartAt => vec!["spec", "restartAt"],
+            Self::Timestamp => vec!["spec", "restartAt"],
             Self::Unschedulable => vec!["spec", "unschedulable"],
             Self::MinReplicas => vec!["spec", "minReplicas"],
             Self::MaxReplicas => vec!["spec", "maxReplicas"],

@@ -124,7 +124,7 @@ fn restart(resource: &ApiResource, spec: &Value) -> Restart {
     let policy = &spec["updateStrategy"]["rollingUpdate"]["podUpdatePolicy"];
     let recreates = policy.as_str().is_none_or(|it| it == "ReCreate");
     match &*rbac_name(resource) {
-        ARGO_ROLLOUT => Restart::RestartAt,
+        ARGO_ROLLOUT => Restart::Timestamp,
         KRUISE_GAME_SERVER_SET if recreates => Restart::Annotation,
         "deployments.apps" | "statefulsets.apps" => Restart::Annotation,
         _ => Restart::Eviction,
@@ -250,7 +250,7 @@ mod tests {
     #[test]
     fn an_argo_rollout_is_done_only_when_it_is_healthy_at_its_last_generation() {
         let resource = custom("argoproj.io", "v1alpha1", "Rollout");
-        assert_eq!(restart(&resource, &json!({})), Restart::RestartAt);
+        assert_eq!(restart(&resource, &json!({})), Restart::Timestamp);
         let unfinished = |seen: &str, phase: &str| {
             let status = json!({"observedGeneration": seen, "phase": phase, "message": "a step"});
             let object = json!({"metadata": {"generation": 2}, "status": status});

@@ -61,7 +61,7 @@ pub enum Restart {
     /// By a stamp in the template, as `kubectl rollout restart` does.
     Annotation,
     /// By `spec.restartAt`, as `kubectl argo rollouts restart` does.
-    RestartAt,
+    Timestamp,
     /// By evicting one pod after another, where a stamp might restart nothing.
     Eviction,
 }

@@ -34,7 +34,7 @@ impl Rollout<'_> {
         let stamp = match restart {
             // Finer than kubectl's whole seconds, so that two rollouts in a row are two.
             Some(Restart::Annotation) => Some((Field::RestartedAt, Timestamp::now().to_string())),
-            Some(Restart::RestartAt) => Some((Field::RestartAt, after_every_pod(fleet))),
+            Some(Restart::Timestamp) => Some((Field::RestartAt, after_every_pod(fleet))),
             Some(Restart::Eviction) | None => None,
         };
         let stamp = stamp.map(|(field, value)| Edit::new(field, value).stays(true));
@@ -106,7 +106,7 @@ impl Step for Rollout<'_> {
             Some(image) => format!("set the image of container {} to {image}", target.game),
             None => match target.workload.kind.restart() {
                 Restart::Annotation => "restart every pod, as `kubectl rollout restart` does",
-                Restart::RestartAt => "restart every pod, by setting spec.restartAt",
+                Restart::Timestamp => "restart every pod, by setting spec.restartAt",
                 Restart::Eviction => "restart every pod, by evicting one after another",
             }
             .into(),

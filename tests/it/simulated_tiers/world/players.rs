@@ -396,9 +396,11 @@ impl World<'_> {
         for player in self.matches[game].players.clone() {
             let (player, why, from) = (PlayerId(player as u64), Disconnect::Fin, time(from));
             let known = self.tier.rejoins_by_name;
-            let place = known
-                .then(|| self.place_of(self.matches[game].pod))
-                .unwrap_or_default();
+            let place = if known {
+                self.place_of(self.matches[game].pod)
+            } else {
+                Default::default()
+            };
             self.report(Event::Reconnected {
                 player,
                 why,
