@@ -26,6 +26,12 @@ fn udp_matches_survive_a_rollout_on_host_ports_and_not_through_a_service() {
             ],
         }]);
     });
+    // Only this level allows a host port.
+    let level = "pod-security.kubernetes.io/enforce=privileged";
+    tier.kubectl(&format!(
+        "label namespace {} {level} --overwrite",
+        tier.namespace
+    ));
     let service = json!({
         "apiVersion": "v1", "kind": "Service",
         "metadata": {"name": "arena", "namespace": tier.namespace},
