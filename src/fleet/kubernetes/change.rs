@@ -32,7 +32,7 @@ pub enum Field {
     Image(String),
     RestartedAt,
     /// An Argo Rollout's.
-    Timestamp,
+    RestartAt,
     Unschedulable,
     MinReplicas,
     MaxReplicas,
@@ -58,7 +58,7 @@ impl Field {
                 "annotations",
                 RESTARTED_AT,
             ],
-            Self::Timestamp => vec!["spec", "restartAt"],
+            Self::RestartAt => vec!["spec", "restartAt"],
             Self::Unschedulable => vec!["spec", "unschedulable"],
             Self::MinReplicas => vec!["spec", "minReplicas"],
             Self::MaxReplicas => vec!["spec", "maxReplicas"],
