@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Evidence;
-use super::pods::ContainerId;
+use super::pods::{ContainerId, INSTANT};
 use crate::history::StepKind;
 use crate::verdict::{counted, secs};
 
@@ -39,7 +39,11 @@ impl Drains {
             all.exposed += exposed;
             all.inferred |= load.exposed_inferred > 0.0;
             all.resumed += load.resumed;
-            all.young |= load.resumed > 0 || load.youngest.is_some_and(|age| age <= half);
+            // A match that finished as the kill was on its way never met it.
+            let finished_first =
+                pod.killed && load.finished.is_some_and(|at| at <= stop.at + INSTANT);
+            all.young |= load.resumed > 0
+                || (!finished_first && load.youngest.is_some_and(|age| age <= half));
             if let Some(emptied) = load.emptied.filter(|_| !pod.killed) {
                 let margin = stop.deadline().since(emptied);
                 all.young |= exposed > 0.0 && emptied.since(stop.at) + load.switched_away >= half;

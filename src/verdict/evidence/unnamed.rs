@@ -136,8 +136,15 @@ impl Evidence {
             return false;
         };
         let gone = last.end() + last.blur();
+        // Until a new pod is ready, a match can only be on an old one.
+        let first_ready = self
+            .timeline
+            .created_in(step)
+            .filter_map(|pod| pod.ready)
+            .min();
+        let only_old = first_ready.map_or(started, |ready| started.max(ready - INSTANT / 2));
         let outlived =
-            |game: &&Match| game.formed < started && game.ended > gone && game.resumed.is_none();
+            |game: &&Match| game.formed < only_old && game.ended > gone && game.resumed.is_none();
         let last_stop = old
             .clone()
             .filter_map(|pod| pod.stop)

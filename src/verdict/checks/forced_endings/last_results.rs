@@ -28,7 +28,7 @@ pub struct LastResults {
     pub surprise: f64,
     /// The same by a stricter count, which a slow tick or a stall in the server cannot explain.
     pub firm_surprise: f64,
-    /// Whether one of them was shorter than undisturbed matches are.
+    /// Whether one of them was shorter than undisturbed matches are, or ended at SIGTERM.
     pub has_outlier: bool,
 }
 
@@ -43,6 +43,8 @@ struct Drain {
     latest: f64,
     /// Where its connections were counted: from when it held at most how many matches.
     held: Vec<(f64, usize)>,
+    /// When it got SIGTERM, if that is known.
+    signal: Option<f64>,
     /// How far its timing may be from another pod's.
     skew: f64,
 }
@@ -77,6 +79,7 @@ impl Drain {
         Some(Self {
             id,
             held: held.collect(),
+            signal: pod.sigterm().and_then(since_stop),
             matches,
             is_named,
             earliest,
@@ -257,6 +260,9 @@ fn test_instant(anchor: &Drain, at: f64, drains: &[Drain], ages: &Ages) -> LastR
         let Some(at) = near.max_by_key(|end| drain.ended_at(*end).count()) else {
             continue;
         };
+        // Counted connections tie the only result that fits them to the pod.
+        let is_own =
+            drain.is_named || (!drain.held.is_empty() && drain.possible_ends().count() == 1);
         let (mut own, mut own_young) = (Tally::default(), Tally::default());
         let live = drain
             .matches
@@ -281,7 +287,12 @@ fn test_instant(anchor: &Drain, at: f64, drains: &[Drain], ages: &Ages) -> LastR
             if ended && !found.early.insert(game.position) {
                 continue;
             }
-            found.has_outlier |= ended && ages.is_outlier(age, drain.is_named);
+            let at_the_signal = drain
+                .signal
+                .is_some_and(|signal| (signal..=signal + drain.skew + TIE_S).contains(&at));
+            found.has_outlier |= ended
+                && (ages.is_outlier(age, is_own)
+                    || (is_own && at_the_signal && drain.id == anchor.id));
             own.add(chance, ended);
             // A stall makes matches end together too, but late.
             if age + ages.grain < 0.9 * ages.median {
