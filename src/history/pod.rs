@@ -118,6 +118,9 @@ pub enum StoppedBy {
 pub struct PodExit {
     /// As Kubernetes gives it: 128 plus the signal, if one ended the process. A forced delete has none.
     pub code: Option<i32>,
+    /// Whether the process is known to have returned that code itself, and not died of a signal.
+    #[serde(default)]
+    pub returned: bool,
     /// The platform's word for it, such as `OOMKilled`.
     pub reason: Option<String>,
     /// The last few lines of its log, unless it exited with 0.

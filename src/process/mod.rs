@@ -95,7 +95,12 @@ impl Launcher {
             Process {
                 supervisor: u32::MAX,
                 orders: None,
-                exit: watch::channel(Some(Exit { code: 127, tail })).1,
+                exit: watch::channel(Some(Exit {
+                    code: 127,
+                    returned: false,
+                    tail,
+                }))
+                .1,
                 lines: mpsc::channel(1).1,
             }
         })
@@ -179,6 +184,7 @@ impl Process {
             // A supervisor that is killed says nothing, and takes its command with it.
             told.ok().and_then(|told| told.clone()).unwrap_or(Exit {
                 code: KILLED,
+                returned: false,
                 tail: Vec::new(),
             })
         }

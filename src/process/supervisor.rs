@@ -71,6 +71,8 @@ pub struct Job {
 pub struct Exit {
     /// 128 plus the signal, if one ended the command; 127 if it could not be started.
     pub code: i32,
+    /// Whether the command returned that code itself.
+    pub returned: bool,
     /// The last lines of its output.
     pub tail: Vec<String>,
 }
@@ -126,7 +128,14 @@ pub fn supervise() -> io::Result<()> {
             job.secrets
                 .scrub(&format!("cannot run `{program}`: {error}")),
         ];
-        (Exit { code: 127, tail }, mpsc::channel().1)
+        (
+            Exit {
+                code: 127,
+                returned: false,
+                tail,
+            },
+            mpsc::channel().1,
+        )
     });
     // The reader is gone if drainproof was killed.
     let _ = writeln!(io::stdout(), "{}", serde_json::to_string(&exit)?);
@@ -173,11 +182,14 @@ fn run(job: &Job) -> io::Result<(Exit, mpsc::Receiver<()>)> {
             let _ = process::kill_process(main, Signal::KILL);
         }
     });
-    let code = loop {
+    let (code, returned) = loop {
         match process::wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == main => {
                 let signalled = status.terminating_signal().map(|signal| 128 + signal);
-                break signalled.or(status.exit_status()).unwrap_or(1);
+                break (
+                    signalled.or(status.exit_status()).unwrap_or(1),
+                    signalled.is_none(),
+                );
             }
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
@@ -189,7 +201,14 @@ fn run(job: &Job) -> io::Result<(Exit, mpsc::Receiver<()>)> {
     }
     let _ = copying.recv_timeout(output_wait);
     let tail = tail.lines();
-    Ok((Exit { code, tail }, copying))
+    Ok((
+        Exit {
+            code,
+            returned,
+            tail,
+        },
+        copying,
+    ))
 }
 
 fn start(job: &Job) -> io::Result<(File, Pid)> {
@@ -336,7 +355,12 @@ mod tests {
             let tail = Tail::default();
             output.lines().for_each(|line| tail.push(line));
             let tail = tail.lines();
-            Exit { code: 1, tail }.summary()
+            Exit {
+                code: 1,
+                returned: true,
+                tail,
+            }
+            .summary()
         };
         let noise = format!("{}\n", "x".repeat(200)).repeat(6);
         assert_eq!(summary(format!("{noise}no port")), "exited with 1: no port");

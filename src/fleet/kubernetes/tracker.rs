@@ -160,6 +160,7 @@ impl TrackedPod {
         // The kubelet makes up a code for a container that it has lost sight of.
         let end = end.filter(|end| end.reason.as_deref() != Some("ContainerStatusUnknown"));
         let exit = PodExit {
+            returned: false,
             code: end.map(|end| end.exit_code),
             reason: (end.and_then(|end| end.reason.clone()))
                 .filter(|reason| reason != "Completed" && reason != "Error"),

@@ -344,6 +344,17 @@ fn a_shell_that_outlived_the_signal_did_not_die_of_it() {
         story
     };
     exits_at(20.01, 143).blames(Cause::DrainNeverBegan);
+    let mut trapped = exits_at(20.01, 143);
+    for record in &mut trapped.records {
+        if let Event::Pod {
+            change: PodEvent::Exited(exit),
+            ..
+        } = &mut record.event
+        {
+            exit.returned = true;
+        }
+    }
+    trapped.blames(Cause::ExitedEarly);
     let judgement = exits_at(23.0, 0).blames(Cause::ExitedEarly);
     assert!(judgement.losses[0].fix.contains("`exec`"));
 }

@@ -328,3 +328,42 @@ fn arrivals_that_had_not_built_up_before_a_step_still_need_seats_after_it() {
     );
     story.claims(Claim::Recovered, Failed, "only 3 players");
 }
+
+/// Two pods get SIGTERM at 20 s and both exit at 28.2 s. A match on `old` ends at 28 s.
+fn exits_alike(other_emptied: f64) -> Story {
+    let mut story = Story::rollout(30.0);
+    story.stop("other", 20.0, 30.0);
+    story
+        .completes("old", 19.9, 28.0)
+        .completes("other", other_emptied - 8.0, other_emptied);
+    story.exits("old", 28.2, 0).exits("other", 28.2, 0);
+    story
+}
+
+#[test]
+fn a_pod_that_sat_empty_for_as_long_as_another_drained_shows_a_timer() {
+    exits_alike(23.0).claims(Claim::Waited, ClaimStatus::NotShown, "a fixed sleep");
+}
+
+#[test]
+fn exits_that_a_cluster_dates_to_one_second_show_no_timer() {
+    let mut story = exits_alike(27.1);
+    story
+        .pod("old", 20.0, PodEvent::HookStarted)
+        .pod("other", 20.0, PodEvent::HookStarted);
+    story.claims(Claim::Waited, ClaimStatus::Shown, "until it had emptied");
+}
+
+#[test]
+fn a_match_that_finished_as_its_pod_was_being_killed_was_not_exposed() {
+    let mut story = Story::new();
+    let (grace, by) = (span(0.0), StoppedBy::Kill);
+    story
+        .step(StepKind::Removal, 20.0, 21.0)
+        .pod("old", 20.0, PodEvent::Stopping { grace, by });
+    story
+        .completes("old", 17.0, 20.01)
+        .exits("old", 20.1, 137)
+        .completes("other", 22.0, 30.0);
+    story.claims(Claim::Exposed, ClaimStatus::NotShown, "");
+}

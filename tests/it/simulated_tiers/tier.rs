@@ -45,6 +45,8 @@ pub enum Fault {
     NoDrainBehindSleep,
     /// It waits for its matches for `limit` at most.
     ExitsLate,
+    /// It exits `limit` after SIGTERM, empty or not, and that is less than the declared length.
+    SleepsOnSigterm,
     /// It dies on SIGTERM, and the proxy keeps its players' sockets open.
     SilentDeath,
     /// A shell gets the SIGTERM. Locally the shell dies; as a cluster's PID 1 it ignores it.
@@ -117,7 +119,8 @@ const REAL_FAULTS: [Fault; 19] = [
     NewCrashes,
     NewBreaksDrain,
 ];
-const OTHER_FAULTS: [Fault; 8] = [
+const OTHER_FAULTS: [Fault; 9] = [
+    SleepsOnSigterm,
     LongOvertime,
     ForgetsReservations,
     SidecarCut,
@@ -475,6 +478,11 @@ impl Tier {
                 (self.on_sigterm, self.hook) = (OnSigterm::Exit, Hook::Sleep { span, plain });
             }
             ExitsLate => (self.on_sigterm, self.limit) = (OnSigterm::Exit, delay),
+            SleepsOnSigterm => {
+                (self.on_sigterm, self.hook, self.leaves) =
+                    (OnSigterm::Exit, Hook::None, Leaves::Never);
+                self.limit = self.declared * dice.between(0.2, 0.8);
+            }
             SilentDeath => {
                 self.on_sigterm = OnSigterm::Exit;
                 self.put_behind_a_proxy();

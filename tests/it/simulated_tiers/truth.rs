@@ -11,7 +11,7 @@
 //! |---|---|
 //! | Never struck | The fault needs an occasion, such as a match that is still live at the server's time limit, and none came |
 //! | Cut like chance | Matches were force-ended after a delay, each at a length that natural matches have, and chance ends them as closely together at least once in 1,000. One lone match is the usual case. Any length in overtime counts as natural |
-//! | Timed like a drain | A script that only sleeps, or an idle pod that nothing ties to matches, ended within 2.5 s of the last match |
+//! | Timed like a drain | A script that only sleeps, or an idle pod that nothing ties to matches, ended within 2.5 s of the last match. Or a server that only sleeps sat empty about as long on every pod, as one that polls and lingers does |
 //!
 //! A sound tier was **fairly tested** if all of these hold:
 //!
@@ -125,6 +125,7 @@ fn lack_of_trace(fault: Fault, tier: &Tier, account: &Account) -> Option<&'stati
     let is_hidden = match (fault, tier.hook) {
         (NoDrainBehindSleep, Hook::Sleep { plain, .. }) => !plain,
         (RematchesUntilTimer, _) => !account.struck,
+        (SleepsOnSigterm, _) => true,
         (IdleWorkload, _) => tier.cluster && !tier.names,
         _ => false,
     };
@@ -169,9 +170,8 @@ fn chance_of(tier: &Tier, forced: &[Forced]) -> f64 {
 pub fn is_right(fault: Fault, account: &Account, cause: &str, fix: &str) -> bool {
     let causes: &[&str] = match fault {
         ForceEnds | ForceEndsLate => &["cut-short", "natural-endings"],
-        NoDrain | NoDrainBehindSleep | ExitsLate | SilentDeath | NewBreaksDrain => {
-            &["exited-early", "waited"]
-        }
+        NoDrain | NoDrainBehindSleep | ExitsLate | SleepsOnSigterm | SilentDeath
+        | NewBreaksDrain => &["exited-early", "waited"],
         Wrapper => return fix.contains("exec") || cause == "late-placement",
         HookFails => &["hook-failed"],
         ShortGrace | LongOvertime => &["grace-too-short", "margin"],

@@ -362,6 +362,7 @@ impl Cluster {
     fn exited(self: &Arc<Self>, id: PodId, exit: Exit) {
         let event = PodEvent::Exited(PodExit {
             code: Some(exit.code),
+            returned: exit.returned,
             reason: None,
             log_tail: if exit.code == 0 {
                 Vec::new()

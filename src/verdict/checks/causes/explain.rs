@@ -55,7 +55,7 @@ pub fn loss(evidence: &Evidence, cause: Cause, pod: Option<&str>, cases: &[&Trac
         .as_ref()
         .filter(|_| may_be_deaf && container.answered_ready != Some(false))
     {
-        fix.insert_str(0, &format!("SIGTERM goes to `{program}`, so if the server's log shows none, `exec` the server; otherwise "));
+        fix.insert_str(0, &format!("SIGTERM goes to `{program}`, so `exec` the server unless that passes the signal on and waits; otherwise "));
     }
     if container
         .stop

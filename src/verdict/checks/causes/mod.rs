@@ -6,7 +6,7 @@ mod table;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::history::{Disconnect, Ending, SeatEnd, Time};
+use crate::history::{Disconnect, Ending, PodExit, SeatEnd, Time};
 use crate::verdict::Cause;
 use crate::verdict::evidence::{
     BLUR, ContainerId, ContainerRun, Evidence, Failure, INSTANT, Lengths, Match, TERMINATED,
@@ -255,7 +255,10 @@ fn may_have_swallowed(pod: &ContainerRun) -> bool {
     match &pod.wrapper {
         None => false,
         Some(program) if !program.ends_with("sh") => at_once || pod.met_deadline(),
-        Some(_) if pod.signalled.is_some() => at_once && pod.code() == Some(TERMINATED),
+        Some(_) if pod.signalled.is_some() => {
+            let died = |exit: &PodExit| exit.code == Some(TERMINATED) && !exit.returned;
+            at_once && pod.exit.as_ref().is_some_and(died)
+        }
         Some(_) => pod.met_deadline(),
     }
 }

@@ -148,7 +148,10 @@ fn lengths(subject: &Subject, index: usize) -> Option<Answer> {
         secs(usual)
     );
     let fix = "find why the new version ends its matches early";
-    let apart = after.quantile(1.0)? * 2 < before.quantile(0.0)?;
+    // One short match of a version whose lengths were seen before is a forfeit.
+    let is_known = !is_deploy && timeline.created_in(index).all(|pod| pod.version.is_some());
+    let apart =
+        after.quantile(1.0)? * 2 < before.quantile(0.0)? && !(is_known && after.count() == 1);
     if surprise > CERTAIN {
         Some(failed(detail, fix))
     } else {

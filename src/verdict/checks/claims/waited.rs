@@ -152,10 +152,15 @@ fn of_version(evidence: &Evidence, version: &str) -> Answer {
     };
     // A timer runs out alike on every pod, whenever the pod emptied.
     let follows_matches = spread(|drain| drain.lived) > best.pod.blur();
+    let noticed_within = POLL + (best.pod.blur() - INSTANT);
+    let one_idled = (drains.iter()).any(|drain| drain.lived > drain.played + noticed_within);
+    // A cluster dates exits to the second, so there a small difference shows nothing by itself.
+    let is_exact = best.pod.signalled.is_some();
     let like_a_timer = !follows_matches
+        && (is_exact || one_idled)
         && spread(|drain| drain.played) > spread(|drain| drain.lived) + best.pod.blur() / 3;
     for drain in &long {
-        let left_soon = |at: Duration| at <= drain.played + POLL + (drain.pod.blur() - INSTANT);
+        let left_soon = |at: Duration| at <= drain.played + noticed_within;
         let shut_down = !like_a_timer
             && !in_a_break
             && left_soon(
@@ -167,7 +172,7 @@ fn of_version(evidence: &Evidence, version: &str) -> Answer {
             .notice
             .map(|notice| drain.played.saturating_sub(notice));
         if let Some(after) = after_signal.filter(|after| *after >= (typical / 4).min(POLL))
-            && (left_soon(drain.lived)
+            && ((left_soon(drain.lived) && !(like_a_timer && one_idled))
                 || shut_down
                 || (follows_matches && !in_a_break)
                 || outlasts(drain.lived))

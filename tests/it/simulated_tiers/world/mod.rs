@@ -286,6 +286,8 @@ impl World<'_> {
 
     fn close_account(&mut self) {
         let mut lags = Vec::new();
+        // How long each pod of the old and of the new version sat empty.
+        let mut idled = [Vec::new(), Vec::new()];
         for (index, pod) in self.pods.iter().enumerate() {
             let Some(stop) = &pod.stop else { continue };
             let sigterm = stop.sigterm.unwrap_or(f64::MAX);
@@ -302,13 +304,24 @@ impl World<'_> {
                 step.after_sigterm = step.after_sigterm.max(game.ends - sigterm);
                 emptied = Some(game.ends.max(emptied.unwrap_or(0.0)));
             }
-            if self.has(Fault::RematchesUntilTimer) {
+            if let Some(exit) = stop.exit.filter(|_| self.has(Fault::SleepsOnSigterm)) {
+                idled[usize::from(pod.is_new_version)].push(exit - emptied.unwrap_or(stop.at));
+            } else if self.has(Fault::RematchesUntilTimer) {
                 lags.extend(stop.exit.zip(emptied).map(|(exit, emptied)| exit - emptied));
             } else if let Hook::Sleep { .. } = self.tier.hook {
                 lags.extend(emptied.map(|emptied| sigterm - emptied));
             }
         }
-        if self.has(Fault::IdleWorkload) {
+        let sleeps = self.has(Fault::SleepsOnSigterm);
+        let is_blind = self.tier.cluster && !self.tier.knows_pods();
+        if sleeps && !is_blind {
+            let leeway = if self.tier.cluster { 2.5 } else { 1.5 };
+            let alike =
+                |spans: &Vec<f64>| spans.iter().all(|a| spans.iter().all(|b| a - b <= leeway));
+            self.account.timed_like_a_drain = idled.iter().all(alike);
+            return;
+        }
+        if sleeps || self.has(Fault::IdleWorkload) {
             lags = Vec::from_iter((0..self.account.removals.len()).map(|n| self.idle_lag(n)));
         }
         let is_close = |lag: &f64| (-1.0..=2.5).contains(lag);

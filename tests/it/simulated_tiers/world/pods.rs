@@ -353,7 +353,9 @@ impl World<'_> {
             OnSigterm::Ignore => return,
             OnSigterm::HandOver => return self.exit(pod, 0),
             OnSigterm::Exit
-                if !self.has(Fault::ExitsLate) && !self.has(Fault::RematchesUntilTimer) =>
+                if !self.has(Fault::ExitsLate)
+                    && !self.has(Fault::SleepsOnSigterm)
+                    && !self.has(Fault::RematchesUntilTimer) =>
             {
                 let by_the_signal = self.has(Fault::Wrapper) || tier.abandons;
                 return self.exit(pod, if by_the_signal { 143 } else { 0 });
@@ -490,6 +492,9 @@ impl World<'_> {
         }
         let exit = PodExit {
             code: Some(code),
+            // A shell that passes the signal on returns its child's code.
+            returned: !self.tier.cluster
+                && (code < 128 || (code == 143 && self.tier.wrapped && !self.has(Fault::Wrapper))),
             ..PodExit::default()
         };
         let seen = self.say_exit(index, PodEvent::Exited(exit));
