@@ -17,7 +17,7 @@ use futures_util::{SinkExt, StreamExt};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -166,7 +166,7 @@ async fn main() -> Outcome {
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files)?;
-    let address = format!("{}:{}", env::var("HOST")?, env::var("PORT")?).parse()?;
+    let address: SocketAddr = format!("{}:{}", env::var("HOST")?, env::var("PORT")?).parse()?;
     let game = Rc::new(Game {
         pod: env::var("POD_NAME")?,
         length: Duration::from_millis(env::var("MATCH_MS")?.parse()?),
@@ -176,7 +176,20 @@ async fn main() -> Outcome {
     });
     let mut sigterm = signal(SignalKind::terminate())?;
     let drain = async {
-        sigterm.recv().await;
+        // Over UDP, a TCP port that closes at the signal is something for a readiness probe to ask.
+        let answer_probes = async {
+            if env::args().nth(1).as_deref() == Some("udp") {
+                let listener = TcpListener::bind(address).await?;
+                loop {
+                    listener.accept().await?;
+                }
+            }
+            std::future::pending::<Outcome>().await
+        };
+        tokio::select! {
+            outcome = answer_probes => outcome?,
+            _ = sigterm.recv() => {}
+        }
         game.draining.set(true);
         tokio::time::sleep_until((game.last_end.get() + LINGER).into()).await;
         Ok(())

@@ -5,7 +5,7 @@ use crate::manifest::Document;
 use crate::yaml::{Entry, Node};
 
 impl Review<'_> {
-    /// kube-proxy forgets the UDP flows of a pod as soon as that stops serving, and keeps its TCP ones.
+    /// kube-proxy forgets the UDP flows of a pod that turns unready. One with no probe stays ready.
     pub(super) fn service<'a>(&mut self, mut tiers: impl Iterator<Item = &'a Document>) {
         let service = self.document;
         let ports = service.node.get("spec.ports").map_or(&[][..], Node::items);
@@ -13,11 +13,12 @@ impl Review<'_> {
         // A headless Service only names the pods, and a platform gives players their host ports.
         if let Some(at) = ports.iter().position(is_udp)
             && service.text("spec.clusterIP") != Some("None")
-            && let Some(tier) =
-                tiers.find(|it| !it.kind.spares_busy_servers() && selects(service, it))
+            && let Some(tier) = tiers.find(|it| {
+                !it.kind.spares_busy_servers() && has_readiness_probe(it) && selects(service, it)
+            })
         {
             let why = format!(
-                "a Service moves live UDP flows off a terminating pod, so {} cannot finish the matches that come this way",
+                "a Service moves live UDP flows off a pod that turns unready, so {} loses its matches if its readiness probe fails while it drains",
                 tier.title()
             );
             let fix = "give players the pod's own address, with a hostPort";
@@ -29,6 +30,14 @@ impl Review<'_> {
             );
         }
     }
+}
+
+fn has_readiness_probe(workload: &Document) -> bool {
+    let containers = workload
+        .node
+        .get(&format!("{}.containers", workload.pod_path));
+    let mut containers = containers.map_or(&[][..], Node::items).iter();
+    containers.any(|it| it.get("readinessProbe").is_some())
 }
 
 /// A namespace that is left out is decided when the file is applied, so it matches any.

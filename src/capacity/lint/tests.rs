@@ -447,13 +447,15 @@ fn lists_are_opened_and_templates_and_misspelt_kinds_are_refused() {
 #[test]
 fn a_service_that_carries_udp_to_a_session_tier_is_a_warning() {
     let tier = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: game}\nspec:\n  template:\n    \
-        metadata: {labels: {app: game, a.b/c: d}}\n    spec: {containers: [{name: game, image: studio/game}]}\n";
+        metadata: {labels: {app: game, a.b/c: d}}\n    spec: {containers: [{name: game, image: studio/game, readinessProbe: {tcpSocket: {port: 80}}}]}\n";
     let text = tier.to_owned()
         + "---\napiVersion: v1\nkind: Service\nspec:\n  selector: {a.b/c: d}\n  ports:\n  - {port: 80}\n  - {port: 7777, protocol: UDP}\n";
     assert_eq!(
         found(&text),
         [found(tier), vec!["Warning udp-through-service 15".into()]].concat()
     );
+    let unprobed = |text: &str| found(&text.replace("readinessProbe", "startupProbe"));
+    assert_eq!(unprobed(&text), unprobed(tier));
     for (old, new) in [
         ("UDP", "TCP"),
         ("selector: {a.b/c: d}", "selector: {a.b/c: d, app: relay}"),

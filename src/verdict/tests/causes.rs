@@ -276,6 +276,7 @@ fn udp_that_stops_as_its_pod_leaves_the_service_was_moved_unless_the_pod_was_dia
     ] {
         let mut story = Story::rollout(30.0);
         story.plan.udp_address = is_udp;
+        story.pod("old", 20.2, PodEvent::Ready(false));
         let place = Place {
             address: Some(address.into()),
             ..on("old")

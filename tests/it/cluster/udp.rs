@@ -7,7 +7,7 @@ use crate::harness::repository;
 
 #[test]
 #[ignore = "needs a cluster"]
-fn udp_matches_survive_a_rollout_on_host_ports_and_not_through_a_service() {
+fn udp_matches_survive_a_rollout_on_host_ports_and_not_through_a_service_once_unready() {
     let tier = Tier::new("udp", |tier| {
         let field =
             |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
@@ -18,6 +18,7 @@ fn udp_matches_survive_a_rollout_on_host_ports_and_not_through_a_service() {
         pod_spec(tier)["containers"] = json!([{
             "name": "arena", "image": "arena:dev", "imagePullPolicy": "Never", "args": ["udp"],
             "ports": [{"containerPort": 7777, "hostPort": 7777, "protocol": "UDP"}],
+            "readinessProbe": {"tcpSocket": {"port": 7777}, "periodSeconds": 1, "failureThreshold": 1},
             "env": [
                 field("POD_NAME", "metadata.name"), field("NODE", "status.hostIP"),
                 {"name": "URL", "value": "udp://$(NODE):7777"},

@@ -96,10 +96,10 @@ impl Group<'_> {
             Cause::ConnectionCut => self.connection_cut(),
             Cause::FlowMoved => (
                 format!(
-                    "the UDP players of {matches} stopped hearing {pod} when it was told to stop, \
+                    "the UDP players of {matches} stopped hearing {pod} when it turned unready, \
                      though it lived on; they had not dialled it by its own address"
                 ),
-                "a Service moves live UDP flows off a terminating pod: give players the pod's own \
+                "a Service moves live UDP flows off a pod that is unready: give players the pod's own \
                  address, with a hostPort. If its log shows that their packets still came, the server \
                  stopped answering them",
             ),

@@ -90,20 +90,21 @@ impl<'a> CauseClassifier<'a> {
         table::cause(&self.facts(lost))
     }
 
-    /// Whether a UDP player who did not dial its pod stopped hearing it as the pod was taken out of
-    /// service, well before the pod ended.
+    /// Whether a UDP player who did not dial its pod stopped hearing it as the stopping pod
+    /// turned unready, well before the pod ended.
     fn flow_moved(&self, game: &Match, failure: &Failure, pod: &ContainerRun) -> bool {
         let plan = &self.evidence.plan;
         // A server that only answers is heard once for each input.
         let period = Duration::try_from_secs_f64(1.0 / plan.input_hz).unwrap_or_default();
         let is_unheard = failure.is_timeout()
             || failure.end == SeatEnd::Disconnected(Disconnect::Ended(Ending::Unreachable));
-        let left_service = |stop: Time| stop - period - BLUR..=stop + plan.routing_allowance + BLUR;
+        let left_service = |at: Time| at - period - BLUR..=at + plan.routing_allowance + BLUR;
         plan.udp_address
             && is_unheard
             && game.started.is_some()
             && !pod.was_dialled(&game.place)
-            && (pod.stop).is_some_and(|stop| left_service(stop.at).contains(&failure.heard))
+            && pod.stop.is_some()
+            && (pod.turned_unready).is_some_and(|at| left_service(at).contains(&failure.heard))
             && failure.heard + period + pod.blur() < pod.end()
     }
 
