@@ -45,15 +45,21 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 /// Checks several cases at once, since a run mostly waits, and fails after the last if any did.
 pub fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
     const AT_ONCE: usize = 5;
+    // The lanes are shared by all tests: ten runs at once starve each other on two cores.
+    static LANES: [Mutex<()>; AT_ONCE] = [const { Mutex::new(()) }; AT_ONCE];
     let cases = Mutex::new(Vec::from_iter(cases).into_iter());
     let next = || cases.lock().unwrap().next();
-    let failures = || {
-        let outcomes =
-            std::iter::from_fn(next).map(|case| catch_unwind(AssertUnwindSafe(|| check(case))));
+    let failures = |lane: &Mutex<()>| {
+        let outcomes = std::iter::from_fn(next).map(|case| {
+            let _mine = lane.lock().unwrap();
+            catch_unwind(AssertUnwindSafe(|| check(case)))
+        });
         outcomes.filter(Result::is_err).count()
     };
     let failed: usize = std::thread::scope(|scope| {
-        let lanes = [(); AT_ONCE].map(|()| scope.spawn(failures));
+        let lanes = LANES
+            .each_ref()
+            .map(|lane| scope.spawn(move || failures(lane)));
         lanes.into_iter().map(|lane| lane.join().unwrap()).sum()
     });
     assert_eq!(failed, 0, "some cases failed, as shown above");
