@@ -21,6 +21,9 @@ use crate::verdict::{LiveView, judge_stored};
 
 /// How often a wait looks at the live view.
 pub(super) const POLL: Duration = Duration::from_millis(25);
+/// Players see a pod die before its fleet does. So that the last loss of a run gets its cause, the
+/// fleet is watched for this much longer.
+const EXIT_SEEN: Duration = Duration::from_millis(1500);
 /// With no match live for this long, whoever is still queued has nobody to play with. It is more
 /// than two of the workers' batches.
 const QUIET: Duration = Duration::from_millis(500);
@@ -101,6 +104,9 @@ impl Session<'_> {
         tokio::select! {
             () = dismiss => {}
             () = self.swarm.ended() => {}
+        }
+        if self.fleet.is_some() && self.look(LiveView::lost) > 0 {
+            sleep(EXIT_SEEN).await;
         }
     }
 
